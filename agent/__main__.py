@@ -1,0 +1,8 @@
+"""``python -m mxprof``."""
+
+import sys
+
+from mxprof.commands import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,26 @@
+"""Keeps users' names, paths and messages plain text wherever they are shown."""
+
+import re
+
+# Controls, line separators, direction overrides and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# An underscore between two letters or digits cannot start emphasis.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with a backslash escape for what could steer a terminal."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def markdown(text: str) -> str:
+    """`text` as literal Markdown, safe in a table cell."""
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text))
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` characters. The end, which has a path's file and line, gets most."""
+    if len(text) <= limit:
+        return text
+    head = (limit - 3) // 3
+    return f"{text[:head]}...{text[head + 3 - limit :]}"

@@ -1,0 +1,140 @@
+"""The fast parser, for the layout that mxprof writes: one event a line."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Callable, Dict, Iterator, List, TypeVar
+
+import msgspec
+
+from mxprof.trace.layout import LENIENT_JSON, MAX_EVENT_BYTES, MAX_NESTING, Layout
+from mxprof.trace.model import Event
+
+T = TypeVar("T")
+
+HEAD_BYTES = 128 * 1024
+
+_OPENING = re.compile(rb'\{.*"otherData":\{.*"traceEvents":\[\r?\n(?:\{.*\},?\r?\n|\]\}|.*\Z)')
+_CLOSING = re.compile(rb"\s*\]\s*\}[\s\0]*")
+_TAIL_EVENT = re.compile(rb'"ph": ?"M"|"unfinished": ?true')
+_EVENTS = msgspec.json.Decoder(List[Event])
+_OBJECTS = msgspec.json.Decoder(List[Dict[str, Any]])
+# Far cheaper than measuring the depth: only a line with this many brackets can be too deep.
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{\n"))
+_MANY_BRACKETS = b"[" * (MAX_NESTING + 1)
+_BRACKETS_ALIKE = bytes.maketrans(b"{", b"[")
+
+
+def is_line_layout(head: bytes) -> bool:
+    return _OPENING.match(head) is not None
+
+
+class LineLayout(Layout):
+    _closed = False
+    _first_broken_line = 0
+    _body_resumed = False
+
+    def objects(self) -> Iterator[list[dict[str, Any]]]:
+        return self._parse(_OBJECTS.decode, list)
+
+    def events(
+        self, convert: Callable[[list[dict[str, Any]]], list[Event]]
+    ) -> Iterator[list[Event]]:
+        """Typed events in batches. `convert` types those that the fast decoder refuses."""
+        return self._parse(_EVENTS.decode, convert)
+
+    def _parse(
+        self,
+        decode: Callable[[bytes], list[T]],
+        convert: Callable[[list[dict[str, Any]]], list[T]],
+    ) -> Iterator[list[T]]:
+        line_number = 1
+        for block in self._blocks():
+            if line_number == 1:
+                opening, _, block = block.partition(b"\n")
+                self._read_opening(opening)
+                line_number = 2
+            brackets = block.translate(_BRACKETS_ALIKE, _NOT_BRACKETS)
+            if _MANY_BRACKETS in brackets:
+                self._check_nesting_of_lines(block)
+            events = self._decode_whole(block, decode)
+            if events is None:
+                events = convert(self._decode_each_line(block, line_number))
+            yield events
+            line_number += brackets.count(b"\n")
+        self.torn = not self._closed or bool(self._first_broken_line) or self.source.cut_short
+
+    def _blocks(self) -> Iterator[bytes]:
+        """Runs of whole lines, and then whatever follows the last newline."""
+        rest = b""
+        for chunk in self._chunks:
+            if len(rest) + len(chunk.partition(b"\n")[0]) > MAX_EVENT_BYTES:
+                if (rest + chunk).strip(b" \0") not in (b"", b"]}"):
+                    raise self._too_large()
+                rest = rest.strip(b" \0")
+            lines, newline, partial = chunk.rpartition(b"\n")
+            if newline:
+                yield rest + lines + newline
+                rest = b""
+            rest += partial
+        yield rest
+
+    def _read_opening(self, line: bytes) -> None:
+        opening = self._decode_line(line + b"]}")
+        if opening is None:
+            raise self.source.error("the first line is damaged; record the trace again")
+        self._set_header(opening.get("otherData"))
+
+    def _check_nesting_of_lines(self, block: bytes) -> None:
+        for line in block.split(b"\n"):
+            if line.count(b"[") + line.count(b"{") > MAX_NESTING:
+                self._decode_line(line)
+
+    def _decode_whole(self, block: bytes, decode: Callable[[bytes], list[T]]) -> list[T] | None:
+        if self._first_broken_line or self._closed:
+            return None
+        events, newline, closing = block.rstrip().rpartition(b"\n")
+        closes = closing == b"]}"
+        if not closes:
+            events += newline + closing
+        try:
+            decoded = decode(b"[%b]" % events.rstrip(b",\r"))
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return None
+        self._closed = closes
+        return decoded
+
+    def _decode_each_line(self, block: bytes, first_number: int) -> list[dict[str, Any]]:
+        events = []
+        for number, line in enumerate(block.split(b"\n"), first_number):
+            if not line.strip(b" \t\r\0"):
+                continue
+            if _CLOSING.fullmatch(line):
+                self._closed = True
+                continue
+            event = self._decode_line(line)
+            if event is None or "ph" not in event:
+                self._first_broken_line = self._first_broken_line or number
+                self.damaged_lines += 1
+            elif not (self._first_broken_line or self._closed):
+                events.append(event)
+            elif _TAIL_EVENT.search(line) and not self._body_resumed:
+                # A write that was cut short leaves part of the older tail behind it.
+                self._first_broken_line = self._first_broken_line or number
+            elif self._salvage:
+                self._body_resumed = True
+                events.append(event)
+            elif not self.source.is_being_written():
+                raise self._damaged(self._first_broken_line or number)
+        return events
+
+    def _decode_line(self, line: bytes) -> dict[str, Any] | None:
+        try:
+            value = LENIENT_JSON.decode(line.rstrip(b", \r\0").decode(errors="surrogateescape"))
+        except RecursionError:
+            raise self._too_deep() from None
+        except ValueError:
+            return None
+        if line.count(b"[") + line.count(b"{") > MAX_NESTING:
+            self._check_nesting(value)
+        return value if isinstance(value, dict) else None

@@ -1,0 +1,200 @@
+"""A trace's contents as typed records; docs/trace-format.md gives their meaning.
+
+Times are microseconds. msgspec reads these annotations at run time, so they use `typing`'s
+spellings, which Python 3.8 can evaluate.
+"""
+
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Union
+
+from msgspec import Struct, field
+
+FORMAT_VERSION = 1
+
+Shapes = Tuple[Optional[Tuple[int, ...]], ...]
+
+
+class Cause(Struct, frozen=True, gc=False):
+    """One entry of a blocking call's `waited_for`."""
+
+    name: str = ""
+    src: Optional[str] = None
+    us: float = 0.0
+    why: str = "depends-on"
+
+
+class Args(Struct, frozen=True, gc=False):
+    src: Optional[str] = None
+    layer: Optional[str] = None
+    shapes: Optional[Shapes] = None
+    step: int = 0
+    alloc: int = 0
+    backward: bool = False
+    device: str = "cpu/0"
+    is_async: bool = field(default=False, name="async")
+    launch_only: bool = False
+    custom: Optional[str] = None
+    via: Optional[str] = None
+    waited_for: Tuple[Cause, ...] = ()
+    kind: str = "train"
+    index: int = 0
+    test: Optional[str] = None
+    user: Union[str, bool, None] = None
+    phase: str = "exec"
+    impl: str = ""
+    problem: str = ""
+    error: Optional[str] = None
+    unfinished: bool = False
+
+
+class Span(Struct, tag_field="ph", tag="X", gc=False):
+    name: str
+    ts: float
+    dur: float
+    cat: str = ""
+    pid: int = 0
+    tid: int = 0
+    args: Args = Args()
+
+
+class Reading(Struct, frozen=True, gc=False):
+    bytes: float = 0.0
+    percent: float = 0.0
+
+
+class Counter(Struct, tag_field="ph", tag="C", gc=False):
+    name: str
+    ts: float
+    cat: str = ""
+    pid: int = 0
+    args: Reading = Reading()
+
+
+class Metadata(Struct, tag_field="ph", tag="M"):
+    name: str
+    pid: int = 0
+    args: Dict[str, Any] = {}
+
+
+# No analysis needs these. Without fields, the decoder skips their text.
+class FlowStart(Struct, tag_field="ph", tag="s", gc=False):
+    pass
+
+
+class FlowEnd(Struct, tag_field="ph", tag="f", gc=False):
+    pass
+
+
+class Instant(Struct, tag_field="ph", tag="i", gc=False):
+    pass
+
+
+Event = Union[Span, Counter, Metadata, FlowStart, FlowEnd, Instant]
+
+
+class Batch(NamedTuple):
+    """A stretch of the file. `spans` has only completed spans."""
+
+    spans: List[Span]
+    counters: List[Counter]
+
+
+class Header(Struct):
+    """`otherData`. `format` is `builtin` for a trace of MXNet's own profiler."""
+
+    format: str = ""
+    format_version: int = FORMAT_VERSION
+    run: Union[str, int] = ""
+    job: str = ""
+    origin_unix_ns: Optional[int] = None
+    host: str = ""
+    folder: str = ""
+    command: Union[str, List[str]] = ""
+    mxprof_version: str = ""
+
+
+class Info(Struct):
+    """An `mxprof_info` event."""
+
+    role: str = "main"
+    rank: Optional[int] = None
+    engine: str = "tap"
+    missing: Tuple[str, ...] = ()
+    versions: Dict[str, Optional[str]] = {}
+    command: Union[str, List[str]] = ""
+    host: str = ""
+    parent_pid: Optional[int] = None
+    cores: Optional[int] = None
+    settings: Dict[str, str] = {}
+
+
+class Owner(Struct):
+    bytes: int
+    src: Optional[str] = None
+    layer: Optional[str] = None
+
+
+class DeviceMemory(Struct):
+    peak_bytes: int = 0
+    peak_ts: float = 0.0
+    live_bytes: int = 0
+    at_peak: Tuple[Owner, ...] = ()
+
+
+class Stay(Struct):
+    """An `mxprof_process` event."""
+
+    stay: int = 0
+    ended: Optional[str] = None
+    status: Optional[int] = None
+    last_ts: float = 0.0
+    dropped_events: int = 0
+    skipped_operators: int = 0
+    truncated: bool = False
+    memory: Dict[str, DeviceMemory] = {}
+
+
+class Total(Struct):
+    """An `mxprof_totals` event: spans that were counted but are not in the timeline."""
+
+    cat: str
+    name: str
+    count: int
+    total_us: float
+    src: Optional[str] = None
+    layer: Optional[str] = None
+    custom: Optional[str] = None
+    backward: bool = False
+    is_async: bool = field(default=False, name="async")
+    pid: int = 0
+
+
+class SourceLine(Struct):
+    """An `mxprof_line` event."""
+
+    src: str
+    function: str = ""
+    digest: Union[str, int] = ""
+
+
+class Process(Struct):
+    """What the metadata says of one pid. `stays` is empty where the file's tail is lost."""
+
+    pid: int
+    info: Info = field(default_factory=Info)
+    stays: Dict[int, Stay] = {}
+
+    @property
+    def last_stay(self) -> Stay:
+        return self.stays[max(self.stays)] if self.stays else Stay()
+
+    @property
+    def dropped_events(self) -> int:
+        return sum(stay.dropped_events for stay in self.stays.values())
+
+    @property
+    def skipped_operators(self) -> int:
+        return sum(stay.skipped_operators for stay in self.stays.values())
+
+    @property
+    def truncated(self) -> bool:
+        return any(stay.truncated for stay in self.stays.values())

@@ -1,0 +1,195 @@
+"""Streams a trace as typed batches, and gathers its metadata on the way."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Callable, Iterator
+
+import msgspec
+
+from mxprof.trace.builtin import BuiltinEvents
+from mxprof.trace.document import DocumentLayout
+from mxprof.trace.layout import Layout, malformed
+from mxprof.trace.lines import HEAD_BYTES, LineLayout, is_line_layout
+from mxprof.trace.model import (
+    Batch,
+    Counter,
+    Event,
+    Header,
+    Info,
+    Metadata,
+    Process,
+    SourceLine,
+    Span,
+    Stay,
+    Total,
+)
+from mxprof.trace.source import Source, peek
+
+# Over 30,000 years in microseconds, and an exabyte: no sum of such numbers overflows.
+MAX_NUMBER = 1e18
+MAX_UNFINISHED = 10_000
+
+_TYPES: dict[str, type[Span | Counter | Metadata]] = {"X": Span, "C": Counter, "M": Metadata}
+_MXNET_CATEGORIES = {"operator", "dispatch", "blocking", "MXNET_C_API"}
+
+
+def open_layout(source: Source, chunks: Iterator[bytes], salvage: bool = False) -> Layout:
+    """The parser that suits the file's first bytes."""
+    head, chunks = peek(chunks, HEAD_BYTES)
+    if is_line_layout(head):
+        return LineLayout(source, chunks, salvage)
+    start = head.lstrip(b" \t\r\n\0")
+    if start.startswith((b"{", b"[")):
+        return DocumentLayout(source, chunks, salvage)
+    if not start:
+        raise source.error(
+            "the file is empty, or its compressed data is damaged; record the trace again"
+            if source.cut_short
+            else "the file is empty; record the trace again"
+        )
+    raise source.error(
+        f"this is not a trace: it starts with {start[:24]!r}, not with JSON; "
+        "name the file that the profiler wrote, profile.json by default"
+    )
+
+
+class Trace:
+    """One pass over a trace. The attributes are complete once `batches()` is exhausted.
+
+    `advance` is called with each number of bytes read from the file, for a progress bar.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], advance: Callable[[int], None] | None = None
+    ) -> None:
+        self.path = os.fspath(path)
+        self.header = Header()
+        self.processes: dict[int, Process] = {}
+        self.totals: list[Total] = []
+        self.unfinished: list[Span] = []
+        self.lines: dict[str, SourceLine] = {}
+        self.event_count = 0
+        self.torn = False
+        self._source = Source(self.path, advance)
+        self._chunks = self._source.chunks()
+        self._builtin = BuiltinEvents()
+        self._is_of_mxnet = False
+
+    @property
+    def dropped_events(self) -> int:
+        return sum(process.dropped_events for process in self.processes.values())
+
+    def head(self) -> bytes:
+        """The start of the file's text, without consuming it."""
+        head, self._chunks = peek(self._chunks, HEAD_BYTES)
+        return head
+
+    def chunks(self) -> Iterator[bytes]:
+        """The file's text, for a caller that finds in `head()` that it is no trace."""
+        return self._chunks
+
+    def batches(self) -> Iterator[Batch]:
+        layout = open_layout(self._source, self._chunks)
+        if isinstance(layout, LineLayout):
+            stream = layout.events(self._convert)
+        else:
+            stream = map(self._convert, layout.objects())
+        for events in stream:
+            self.header = layout.header
+            yield self._sort_out(events)
+        self.header, self.torn = layout.header, layout.torn
+        if self._builtin.seen:
+            origin = self._builtin.origin_us
+            known = origin is not None and 0 < origin < MAX_NUMBER
+            origin_ns = int(origin or 0) * 1000 if known else None
+            self.header = Header(format="builtin", origin_unix_ns=origin_ns)
+            self._note(self._builtin.info())
+        elif not self.header.format and not self._is_of_mxnet:
+            raise self._source.error(
+                "this trace has no MXNet events; name one that mxprof or MXNet's profiler wrote"
+            )
+
+    def _convert(self, objects: list[dict[str, Any]]) -> list[Event]:
+        events: list[Event] = []
+        for raw in objects:
+            try:
+                if self._builtin.claims(raw):
+                    event = self._builtin.translate(raw)
+                else:
+                    kind = _TYPES.get(raw["ph"])
+                    event = msgspec.convert(raw, kind) if kind else None
+            except (msgspec.ValidationError, KeyError, TypeError, ValueError, OverflowError) as e:
+                problem = f"it lacks {e}" if isinstance(e, KeyError) else e
+                raise malformed(self._source, _describe(raw.get("name")), problem) from None
+            if event is not None:
+                events.append(event)
+        self.event_count += len(objects) - len(events)
+        return events
+
+    def _sort_out(self, events: list[Event]) -> Batch:
+        self.event_count += len(events)
+        spans: list[Span] = []
+        counters: list[Counter] = []
+        for event in events:
+            if type(event) is Span:
+                args = event.args
+                if not (0.0 <= event.dur < MAX_NUMBER and -MAX_NUMBER < event.ts < MAX_NUMBER):
+                    raise self._out_of_range(event.name)
+                if args.waited_for:
+                    self._check_range(event.name, *(cause.us for cause in args.waited_for))
+                if not args.unfinished:
+                    spans.append(event)
+                elif len(self.unfinished) < MAX_UNFINISHED:
+                    self.unfinished.append(event)
+            elif type(event) is Counter:
+                self._check_range(event.name, event.ts, event.args.bytes, event.args.percent)
+                counters.append(event)
+            elif type(event) is Metadata:
+                self._note(event)
+        for pid in {span.pid for span in spans}.union(counter.pid for counter in counters):
+            self._process(pid)
+        if not self._is_of_mxnet:
+            self._is_of_mxnet = any(span.cat in _MXNET_CATEGORIES for span in spans)
+        return Batch(spans, counters)
+
+    def _note(self, event: Metadata) -> None:
+        try:
+            if event.name == "mxprof_info":
+                self._process(event.pid).info = msgspec.convert(event.args, Info)
+                self._is_of_mxnet = True
+            elif event.name == "mxprof_process":
+                stay = msgspec.convert(event.args, Stay)
+                self._check_range(event.name, stay.last_ts)
+                for memory in stay.memory.values():
+                    sizes = (owner.bytes for owner in memory.at_peak)
+                    self._check_range(event.name, memory.peak_ts, memory.peak_bytes, *sizes)
+                    self._check_range(event.name, memory.live_bytes)
+                self._process(event.pid).stays[stay.stay] = stay
+            elif event.name == "mxprof_totals":
+                total = msgspec.convert({**event.args, "pid": event.pid}, Total)
+                self._check_range(event.name, total.count, total.total_us)
+                self._process(event.pid)
+                self.totals.append(total)
+            elif event.name == "mxprof_line":
+                line = msgspec.convert(event.args, SourceLine)
+                self.lines[line.src] = line
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise malformed(self._source, _describe(event.name), error) from None
+
+    def _process(self, pid: int) -> Process:
+        if pid not in self.processes:
+            self.processes[pid] = Process(pid)
+        return self.processes[pid]
+
+    def _check_range(self, name: str, *numbers: float) -> None:
+        for number in numbers:
+            if not -MAX_NUMBER < number < MAX_NUMBER:
+                raise self._out_of_range(name)
+
+    def _out_of_range(self, name: str) -> Exception:
+        return malformed(self._source, _describe(name), "a time or a size is out of range")
+
+
+def _describe(name: object) -> str:
+    return f"the event {str(name)[:80]!r}"

@@ -1,0 +1,141 @@
+"""A trace file's text as UTF-8 chunks, whatever its compression and encoding."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import os
+import zlib
+from typing import BinaryIO, Callable, Iterator
+
+from mxprof.errors import UserError
+
+CHUNK_BYTES = 256 * 1024
+GZIP_MAGIC = b"\x1f\x8b"
+
+_OTHER_ARCHIVES = {
+    b"PK\x03\x04": "zip",
+    b"BZh": "bzip2",
+    b"\xfd7zXZ": "xz",
+    b"\x28\xb5\x2f\xfd": "Zstandard",
+}
+
+
+class TraceError(UserError):
+    """A file that cannot be read as a trace."""
+
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(f"{path}: {problem}")
+
+
+class Source:
+    """One pass over a file, which may be a pipe. `advance` is told of each byte read."""
+
+    def __init__(self, path: str, advance: Callable[[int], None] | None = None) -> None:
+        self.path = path
+        self.cut_short = False
+        self._advance = advance
+        self._stamp_at_open: tuple[int, int] | None = None
+
+    def error(self, problem: str) -> TraceError:
+        return TraceError(self.path, problem)
+
+    def is_being_written(self) -> bool:
+        return os.path.isfile(self.path) and self._stamp() != self._stamp_at_open
+
+    def chunks(self) -> Iterator[bytes]:
+        try:
+            with open(self.path, "rb") as file:
+                self._stamp_at_open = self._stamp()
+                head, chunks = peek(self._read(file), 8)
+                for magic, kind in _OTHER_ARCHIVES.items():
+                    if head.startswith(magic):
+                        raise self.error(f"this is a {kind} archive; unpack it first")
+                if head.startswith(GZIP_MAGIC):
+                    chunks = self._gunzip(chunks)
+                yield from _as_utf8(chunks)
+        except FileNotFoundError:
+            raise self.error(
+                "no such file; record a trace with `MXNET_PROFILER_AUTOSTART=1 python script.py`"
+            ) from None
+        except IsADirectoryError:
+            raise self.error("this is a folder; name the trace file inside it") from None
+        except OSError as error:
+            raise self.error(f"cannot be read: {error.strerror}") from None
+
+    def _stamp(self) -> tuple[int, int]:
+        status = os.stat(self.path)
+        return status.st_size, status.st_mtime_ns
+
+    def _read(self, file: BinaryIO) -> Iterator[bytes]:
+        while chunk := file.read(CHUNK_BYTES):
+            if self._advance:
+                self._advance(len(chunk))
+            yield chunk
+
+    def _gunzip(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Unlike the gzip module, this gives every byte up to a tear."""
+        inflater = zlib.decompressobj(wbits=31)
+        for data in chunks:
+            while True:
+                if inflater.eof:
+                    data = inflater.unused_data + data
+                    if not data.startswith(GZIP_MAGIC[: len(data)]):
+                        return  # Padding after the last member.
+                    inflater = zlib.decompressobj(wbits=31)
+                checkpoint = inflater.copy()
+                try:
+                    text = inflater.decompress(data, CHUNK_BYTES)
+                except zlib.error:
+                    yield from _inflate_until_error(checkpoint, data)
+                    self.cut_short = True
+                    return
+                yield text
+                data = b"" if inflater.eof else inflater.unconsumed_tail
+                if not (inflater.unused_data if inflater.eof else text or data):
+                    break
+        self.cut_short = not inflater.eof
+
+
+def _inflate_until_error(inflater: zlib._Decompress, data: bytes) -> Iterator[bytes]:
+    """zlib discards a call's output along with its error, so feed it single bytes."""
+    text = bytearray()
+    try:
+        for position in range(len(data)):
+            text += inflater.decompress(data[position : position + 1])
+    except zlib.error:
+        yield bytes(text)
+
+
+def peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
+    """At least the first `size` bytes, if there are that many, and the whole stream."""
+    head = b""
+    for chunk in chunks:
+        head += chunk
+        if len(head) >= size:
+            break
+    return head, itertools.chain([head], chunks)
+
+
+def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    head, chunks = peek(chunks, 4)
+    if head.startswith(codecs.BOM_UTF8):
+        yield next(chunks)[len(codecs.BOM_UTF8) :]
+    encoding = _wide_encoding(head)
+    if encoding:
+        chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
+    yield from chunks
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Without a mark, the zero half of the first ASCII characters gives the byte order away.
+    zeros = [byte == 0 for byte in head[:4]]
+    if zeros == [False, True, False, True]:
+        return "utf-16-le"
+    if zeros == [True, False, True, False]:
+        return "utf-16-be"
+    return None
