@@ -78,7 +78,7 @@ static const char *nvtx_connect(void *library, vendor_function entry_point) {
     return NULL;
 }
 
-/* Plain text, as a string registered before a fork means nothing in the child's report. */
+/* Plain text leaves no registered names to share between threads or to carry over a fork. */
 static void nvtx_push(uint32_t id, const char *text) {
     (void)id;
     const struct range_attributes range = {
