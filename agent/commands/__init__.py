@@ -20,7 +20,11 @@ from mxprof.reports.escape import printable
 __all__ = ["UserError", "add_format_option", "main", "positive_integer", "warn"]
 
 # Only the chosen command's module is imported, so its help line has to live here.
-COMMANDS: dict[str, str] = {}
+COMMANDS = {
+    "summary": "say where the time and the memory went",
+    "report": "write the summary, with charts, as one HTML file",
+    "merge": "join several hosts' traces, or repair a torn one",
+}
 
 EXIT_UNUSABLE = 2
 

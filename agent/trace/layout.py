@@ -27,7 +27,6 @@ class Layout:
 
     def __init__(self, source: Source, chunks: Iterator[bytes], salvage: bool) -> None:
         self.source = source
-        self.other_data: dict[str, Any] = {}
         self.header = Header()
         self.torn = False
         self.damaged_lines = 0
@@ -51,7 +50,8 @@ class Layout:
             self.header = msgspec.convert(other_data, Header)
         except (msgspec.ValidationError, UnicodeError) as error:
             raise malformed(self.source, "otherData", error) from None
-        self.other_data = other_data
+        if abs(self.header.origin_unix_ns or 0) > 1e20:
+            raise malformed(self.source, "otherData", "origin_unix_ns is out of range")
 
     def _check_nesting(self, value: object) -> None:
         level = [value]

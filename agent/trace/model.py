@@ -22,7 +22,7 @@ class Cause(Struct, frozen=True, gc=False):
     why: str = "depends-on"
 
 
-class Args(Struct, frozen=True, gc=False):
+class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     src: Optional[str] = None
     layer: Optional[str] = None
     shapes: Optional[Shapes] = None
@@ -58,7 +58,6 @@ class Span(Struct, tag_field="ph", tag="X", gc=False):
 
 class Reading(Struct, frozen=True, gc=False):
     bytes: float = 0.0
-    percent: float = 0.0
 
 
 class Counter(Struct, tag_field="ph", tag="C", gc=False):

@@ -24,7 +24,7 @@ from mxprof.trace.model import (
     Stay,
     Total,
 )
-from mxprof.trace.source import Source, peek
+from mxprof.trace.source import Source, TraceError, peek
 
 # Over 30,000 years in microseconds, and an exabyte: no sum of such numbers overflows.
 MAX_NUMBER = 1e18
@@ -48,9 +48,14 @@ def open_layout(source: Source, chunks: Iterator[bytes], salvage: bool = False) 
             if source.cut_short
             else "the file is empty; record the trace again"
         )
-    raise source.error(
-        f"this is not a trace: it starts with {start[:24]!r}, not with JSON; "
-        "name the file that the profiler wrote, profile.json by default"
+    raise not_a_trace(source.path, head, "with JSON")
+
+
+def not_a_trace(path: str, head: bytes, expected: str) -> TraceError:
+    return TraceError(
+        path,
+        f"this is not a trace: it starts with {repr(head.lstrip()[:24])[1:]}, not {expected}; "
+        "name the file that the profiler wrote, profile.json by default",
     )
 
 
@@ -58,10 +63,14 @@ class Trace:
     """One pass over a trace. The attributes are complete once `batches()` is exhausted.
 
     `advance` is called with each number of bytes read from the file, for a progress bar.
+    With `salvage`, damage in mid-file is passed over, and is no error.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], advance: Callable[[int], None] | None = None
+        self,
+        path: str | os.PathLike[str],
+        advance: Callable[[int], None] | None = None,
+        salvage: bool = False,
     ) -> None:
         self.path = os.fspath(path)
         self.header = Header()
@@ -71,6 +80,8 @@ class Trace:
         self.lines: dict[str, SourceLine] = {}
         self.event_count = 0
         self.torn = False
+        self.damaged_lines = 0
+        self._salvage = salvage
         self._source = Source(self.path, advance)
         self._chunks = self._source.chunks()
         self._builtin = BuiltinEvents()
@@ -90,7 +101,7 @@ class Trace:
         return self._chunks
 
     def batches(self) -> Iterator[Batch]:
-        layout = open_layout(self._source, self._chunks)
+        layout = open_layout(self._source, self._chunks, self._salvage)
         if isinstance(layout, LineLayout):
             stream = layout.events(self._convert)
         else:
@@ -99,6 +110,7 @@ class Trace:
             self.header = layout.header
             yield self._sort_out(events)
         self.header, self.torn = layout.header, layout.torn
+        self.damaged_lines = layout.damaged_lines
         if self._builtin.seen:
             origin = self._builtin.origin_us
             known = origin is not None and 0 < origin < MAX_NUMBER
@@ -143,7 +155,7 @@ class Trace:
                 elif len(self.unfinished) < MAX_UNFINISHED:
                     self.unfinished.append(event)
             elif type(event) is Counter:
-                self._check_range(event.name, event.ts, event.args.bytes, event.args.percent)
+                self._check_range(event.name, event.ts, event.args.bytes)
                 counters.append(event)
             elif type(event) is Metadata:
                 self._note(event)
@@ -187,7 +199,7 @@ class Trace:
             if not -MAX_NUMBER < number < MAX_NUMBER:
                 raise self._out_of_range(name)
 
-    def _out_of_range(self, name: str) -> Exception:
+    def _out_of_range(self, name: str) -> TraceError:
         return malformed(self._source, _describe(name), "a time or a size is out of range")
 
 

@@ -1,0 +1,63 @@
+"""Quantiles of a stream, in bounded memory."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from array import array
+from typing import Iterable
+
+EXACT_UP_TO = 256
+RELATIVE_ERROR = 0.01
+
+_RATIO = (1 + RELATIVE_ERROR) / (1 - RELATIVE_ERROR)
+_LOG_RATIO = math.log(_RATIO)
+_SMALLEST = 1e-6
+
+
+class Distribution:
+    """Exact for up to EXACT_UP_TO values; within RELATIVE_ERROR of a true quantile after that.
+
+    Past that count, values are only counted, in buckets whose bounds grow by a fixed ratio.
+    """
+
+    __slots__ = ("_buckets", "_values", "count")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._values = array("d")
+        self._buckets: dict[int, int] = {}
+
+    def extend(self, values: Iterable[float]) -> None:
+        before = len(self._values)
+        self._values.extend(values)
+        self.count += len(self._values) - before
+        if len(self._values) > EXACT_UP_TO:
+            self._move_to_buckets()
+
+    def quantile(self, fraction: float) -> float | None:
+        if not self.count:
+            return None
+        position = fraction * (self.count - 1)
+        low, high = (self._ranked(rank) for rank in (math.floor(position), math.ceil(position)))
+        return low + (high - low) * (position % 1)
+
+    def _ranked(self, rank: int) -> float:
+        if not self._buckets:
+            return sorted(self._values)[rank]
+        self._move_to_buckets()
+        for bucket in sorted(self._buckets):
+            rank -= self._buckets[bucket]
+            if rank < 0:
+                break
+        middle = _RATIO**bucket * (1 - RELATIVE_ERROR)
+        return middle if middle > _SMALLEST * _RATIO else 0.0
+
+    def _move_to_buckets(self) -> None:
+        values, start = sorted(self._values), 0
+        while start < len(values):
+            bucket = math.ceil(math.log(max(values[start], _SMALLEST)) / _LOG_RATIO)
+            end = bisect.bisect_right(values, _RATIO**bucket, start + 1)
+            self._buckets[bucket] = self._buckets.get(bucket, 0) + end - start
+            start = end
+        self._values = array("d")

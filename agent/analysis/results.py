@@ -1,0 +1,268 @@
+"""What an analysis finds. These records are also the layout of `summary --format json`."""
+
+from __future__ import annotations
+
+from msgspec import Struct, field
+
+
+def ms(microseconds: float) -> float:
+    return round(microseconds / 1000, 6)
+
+
+class ShapeRow(Struct):
+    shapes: str
+    count: int
+    total_ms: float
+    median_ms: float | None
+    p95_ms: float | None
+
+
+class OperatorRow(Struct):
+    """`share` is None for communication, which runs beside the other operators."""
+
+    name: str
+    count: int
+    total_ms: float
+    share: float | None
+    median_ms: float | None
+    p95_ms: float | None
+    is_async: bool = field(name="async")
+    by_shape: list[ShapeRow] = []
+
+
+class LayerRow(Struct):
+    """`operator`, `count` and `shapes` describe the layer's dearest forward operator."""
+
+    name: str
+    forward_ms: float
+    backward_ms: float
+    total_ms: float
+    share: float
+    operator: str
+    count: int
+    shapes: str | None
+
+
+class LineRow(Struct):
+    src: str
+    function: str
+    operators: int
+    operator_ms: float
+    dispatch_ms: float
+    blocked_ms: float
+    data_ms: float
+
+
+class CauseRow(Struct):
+    name: str
+    src: str | None
+    total_ms: float
+    why: str
+
+
+class WaitRow(Struct):
+    src: str | None
+    count: int
+    total_ms: float
+    calls: list[str]
+    via: list[str]
+    custom: str | None
+    waited_for: list[CauseRow]
+
+
+class SubOperatorRow(Struct):
+    name: str
+    src: str | None
+    count: int
+    total_ms: float
+
+
+class CustomOpRow(Struct):
+    name: str
+    count: int
+    python_ms: float
+    blocked_ms: float
+    operator_ms: float
+    sub_operators: list[SubOperatorRow]
+
+
+class OwnerRow(Struct):
+    src: str | None
+    bytes: int
+    layers: list[str]
+
+
+class MemoryUse(Struct):
+    """One device, in the process where it peaked highest. `curve` has (ms, low, high)."""
+
+    pid: int
+    peak_bytes: int
+    peak_at_ms: float
+    typical_bytes: int | None
+    at_peak: list[OwnerRow]
+    curve: list[tuple[float, int, int]]
+
+
+class Breakdown(Struct):
+    """The five parts add up to `wall_ms`. `engine_busy_ms` is no part: it overlaps them."""
+
+    wall_ms: float = 0.0
+    compute_ms: float = 0.0
+    dispatch_ms: float = 0.0
+    data_ms: float = 0.0
+    communication_ms: float = 0.0
+    python_ms: float = 0.0
+    engine_busy_ms: float = 0.0
+
+    def parts(self) -> dict[str, float]:
+        return {
+            "compute": self.compute_ms,
+            "dispatch": self.dispatch_ms,
+            "data": self.data_ms,
+            "communication": self.communication_ms,
+            "python": self.python_ms,
+        }
+
+    def share(self, milliseconds: float) -> float:
+        return milliseconds / self.wall_ms if self.wall_ms > 0 else 0.0
+
+
+class StepGroup(Struct):
+    """`count` steps in a row, from number `first`, and their summed time."""
+
+    first: int
+    count: int
+    time: Breakdown
+
+
+class Steps(Struct):
+    """`count` includes the warm-up step. The quantiles and `series` leave it out.
+
+    `backlog_ms` is how long the engine worked on the steps after Python ended the last one, and
+    `sustained_ms` is the time for one step at the engine's own pace.
+    """
+
+    count: int = 0
+    kind: str | None = None
+    measured: int = 0
+    median_ms: float | None = None
+    p95_ms: float | None = None
+    backlog_ms: float = 0.0
+    sustained_ms: float | None = None
+    warmup: Breakdown | None = None
+    series: list[StepGroup] = []
+
+
+class ProcessRow(Struct):
+    pid: int
+    role: str
+    rank: int | None
+    host: str
+    ended: str | None
+    status: int | None
+    operators: int
+    operator_ms: float
+    steps: int
+    median_step_ms: float | None
+    breakdown: Breakdown
+    verdict: str
+    peak_bytes: int | None
+    peak_rss_bytes: int | None
+    straggler: bool = False
+
+    @property
+    def label(self) -> str:
+        rank = "" if self.rank is None else f" {self.rank}"
+        return f"{self.role}{rank} (pid {self.pid})"
+
+
+class ProblemRow(Struct):
+    implementation: str
+    problem: str
+    count: int
+    total_ms: float
+
+
+class PrimitiveRow(Struct):
+    name: str
+    exec_count: int
+    exec_ms: float
+    create_count: int
+    create_ms: float
+    problems: list[ProblemRow]
+
+
+class SpanRow(Struct):
+    category: str
+    name: str
+    count: int
+    total_ms: float
+
+
+class OpenSpan(Struct):
+    pid: int
+    category: str
+    name: str
+    src: str | None
+    layer: str | None
+    open_ms: float
+
+
+class ErrorRow(Struct):
+    name: str
+    src: str | None
+    message: str
+    count: int
+
+
+class Finding(Struct):
+    kind: str
+    message: str
+    src: str | None
+    evidence: str
+    remedy: str
+    at_stake_ms: float | None
+
+
+class Run(Struct):
+    """`source` is `mxprof`, `builtin` or `onednn-log`."""
+
+    path: str
+    source: str
+    events: int = 0
+    command: str = ""
+    host: str = ""
+    engine: str | None = None
+    cores: int | None = None
+    versions: dict[str, str | None] = {}
+    settings: dict[str, str] = {}
+    torn: bool = False
+    truncated: bool = False
+
+
+class Summary(Struct, kw_only=True):
+    """`steps`, `breakdown` and `verdict` describe the process `main_pid`; tables cover all."""
+
+    run: Run
+    verdict: str = "mixed"
+    verdict_reason: str = ""
+    findings: list[Finding] = []
+    notes: list[str] = []
+    main_pid: int | None = None
+    steps: Steps = field(default_factory=Steps)
+    breakdown: Breakdown = field(default_factory=Breakdown)
+    operator_ms: float = 0.0
+    layer_coverage: float = 0.0
+    operators: list[OperatorRow] = []
+    layers: list[LayerRow] = []
+    lines: list[LineRow] = []
+    waits: list[WaitRow] = []
+    custom_ops: list[CustomOpRow] = []
+    memory: dict[str, MemoryUse] = {}
+    onednn: list[PrimitiveRow] = []
+    other_spans: list[SpanRow] = []
+    processes: list[ProcessRow] = []
+    unfinished: list[OpenSpan] = []
+    errors: list[ErrorRow] = []
+    dropped_events: int = 0
+    skipped_operators: int = 0

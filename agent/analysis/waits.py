@@ -1,0 +1,67 @@
+"""Blocking calls by source line, with what they waited for."""
+
+from __future__ import annotations
+
+from mxprof.analysis.results import CauseRow, WaitRow, ms
+from mxprof.analysis.tally import OTHERS, Table, Tally, largest_first
+from mxprof.trace.model import Span, Total
+
+MAX_CAUSES_OF_LINE = 200
+MAX_CALLS_OF_LINE = 8
+
+
+class _Line(Tally):
+    __slots__ = ("calls", "causes", "custom", "via")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.custom: str | None = None
+        self.calls: Table[str, Tally] = Table(Tally, OTHERS, MAX_CALLS_OF_LINE)
+        self.via: Table[str, Tally] = Table(Tally, OTHERS, MAX_CALLS_OF_LINE)
+        self.causes: Table[tuple[str, str | None, str], Tally] = Table(
+            Tally, (OTHERS, None, "depends-on"), MAX_CAUSES_OF_LINE
+        )
+
+
+class Waits:
+    def __init__(self) -> None:
+        self._lines: Table[str | None, _Line] = Table(_Line, OTHERS)
+
+    def add(self, spans: list[Span]) -> None:
+        for span in spans:
+            args = span.args
+            line = self._count(args.src, span.name, args.custom, 1, span.dur)
+            if args.via:
+                line.via[args.via].us += span.dur
+            for cause in args.waited_for:
+                line.causes[cause.name, cause.src, cause.why].us += cause.us
+
+    def add_total(self, total: Total) -> None:
+        self._count(total.src, total.name, total.custom, total.count, total.total_us)
+
+    def _count(
+        self, src: str | None, call: str, custom: str | None, count: int, us: float
+    ) -> _Line:
+        line = self._lines[src]
+        line.add(count, us)
+        line.calls[call].us += us
+        line.custom = line.custom or custom
+        return line
+
+    def rows(self) -> list[WaitRow]:
+        rows = [
+            WaitRow(
+                src,
+                line.count,
+                ms(line.us),
+                calls=[call for call, _ in largest_first(line.calls)],
+                via=[function for function, _ in largest_first(line.via)],
+                custom=line.custom,
+                waited_for=[
+                    CauseRow(name, cause_src, ms(tally.us), why)
+                    for (name, cause_src, why), tally in largest_first(line.causes)
+                ],
+            )
+            for src, line in self._lines.items()
+        ]
+        return sorted(rows, key=lambda row: -row.total_ms)

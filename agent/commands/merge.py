@@ -1,0 +1,99 @@
+"""Join the traces of several hosts on one clock, or write a torn trace out as a valid one."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import gzip
+import itertools
+import json
+from typing import Any, Iterator
+
+from mxprof import units
+from mxprof.commands import add_format_option
+from mxprof.commands.output import is_same_file, replacing
+from mxprof.errors import UserError
+from mxprof.reports import escape
+from mxprof.reports.progress import reading_progress
+from mxprof.trace.clocks import METHODS
+from mxprof.trace.merge import Merge
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("traces", metavar="TRACE", nargs="+")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        default="merged.json",
+        help="compressed if it ends in .gz (default: merged.json)",
+    )
+    parser.add_argument(
+        "--align",
+        choices=METHODS,
+        default="auto",
+        help="by the hosts' wall clocks; by when synchronous communication completes; or by "
+        "each file's start. The default uses wall clocks, and corrects one that the "
+        "communication shows to be wrong",
+    )
+    add_format_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    for first, second in itertools.combinations(args.traces, 2):
+        if is_same_file(first, second):
+            raise UserError(f"{second} is named twice, which would double its events; omit one")
+    if len(args.traces) > 1 and any(is_same_file(path, args.output) for path in args.traces):
+        raise UserError(f"{args.output} is one of the inputs; name another output with -o")
+    with reading_progress(args.traces * 2) as advance:
+        merge = Merge(args.traces, args.align, advance)
+        if args.align == "communication" and sum(bool(i.anchors.ends) for i in merge.inputs) < 2:
+            raise UserError(
+                "--align communication needs two traces with distributed kvstore pulls or "
+                "allreduces; use --align wall"
+            )
+        with replacing(args.output) as file, contextlib.ExitStack() as stack:
+            write = file.write
+            if args.output.endswith(".gz"):
+                write = stack.enter_context(gzip.GzipFile("", "wb", 3, file)).write
+            for text in merge.text():
+                write(text)
+    result = _result(merge, args.output)
+    if args.format == "json":
+        print(json.dumps(result, indent=1))
+    elif args.format == "markdown":
+        print("\n".join(f"- {escape.markdown(line)}" for line in _sentences(result)))
+    else:
+        print("\n".join(map(escape.printable, _sentences(result))))
+    return 0
+
+
+def _result(merge: Merge, output: str) -> dict[str, Any]:
+    inputs = [
+        {
+            "path": part.trace.path,
+            "host": part.trace.header.host,
+            "torn": part.trace.torn,
+            "damaged_lines": part.trace.damaged_lines,
+            "shift_ms": part.alignment.shift_us / 1000,
+            "aligned": part.alignment.how,
+            "new_pids": part.new_pids,
+        }
+        for part in merge.inputs
+    ]
+    return {"output": output, "events": merge.event_count, "inputs": inputs}
+
+
+def _sentences(result: dict[str, Any]) -> Iterator[str]:
+    for part in result["inputs"]:
+        name = f"{part['path']} ({part['host']})" if part["host"] else part["path"]
+        if len(result["inputs"]) > 1:
+            yield f"{name} starts at {units.duration(part['shift_ms'])}: {part['aligned']}."
+        if part["damaged_lines"] > 1:
+            yield f"{name} was damaged: {part['damaged_lines']:,} lines are left out."
+        elif part["torn"]:
+            yield f"{name} was torn or damaged: what could not be read is left out."
+        if part["new_pids"]:
+            changes = ", ".join(f"{old} is now {new}" for old, new in part["new_pids"].items())
+            yield f"{name} shares pids with another file: {changes}."
+    yield f"Wrote {result['output']} with {units.plural(result['events'], 'event')}."

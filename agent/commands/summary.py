@@ -1,0 +1,98 @@
+"""Say where a run's time and memory went, and what is worth changing."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+
+import msgspec
+
+from mxprof.analysis.results import Summary
+from mxprof.analysis.selection import ORDERS, select
+from mxprof.analysis.summary import summarize
+from mxprof.commands import add_format_option, positive_integer
+from mxprof.reports.progress import reading_progress
+from mxprof.reports.sections import BUILDERS, sections
+from mxprof.trace import Trace
+
+DEFAULT_TOP = 10
+
+
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "trace",
+        metavar="TRACE",
+        nargs="?",
+        default="profile.json",
+        help="a trace of mxprof or of MXNet's own profiler, or a saved oneDNN verbose log "
+        "(default: profile.json)",
+    )
+    process = parser.add_mutually_exclusive_group()
+    process.add_argument("--pid", type=int, help="read only this process")
+    process.add_argument("--rank", type=int, help="read only the processes of this rank")
+
+
+def read_input(args: argparse.Namespace) -> Summary:
+    with reading_progress([args.trace]) as advance:
+        return summarize(Trace(args.trace, advance), pid=args.pid, rank=args.rank)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_input_arguments(parser)
+    add_format_option(parser)
+    parser.add_argument(
+        "--top",
+        metavar="N",
+        type=positive_integer,
+        help=f"rows in each table (default: {DEFAULT_TOP}; in JSON, all)",
+    )
+    parser.add_argument(
+        "--sort", choices=ORDERS, default="total", help="the order of rows (default: total)"
+    )
+    parser.add_argument(
+        "--filter",
+        metavar="TEXT",
+        help="keep the rows whose name or line contains TEXT, in any case; * and ? are wild",
+    )
+    parser.add_argument(
+        "--by-shape", action="store_true", help="list each operator's dearest input shapes"
+    )
+    parser.add_argument(
+        "--only",
+        metavar="TABLE",
+        choices=BUILDERS,
+        action="append",
+        help=f"in text and Markdown, print only this table; may be repeated: {', '.join(BUILDERS)}",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    whole = read_input(args)
+    summary = select(whole, args.filter, args.sort, args.top if args.format == "json" else None)
+    if args.format == "json":
+        _write_json(summary)
+        return 0
+    tables = [
+        section
+        for section in sections(summary, args.top or DEFAULT_TOP, args.by_shape)
+        if not args.only or section.key in args.only
+    ]
+    if args.filter and summary == select(whole, None, "total", 0):
+        summary.notes = [*summary.notes, f"No row's name or line contains {args.filter!r}."]
+    elif args.only and not tables:
+        summary.notes = [*summary.notes, f"This trace has no rows for {', '.join(args.only)}."]
+    if args.format == "markdown":
+        from mxprof.reports.markdown import write_summary
+    else:
+        from mxprof.reports.terminal import write_summary
+    write_summary(summary, tables, sys.stdout)
+    return 0
+
+
+def _write_json(summary: Summary) -> None:
+    document = msgspec.to_builtins(summary)
+    for use in document["memory"].values():
+        del use["curve"]  # It is the report's drawing data; the trace has the real counter.
+    # Unlike msgspec's encoder, this one takes lone surrogates.
+    print(json.dumps(document, indent=1))

@@ -1,0 +1,195 @@
+"""Writes several traces, or one torn trace, out as one valid trace.
+
+Each file is read twice, as a stream: first for its processes and its clock, then to copy it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+from typing import Any, Callable, Dict, Iterator, Sequence
+
+import msgspec
+
+from mxprof import __version__
+from mxprof.trace.clocks import Alignment, Anchors, Clock, align
+from mxprof.trace.model import FORMAT_VERSION
+from mxprof.trace.reader import Trace, open_layout
+from mxprof.trace.source import Source, TraceError
+
+RawEvent = Dict[str, Any]
+
+# Past every real pid and extra track, and it leaves the real pid readable in the last digits.
+PID_STRIDE = 10_000_000
+_MAX_PID = 2**31 - 1
+_MAX_OPEN_FLOWS = 100_000
+
+
+class Input:
+    """One file, surveyed."""
+
+    def __init__(self, path: str, advance: Callable[[int], None] | None) -> None:
+        if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+            raise TraceError(path, "merge reads its input twice; save this stream to a file first")
+        self.trace = Trace(path, advance, salvage=True)
+        self.anchors = Anchors()
+        for batch in self.trace.batches():
+            self.anchors.add(batch.spans)
+        self.alignment = Alignment(0.0, "")
+        self.new_pids: dict[int, int] = {}
+        self.stay_offset = 0
+        self._advance = advance
+
+    @property
+    def is_builtin(self) -> bool:
+        return self.trace.header.format == "builtin"
+
+    def raw_events(self) -> Iterator[list[RawEvent]]:
+        source = Source(self.trace.path, self._advance)
+        return open_layout(source, source.chunks(), salvage=True).objects()
+
+    def translated_events(self) -> Iterator[list[RawEvent]]:
+        """A built-in trace in mxprof's form, in which it can stand beside others."""
+        info = msgspec.to_builtins(self.trace.processes[0].info)
+        name = os.path.basename(self.trace.path)
+        yield [
+            {"ph": "M", "name": "mxprof_info", "pid": 0, "tid": 0, "args": info},
+            {"ph": "M", "name": "process_name", "pid": 0, "tid": 0, "args": {"name": name}},
+        ]
+        for spans, counters in Trace(self.trace.path, self._advance, salvage=True).batches():
+            yield msgspec.to_builtins([*spans, *counters])
+
+
+class Merge:
+    def __init__(
+        self, paths: Sequence[str], method: str, advance: Callable[[int], None] | None = None
+    ) -> None:
+        self.inputs = [Input(path, advance) for path in paths]
+        self.event_count = 0
+        self._flow_ids = itertools.count(1)
+        clocks = [Clock(part.trace.header, part.anchors) for part in self.inputs]
+        self._origin, alignments = align(clocks, method)
+        for part, alignment in zip(self.inputs, alignments):
+            part.alignment = alignment
+        self._assign_pids()
+
+    def _assign_pids(self) -> None:
+        """A process that wrote several files stays one process. Others never share a pid."""
+        real = {pid for part in self.inputs for pid in part.trace.processes}
+        assigned: dict[tuple[object, ...], int] = {}
+        taken: set[int] = set()
+        stays = 0
+        for part in self.inputs:
+            header = part.trace.header
+            for pid, process in part.trace.processes.items():
+                identity = (header.host, process.info.host, header.run or id(part), pid)
+                if identity not in assigned:
+                    assigned[identity] = _free_pid(pid, taken | real) if pid in taken else pid
+                    taken.add(assigned[identity])
+                if assigned[identity] != pid:
+                    part.new_pids[pid] = assigned[identity]
+            part.stay_offset = stays
+            stays += 1 + max((n for p in part.trace.processes.values() for n in p.stays), default=0)
+
+    def text(self) -> Iterator[bytes]:
+        header = json.dumps(self._other_data(), separators=(",", ":")).encode()
+        yield b'{"displayTimeUnit":"ms",'
+        # With a header, a built-in trace that was only repaired would pass for one of mxprof's.
+        if not (len(self.inputs) == 1 and self.inputs[0].is_builtin):
+            yield b'"otherData":%b,' % header
+        yield b'"traceEvents":['
+        separator = b"\n"
+        for events in self._events():
+            lines = [line for line in map(_encode, events) if line]
+            if lines:
+                yield separator + b",\n".join(lines)
+                separator = b",\n"
+                self.event_count += len(lines)
+        yield b"\n]}\n"
+
+    def _other_data(self) -> dict[str, Any]:
+        other_data: dict[str, Any] = msgspec.structs.asdict(self.inputs[0].trace.header)
+        other_data.update(format="mxprof", format_version=FORMAT_VERSION)
+        other_data.update(origin_unix_ns=self._origin, mxprof_version=__version__)
+        other_data["merged"] = [
+            {
+                "file": os.path.basename(part.trace.path),
+                "host": part.trace.header.host,
+                "shift_us": part.alignment.shift_us,
+                "aligned": part.alignment.how,
+                "torn": part.trace.torn,
+            }
+            for part in self.inputs
+        ]
+        return other_data
+
+    def _events(self) -> Iterator[list[RawEvent]]:
+        if len(self.inputs) == 1:
+            yield from self.inputs[0].raw_events()
+            return
+        several_hosts = len({part.trace.header.host for part in self.inputs}) > 1
+        for part in self.inputs:
+            open_flows: dict[str, int] = {}
+            for events in part.translated_events() if part.is_builtin else part.raw_events():
+                for event in events:
+                    _move(event, part)
+                    if event.get("ph") in ("s", "f"):
+                        event["id"] = self._new_flow_id(open_flows, repr(event.get("id")))
+                    elif event.get("ph") == "M" and isinstance(event.get("args"), dict):
+                        _move_metadata(event.get("name"), event["args"], part, several_hosts)
+                yield events
+
+    def _new_flow_id(self, open_flows: dict[str, int], old_id: str) -> int:
+        """An arrow has two ends, so an id is forgotten when it is met again."""
+        if old_id in open_flows:
+            return open_flows.pop(old_id)
+        if len(open_flows) >= _MAX_OPEN_FLOWS:
+            for stale in list(itertools.islice(open_flows, _MAX_OPEN_FLOWS // 2)):
+                del open_flows[stale]
+        new_id = open_flows[old_id] = next(self._flow_ids)
+        return new_id
+
+
+def _free_pid(pid: int, taken: set[int]) -> int:
+    candidates = itertools.chain(range(pid, _MAX_PID, PID_STRIDE), itertools.count(PID_STRIDE))
+    return next(candidate for candidate in candidates if candidate not in taken)
+
+
+def _shift(record: object, key: str, part: Input) -> None:
+    if isinstance(record, dict) and type(record.get(key)) in (int, float):
+        time = record[key]
+        if abs(time) < 1e18:
+            record[key] = round(time + part.alignment.shift_us, 3)
+
+
+def _move(event: RawEvent, part: Input) -> None:
+    _shift(event, "ts", part)
+    pid = event.get("pid")
+    if isinstance(pid, int) and pid in part.new_pids:
+        event["pid"] = part.new_pids[pid]
+        if event.get("tid") == pid:  # Viewers know the main thread by this.
+            event["tid"] = event["pid"]
+
+
+def _move_metadata(name: object, args: dict[str, Any], part: Input, several_hosts: bool) -> None:
+    host = part.trace.header.host
+    if name == "process_name" and several_hosts and host:
+        args["name"] = f"{args.get('name')} on {host}"
+    elif name == "mxprof_info" and isinstance(args.get("parent_pid"), int):
+        args["parent_pid"] = part.new_pids.get(args["parent_pid"], args["parent_pid"])
+    elif name == "mxprof_process":
+        args["stay"] = args.get("stay", 0) + part.stay_offset
+        _shift(args, "last_ts", part)
+        for memory in args.get("memory", {}).values():
+            _shift(memory, "peak_ts", part)
+
+
+def _encode(event: RawEvent) -> bytes:
+    try:
+        return msgspec.json.encode(event)
+    except (UnicodeError, OverflowError):
+        pass  # A lone surrogate, which the standard encoder escapes.
+    # A number too large for a float would come out as `Infinity`, which is not JSON.
+    finite = json.loads(json.dumps(event), parse_constant=lambda name: None)
+    return json.dumps(finite, separators=(",", ":")).encode()
