@@ -34,19 +34,17 @@ def break_down(
     compute, communication = held.compute * scale, held.communication * scale
     dispatch, data = held.dispatch * scale, held.data * scale
     python = max(wall - held.total(), 0.0)
-    if max(busy, in_traffic) >= SATURATED * wall:
-        hides_data = max(busy * model_share, in_traffic) >= SATURATED * wall
-        overlappable = dispatch + python + (data if hides_data else 0.0)
-        hidden_by_compute = min(max(busy - compute, 0.0), overlappable)
+    loading = min(data, busy * (1 - model_share))
+    overlappable = dispatch + data + python
+    if max(busy - loading, in_traffic) >= SATURATED * wall and overlappable > 0:
+        hidden_by_compute = min(max(busy - loading - compute, 0.0), overlappable)
         hidden_by_traffic = min(
             max(in_traffic - busy - communication, 0.0), overlappable - hidden_by_compute
         )
-        if overlappable > 0:
-            exposed = 1 - (hidden_by_compute + hidden_by_traffic) / overlappable
-            compute += hidden_by_compute
-            communication += hidden_by_traffic
-            dispatch, python = dispatch * exposed, python * exposed
-            data *= exposed if hides_data else 1.0
+        exposed = max(1 - (hidden_by_compute + hidden_by_traffic) / overlappable, 0.0)
+        compute += hidden_by_compute
+        communication += hidden_by_traffic
+        dispatch, data, python = dispatch * exposed, data * exposed, python * exposed
     return Breakdown(*map(ms, (wall, compute, dispatch, data, communication, python, busy)))
 
 

@@ -78,9 +78,9 @@ class Layout:
             "no profiler writes that, so check that this is the right file"
         )
 
-    def _damaged(self, line: int) -> TraceError:
+    def _damaged(self, line: int, problem: str = "broken JSON") -> TraceError:
         return self.source.error(
-            f"line {line} is not a valid event, and more follows it; "
+            f"line {line} is not a valid event ({problem}), and more follows it; "
             f"`mxprof merge {self.source.path} -o repaired.json` keeps what can be read"
         )
 

@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, Iterator, List, TypeVar
 import msgspec
 
 from mxprof.trace.layout import LENIENT_JSON, MAX_EVENT_BYTES, MAX_NESTING, Layout
-from mxprof.trace.model import Event
+from mxprof.trace.model import MALFORMED, Event, describe_problem, typed_event
 
 T = TypeVar("T")
 
@@ -29,13 +29,29 @@ def is_line_layout(head: bytes) -> bool:
     return _OPENING.match(head) is not None
 
 
+def _decode_valid_objects(text: bytes) -> list[dict[str, Any]]:
+    _EVENTS.decode(text)
+    return _OBJECTS.decode(text)
+
+
+def _problem_of(event: dict[str, Any] | None) -> str:
+    """Where a torn write meets older text, the line may be valid JSON and still no event."""
+    if event is None:
+        return "broken JSON"
+    try:
+        typed_event(event)
+    except MALFORMED as error:
+        return describe_problem(error)
+    return ""
+
+
 class LineLayout(Layout):
     _closed = False
-    _first_broken_line = 0
+    _first_break: tuple[int, str] | None = None
     _body_resumed = False
 
     def objects(self) -> Iterator[list[dict[str, Any]]]:
-        return self._parse(_OBJECTS.decode, list)
+        return self._parse(_decode_valid_objects, list)
 
     def events(
         self, convert: Callable[[list[dict[str, Any]]], list[Event]]
@@ -62,7 +78,7 @@ class LineLayout(Layout):
                 events = convert(self._decode_each_line(block, line_number))
             yield events
             line_number += brackets.count(b"\n")
-        self.torn = not self._closed or bool(self._first_broken_line) or self.source.cut_short
+        self.torn = not self._closed or bool(self._first_break) or self.source.cut_short
 
     def _blocks(self) -> Iterator[bytes]:
         """Runs of whole lines, and then whatever follows the last newline."""
@@ -91,7 +107,7 @@ class LineLayout(Layout):
                 self._decode_line(line)
 
     def _decode_whole(self, block: bytes, decode: Callable[[bytes], list[T]]) -> list[T] | None:
-        if self._first_broken_line or self._closed:
+        if self._first_break or self._closed:
             return None
         events, newline, closing = block.rstrip().rpartition(b"\n")
         closes = closing == b"]}"
@@ -113,19 +129,20 @@ class LineLayout(Layout):
                 self._closed = True
                 continue
             event = self._decode_line(line)
-            if event is None or "ph" not in event:
-                self._first_broken_line = self._first_broken_line or number
+            problem = _problem_of(event)
+            if event is None or problem:
+                self._first_break = self._first_break or (number, problem)
                 self.damaged_lines += 1
-            elif not (self._first_broken_line or self._closed):
+            elif not (self._first_break or self._closed):
                 events.append(event)
             elif _TAIL_EVENT.search(line) and not self._body_resumed:
                 # A write that was cut short leaves part of the older tail behind it.
-                self._first_broken_line = self._first_broken_line or number
+                self._first_break = self._first_break or (number, "it is past the end")
             elif self._salvage:
                 self._body_resumed = True
                 events.append(event)
             elif not self.source.is_being_written():
-                raise self._damaged(self._first_broken_line or number)
+                raise self._damaged(*self._first_break or (number, "it is past the end"))
         return events
 
     def _decode_line(self, line: bytes) -> dict[str, Any] | None:

@@ -4,9 +4,9 @@ Times are microseconds. msgspec reads these annotations at run time, so they use
 spellings, which Python 3.8 can evaluate.
 """
 
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Union
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Type, Union
 
-from msgspec import Struct, field
+from msgspec import Struct, ValidationError, convert, field
 
 FORMAT_VERSION = 1
 
@@ -88,6 +88,26 @@ class Instant(Struct, tag_field="ph", tag="i", gc=False):
 
 
 Event = Union[Span, Counter, Metadata, FlowStart, FlowEnd, Instant]
+
+
+_ANALYSED: Dict[str, Type[Union[Span, Counter, Metadata]]] = {
+    "X": Span,
+    "C": Counter,
+    "M": Metadata,
+}
+
+
+def typed_event(raw: Dict[str, Any]) -> Optional[Event]:
+    """None for a phase that no analysis needs. Raises one of MALFORMED."""
+    kind = _ANALYSED.get(raw["ph"])
+    return convert(raw, kind) if kind else None
+
+
+MALFORMED = (ValidationError, KeyError, TypeError, ValueError, OverflowError)
+
+
+def describe_problem(error: Exception) -> str:
+    return f"it lacks {error}" if isinstance(error, KeyError) else str(error)
 
 
 class Batch(NamedTuple):

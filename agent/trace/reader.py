@@ -12,6 +12,7 @@ from mxprof.trace.document import DocumentLayout
 from mxprof.trace.layout import Layout, malformed
 from mxprof.trace.lines import HEAD_BYTES, LineLayout, is_line_layout
 from mxprof.trace.model import (
+    MALFORMED,
     Batch,
     Counter,
     Event,
@@ -23,6 +24,8 @@ from mxprof.trace.model import (
     Span,
     Stay,
     Total,
+    describe_problem,
+    typed_event,
 )
 from mxprof.trace.source import Source, TraceError, peek
 
@@ -30,7 +33,6 @@ from mxprof.trace.source import Source, TraceError, peek
 MAX_NUMBER = 1e18
 MAX_UNFINISHED = 10_000
 
-_TYPES: dict[str, type[Span | Counter | Metadata]] = {"X": Span, "C": Counter, "M": Metadata}
 _MXNET_CATEGORIES = {"operator", "dispatch", "blocking", "MXNET_C_API"}
 
 
@@ -126,14 +128,11 @@ class Trace:
         events: list[Event] = []
         for raw in objects:
             try:
-                if self._builtin.claims(raw):
-                    event = self._builtin.translate(raw)
-                else:
-                    kind = _TYPES.get(raw["ph"])
-                    event = msgspec.convert(raw, kind) if kind else None
-            except (msgspec.ValidationError, KeyError, TypeError, ValueError, OverflowError) as e:
-                problem = f"it lacks {e}" if isinstance(e, KeyError) else e
-                raise malformed(self._source, _describe(raw.get("name")), problem) from None
+                is_builtin = self._builtin.claims(raw)
+                event = self._builtin.translate(raw) if is_builtin else typed_event(raw)
+            except MALFORMED as error:
+                what = _describe(raw.get("name"))
+                raise malformed(self._source, what, describe_problem(error)) from None
             if event is not None:
                 events.append(event)
         self.event_count += len(objects) - len(events)

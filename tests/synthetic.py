@@ -1,0 +1,163 @@
+"""Builds traces with known contents, in the layout of docs/trace-format.md."""
+
+import json
+
+import msgspec
+
+from mxprof.analysis.summary import summarize
+from mxprof.trace import Trace
+
+ENGINE_THREAD, CUSTOM_THREAD, EXTRA_TRACK = 900, 901, 5_000_000
+AWKWARD_TEXT = '<img src=x onerror="alert(1)"> [bold]a|b `c` **d** \x1b[31m\n\u202e\ud800 naïve'
+
+
+class Builder:
+    """Times are in milliseconds. Spans are written in the order of their ends."""
+
+    def __init__(self, **other_data):
+        self.other_data = {
+            "format": "mxprof",
+            "format_version": 1,
+            "run": "run-1",
+            "job": "",
+            "origin_unix_ns": 1_700_000_000_000_000_000,
+            "host": "alpha",
+            "command": "python train.py",
+            **other_data,
+        }
+        self.head, self.body, self.tail = [], [], []
+        self.stays = {}
+        self.pid = None
+
+    def process(self, pid=100, role="main", rank=None, **stay):
+        """Later events belong to this process."""
+        self.pid = pid
+        info = {"role": role, "rank": rank, "engine": "tap", "host": self.other_data["host"]}
+        self.head.append(self._metadata("process_name", name=role))
+        self.head.append(self._metadata("mxprof_info", **info))
+        self.stays[pid] = self._metadata("mxprof_process", **{"ended": "exit", "status": 0, **stay})
+        return self
+
+    def _metadata(self, event_name, **args):
+        return {"ph": "M", "name": event_name, "pid": self.pid, "tid": self.pid, "args": args}
+
+    def span(self, cat, name, start, duration, tid=None, **args):
+        event = {"ph": "X", "cat": cat, "name": name, "pid": self.pid, "tid": tid or self.pid}
+        event.update(ts=round(start * 1000, 3), dur=round(duration * 1000, 3), args=args)
+        (self.tail if args.get("unfinished") else self.body).append(event)
+        return self
+
+    def operator(self, name, start, duration, tid=ENGINE_THREAD, **args):
+        return self.span("operator", name, start, duration, tid, **args)
+
+    def async_operator(self, name, start, duration, **args):
+        return self.operator(name, start, duration, EXTRA_TRACK + 1, **{"async": True}, **args)
+
+    def wait(self, start, duration, src, *causes, name="asnumpy", **args):
+        """Each cause is (name, src, ms) or (name, src, ms, why)."""
+        waited_for = [
+            {"name": op, "src": line, "us": ms * 1000, "why": why[0] if why else "depends-on"}
+            for op, line, ms, *why in causes
+        ]
+        return self.span("blocking", name, start, duration, src=src, waited_for=waited_for, **args)
+
+    def step(self, index, start, duration, kind="train", serial=None):
+        args = {"kind": kind, "index": index, "step": index if serial is None else serial}
+        return self.span("step", "step", start, duration, EXTRA_TRACK, **args)
+
+    def flow(self, number, start, end):
+        arrow = {"cat": "flow", "name": "queued", "id": number, "pid": self.pid}
+        self.body.append({"ph": "s", **arrow, "tid": self.pid, "ts": start * 1000})
+        self.body.append({"ph": "f", **arrow, "tid": ENGINE_THREAD, "ts": end * 1000, "bp": "e"})
+        return self
+
+    def memory(self, time, size):
+        counter = {"ph": "C", "cat": "Device Storage", "name": "Memory: cpu/0", "pid": self.pid}
+        self.body.append({**counter, "ts": time * 1000, "args": {"bytes": size}})
+        return self
+
+    def totals(self, cat, name, count, total_ms, **args):
+        sums = {"cat": cat, "name": name, "count": count, "total_us": total_ms * 1000}
+        self.tail.append(self._metadata("mxprof_totals", **sums, **args))
+        return self
+
+    def events(self):
+        body = sorted(self.body, key=lambda event: event["ts"] + event.get("dur", 0))
+        return [*self.head, *body, *self.stays.values(), *self.tail]
+
+    def document(self):
+        return {"displayTimeUnit": "ms", "otherData": self.other_data, "traceEvents": self.events()}
+
+    def text(self):
+        opening = compact({**self.document(), "traceEvents": []})[:-2]
+        return opening + "\n" + ",\n".join(map(compact, self.events())) + "\n]}"
+
+    def write(self, path):
+        path.write_text(self.text())
+        return path
+
+    def summary(self, folder):
+        return summary_of(self.write(folder / "profile.json"))
+
+
+def compact(value):
+    return json.dumps(value, separators=(",", ":"))
+
+
+def summary_of(path):
+    """As `mxprof summary --format json` gives it."""
+    return msgspec.to_builtins(summarize(Trace(path)))
+
+
+def row(rows, value, key="name"):
+    (match,) = [candidate for candidate in rows if candidate[key] == value]
+    return match
+
+
+def training(trace=None, steps=6, data=0.0, python=0.0, compute=20.0, communication=0.0):
+    """A loop that fetches, runs Python, queues a forward and a backward pass, and waits."""
+    trace = trace or Builder().process()
+    now = 0.0
+    for index in range(steps):
+        start, step = now, {"step": index}
+        if data:
+            trace.span("data", "DataLoader", now, data, src="train.py:3", **step)
+        now += data + python
+        trace.span("dispatch", "CachedOp", now, 0.5, src="train.py:5", layer="net", **step)
+        trace.flow(index + 1, now, now + 0.5)
+        now += 0.5
+        work = compute * (3 if index == 0 else 1)
+        conv = {"layer": "net/conv0", "shapes": [[8, 3, 32, 32], [16, 3, 3, 3]], **step}
+        dense = {"layer": "net/dense0", "shapes": [[8, 64]], **step}
+        trace.operator("Convolution", now, work / 4, src="train.py:5", **conv)
+        trace.operator("FullyConnected", now + work / 4, work / 4, src="train.py:5", **dense)
+        trace.operator(
+            "_backward_Convolution",
+            now + work / 2,
+            work / 2,
+            src="train.py:6",
+            backward=True,
+            **conv,
+        )
+        trace.memory(now, 5_000_000).memory(now + work, 2_000_000)
+        causes = [("_backward_Convolution", "train.py:6", work)]
+        if communication:
+            trace.async_operator("KVStoreDistDefaultStoragePull", now + work, communication, **step)
+            causes.append(("KVStoreDistDefaultStoragePull", "train.py:7", communication))
+        trace.wait(now, work + communication, "train.py:8", *causes, **step)
+        now += work + communication
+        trace.step(index, start, now - start)
+    return trace
+
+
+def awkward():
+    """Has AWKWARD_TEXT wherever a user's text can go."""
+    text = AWKWARD_TEXT
+    trace = training(Builder(command=text, host=text).process(role=text), data=30)
+    trace.operator(text, 500, 90, src=text, layer=text, error=text)
+    trace.wait(500, 91, text, (text, text, 90), via=text)
+    trace.span("Custom Operator", f"{text}::pure_python", 600, 5, CUSTOM_THREAD)
+    trace.span(text, text, 610, 1, user="Task")
+    trace.span("blocking", text, 620, 5, src=text, unfinished=True)
+    trace.process(200, role=text, ended=None).operator("x" * 10_000, 1, 80)
+    return trace

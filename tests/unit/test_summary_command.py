@@ -1,0 +1,166 @@
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+from markdown_it import MarkdownIt
+from synthetic import AWKWARD_TEXT, Builder, awkward, row, training
+
+from harness import clean_env, mxprof
+from mxprof import __version__
+from mxprof.commands import COMMANDS, main
+from mxprof.reports.escape import printable
+
+COMMAND = [sys.executable, "-m", "mxprof"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder with a profile.json, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+    training(data=30).write(tmp_path / "profile.json")
+
+    def run_command(*arguments, status=0):
+        assert main(arguments) == status
+        printed = capsys.readouterr()
+        assert not (printed.out if status else printed.err)
+        return printed.err if status else printed.out
+
+    return run_command
+
+
+def test_version_and_help(run):
+    assert run("--version") == f"mxprof {__version__}\n"
+    assert all(name in run("--help") for name in COMMANDS)
+    assert "--by-shape" in run("summary", "--help")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((), "COMMAND"),
+        (("sumary",), "invalid choice"),
+        (("summary", "--top", "0"), "above 0"),
+        (("summary", "--format", "xml"), "invalid choice"),
+        (("summary", "none\n.json"), "none\\n.json: no such file"),
+        (("summary", "--pid", "7"), "no process has the pid 7; choose from 100"),
+        (("summary", "--rank", "0"), "omit --rank"),
+        (("report", "-o", "profile.json"), "would replace the trace"),
+        (("report", "-o", "profile.json/report.html"), "cannot write"),
+        (("report", "-o", "."), "cannot write"),
+    ],
+)
+def test_bad_usage_is_one_line_and_status_2(run, arguments, cause):
+    last_line = run(*arguments, status=2).splitlines()[-1]
+    assert last_line.startswith("mxprof: error: ")
+    assert cause in last_line
+
+
+def test_text_has_the_verdict_then_findings_then_tables(run):
+    text = run("summary")
+    marks = ["Verdict: input-bound", "Remedy:", "Where the time goes", "Operators", "Layers"]
+    positions = [text.index(mark) for mark in marks]
+    assert positions == sorted(positions)
+    assert re.search(r"train.py:8 +asnumpy +6 +160\n +for _backward_Convolution +train.py:6", text)
+
+
+def test_sorting_filtering_and_cutting(run):
+    def names(*options):
+        summary = json.loads(run("summary", "--format", "json", *options))
+        return [operator["name"] for operator in summary["operators"]]
+
+    assert names() == ["_backward_Convolution", "Convolution", "FullyConnected"]
+    assert names("--sort", "name", "--top", "2") == ["Convolution", "FullyConnected"]
+    assert names("--filter", "CONV") == ["_backward_Convolution", "Convolution"]
+    assert names("--filter", "f*ted") == ["FullyConnected"]
+    assert "No row's name or line contains 'lstm'" in run("summary", "--filter", "lstm")
+    text = run("summary", "--only", "operators", "--top", "1", "--by-shape")
+    assert "8x3x32x32" in text
+    assert "and 2 more" in text
+    assert "Layers" not in text
+
+
+def test_one_rank_can_be_read_alone(run, tmp_path):
+    trace = training(Builder().process(10, "worker", 0))
+    training(trace.process(11, "worker", 1), steps=3).write(tmp_path / "profile.json")
+    summary = json.loads(run("summary", "--rank", "1", "--format", "json"))
+    assert [process["pid"] for process in summary["processes"]] == [11]
+    assert summary["operators"][0]["count"] == summary["steps"]["count"] == 3
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "json"])
+def test_a_trace_without_work_says_so(run, tmp_path, form):
+    Builder().write(tmp_path / "profile.json")
+    assert "no completed work" in run("summary", "--format", form)
+
+
+def test_users_text_stays_text(run, tmp_path):
+    awkward().write(tmp_path / "profile.json")
+    assert row(json.loads(run("summary", "--format", "json"))["operators"], AWKWARD_TEXT)
+    text = run("summary")
+    assert printable(AWKWARD_TEXT) in text
+    assert text.replace("\n", "").isprintable()
+    tokens = MarkdownIt().enable("table").parse(run("summary", "--format", "markdown"))
+    inlines = [token.children for token in tokens if token.type == "inline"]
+    assert {piece.type for line in inlines for piece in line} == {
+        "text",
+        "strong_open",
+        "strong_close",
+    }
+    assert [printable(AWKWARD_TEXT)] in [[piece.content for piece in line] for line in inlines]
+
+
+def test_an_ascii_locale_gets_escapes(tmp_path):
+    awkward().write(tmp_path / "profile.json")
+    done = mxprof(tmp_path, "summary", PYTHONIOENCODING="ascii")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "na\\xefve" in done.stdout
+
+
+def start(folder, *arguments, **streams):
+    env = clean_env(TERM="xterm", COLUMNS="80")
+    return subprocess.Popen([*COMMAND, *arguments], cwd=folder, env=env, **streams)
+
+
+@pytest.mark.parametrize("form", ["text", "json"])
+def test_a_closed_pipe_ends_it_quietly(tmp_path, form):
+    training().write(tmp_path / "profile.json")
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = start(tmp_path, "summary", "--format", form, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (process.communicate()[1], process.returncode) == (b"", 141)
+
+
+def test_ctrl_c_is_one_line(tmp_path):
+    os.mkfifo(tmp_path / "profile.json")
+    process = start(
+        tmp_path,
+        "summary",
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    with open(tmp_path / "profile.json", "wb"):  # This returns once the command is reading.
+        process.send_signal(signal.SIGINT)
+    assert (process.communicate()[1], process.returncode) == (b"mxprof: error: interrupted\n", 130)
+
+
+def test_a_terminal_gets_a_progress_bar_and_lines_that_fit(tmp_path):
+    training(data=30).write(tmp_path / "profile.json")
+    ours, theirs = pty.openpty()
+    process = start(tmp_path, "summary", stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    with pytest.raises(OSError):  # The end of a terminal's output.
+        while True:
+            shown += os.read(ours, 65536)
+    os.close(ours)
+    assert process.wait() == 0
+    text = re.sub(r"\x1b\[[?\d;]*\w", "", shown.decode())
+    assert text.index("Reading") < text.index("Verdict")
+    assert max(map(len, text.splitlines())) <= 80
+    assert "…" not in text
