@@ -1,0 +1,82 @@
+#include "base/json.h"
+
+#include <stdio.h>
+
+/* The length of the well-formed UTF-8 sequence at `text`, or 0. */
+static size_t sequence_length(const unsigned char *text, size_t available) {
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    size_t length = text[0] >= 0xf8 ? 0 : text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
+    if (text[0] < 0xc0 || !length || length > available) return 0;
+    uint32_t code = text[0] & (0x7fu >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80) return 0;
+        code = code << 6 | (text[i] & 0x3fu);
+    }
+    bool surrogate = code >= 0xd800 && code <= 0xdfff;
+    return code < smallest[length] || code > 0x10ffff || surrogate ? 0 : length;
+}
+
+/* Python's splitlines() breaks at these, which would put half an event on a line. */
+static unsigned line_separator(const unsigned char *text, size_t length) {
+    if (length == 2 && text[0] == 0xc2 && text[1] == 0x85) return 0x85;
+    if (length == 3 && text[0] == 0xe2 && text[1] == 0x80 && (text[2] & 0xfe) == 0xa8)
+        return 0x2028u + (text[2] & 1u);
+    return 0;
+}
+
+void json_string(struct buffer *out, const char *text, size_t length) {
+    const unsigned char *next = (const unsigned char *)text;
+    buffer_add_text(out, "\"");
+    for (size_t step; length; next += step, length -= step) {
+        char escape[8] = "";
+        step = *next < 0x80 ? 1 : sequence_length(next, length);
+        if (!step) {
+            step = 1;
+            snprintf(escape, sizeof escape, "\\\\x%02x", *next);
+        } else if (*next == '"' || *next == '\\') {
+            snprintf(escape, sizeof escape, "\\%c", *next);
+        } else if (*next < ' ' || *next == 0x7f) {
+            snprintf(escape, sizeof escape, "\\u%04x", *next);
+        } else if (line_separator(next, step)) {
+            snprintf(escape, sizeof escape, "\\u%04x", line_separator(next, step));
+        }
+        if (escape[0])
+            buffer_add_text(out, escape);
+        else
+            buffer_add(out, next, step);
+    }
+    buffer_add_text(out, "\"");
+}
+
+enum { MAX_DIGITS = 24 };
+
+/* Writes backwards from `end`, and returns the first digit. */
+static char *digits(char *end, uint64_t value) {
+    do *--end = (char)('0' + value % 10);
+    while (value /= 10);
+    return end;
+}
+
+/* A copy of fixed size is much faster than one of the exact length. */
+static void add_digits(struct buffer *out, const char *first, const char *end) {
+    if (!buffer_reserve(out, MAX_DIGITS)) return;
+    memcpy(out->bytes + out->length, first, MAX_DIGITS);
+    out->length += (size_t)(end - first);
+}
+
+void json_unsigned(struct buffer *out, uint64_t value) {
+    char room[2 * MAX_DIGITS] = "", *end = room + MAX_DIGITS;
+    add_digits(out, digits(end, value), end);
+}
+
+void json_integer(struct buffer *out, int64_t value) {
+    if (value < 0) buffer_add_text(out, "-");
+    json_unsigned(out, value < 0 ? -(uint64_t)value : (uint64_t)value);
+}
+
+void json_microseconds(struct buffer *out, uint64_t ns) {
+    char room[2 * MAX_DIGITS] = "", *end = room + MAX_DIGITS;
+    char *point = digits(end, 1000 + ns % 1000);
+    *point = '.';
+    add_digits(out, digits(point, ns / 1000), end);
+}

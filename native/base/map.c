@@ -1,0 +1,77 @@
+#include "base/map.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+
+static struct map_slot *slot_for(const struct map *map, uint64_t key) {
+    size_t mask = map->capacity - 1, index = hash_word(key) & mask;
+    while (map->slots[index].key && map->slots[index].key != key) index = (index + 1) & mask;
+    return &map->slots[index];
+}
+
+static bool grow(struct map *map) {
+    struct map larger = {NULL, map->capacity ? map->capacity * 2 : 16, map->count};
+    larger.slots = calloc(larger.capacity, sizeof *larger.slots);
+    if (!larger.slots) return false;
+    for (size_t i = 0; i < map->capacity; i++)
+        if (map->slots[i].key) *slot_for(&larger, map->slots[i].key) = map->slots[i];
+    free(map->slots);
+    *map = larger;
+    return true;
+}
+
+void *map_get(const struct map *map, uint64_t key) {
+    return map->count && key ? slot_for(map, key)->value : NULL;
+}
+
+bool map_put(struct map *map, uint64_t key, void *value) {
+    if (!key || (map->count * 2 >= map->capacity && !grow(map))) return false;
+    struct map_slot *slot = slot_for(map, key);
+    map->count += !slot->key;
+    *slot = (struct map_slot){key, value};
+    return true;
+}
+
+void *map_obtain(struct map *map, uint64_t key, size_t size) {
+    void *value = map_get(map, key);
+    if (value) return value;
+    value = calloc(1, size);
+    if (value && map_put(map, key, value)) return value;
+    free(value);
+    return NULL;
+}
+
+void *map_remove(struct map *map, uint64_t key) {
+    if (!map->count || !key) return NULL;
+    struct map_slot *slot = slot_for(map, key);
+    if (!slot->key) return NULL;
+    void *value = slot->value;
+    /* Shift later entries back over the hole, so that no tombstones pile up. */
+    size_t mask = map->capacity - 1, hole = (size_t)(slot - map->slots);
+    for (size_t i = (hole + 1) & mask; map->slots[i].key; i = (i + 1) & mask) {
+        size_t home = hash_word(map->slots[i].key) & mask;
+        if (((i - home) & mask) >= ((i - hole) & mask)) {
+            map->slots[hole] = map->slots[i];
+            hole = i;
+        }
+    }
+    map->slots[hole] = (struct map_slot){0, NULL};
+    map->count--;
+    return value;
+}
+
+void *map_next(const struct map *map, size_t *position) {
+    while (*position < map->capacity) {
+        struct map_slot *slot = &map->slots[(*position)++];
+        if (slot->key) return slot->value;
+    }
+    return NULL;
+}
+
+void map_clear(struct map *map, void (*release)(void *)) {
+    for (size_t i = 0; release && i < map->capacity; i++)
+        if (map->slots[i].key) release(map->slots[i].value);
+    free(map->slots);
+    *map = (struct map){0};
+}

@@ -1,0 +1,24 @@
+/* Finds the user's line on the Python stack. Every function needs the GIL. */
+#ifndef MXPROF_LOCATE_H
+#define MXPROF_LOCATE_H
+
+#define Py_LIMITED_API 0x03080000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct location {
+    uint32_t src;
+    uint32_t via; /* the outermost MXNet function below that line */
+};
+
+/* `classify(frame)` gives a kind, plus a text id times 4; `describe(code, line)` gives a text id.
+ * Each is asked once for a piece of code. */
+bool locate_configure(PyObject *classify, PyObject *describe);
+
+/* False, with a Python error set, where one of those two raised. */
+bool locate_caller(struct location *location);
+
+#endif

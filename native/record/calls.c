@@ -1,0 +1,102 @@
+#include "record/calls.h"
+
+#include "record/rings.h"
+#include "vendor.h"
+
+_Thread_local struct call this_call;
+_Atomic uint32_t recording_mode;
+static _Atomic uint32_t current_step, current_test;
+static _Thread_local uint64_t last_span_id;
+
+struct origin call_origin(const struct call *call) {
+    struct origin origin = call->origin;
+    origin.step = atomic_load_explicit(&current_step, memory_order_relaxed);
+    origin.test = atomic_load_explicit(&current_test, memory_order_relaxed);
+    return origin;
+}
+
+bool call_is_wanted(enum category category) {
+    if (!current_mode()) return false;
+    const struct call *call = &this_call;
+    switch (category) {
+    case CAT_DISPATCH:
+        return call->category != CAT_DISPATCH && call->category != CAT_MUTE;
+    case CAT_BLOCKING:
+    case CAT_DATA:
+    case CAT_KVSTORE:
+        return !is_inside(call, category);
+    case CAT_OWNER:
+        return call->category != CAT_DISPATCH && call->category != CAT_BLOCKING;
+    default:
+        return true;
+    }
+}
+
+static bool has_span(const struct call_request *request) {
+    if (request->category == CAT_DISPATCH) return wants_operators(request->flags);
+    return request->category != CAT_OWNER && request->category != CAT_MUTE;
+}
+
+void call_begin(struct open_call *open, const struct call_request *request) {
+    struct call *call = &this_call;
+    *open = (struct open_call){.outer = *call};
+    call->category = (uint8_t)request->category;
+    call->origin.src = request->src;
+    if (request->category == CAT_CUSTOM) {
+        /* A CustomOp's body is a program of its own, even where it runs inside a dispatch. */
+        call->origin.custom = request->scope;
+        call->inside = 0;
+        call->flags = (uint16_t)request->flags;
+    } else if (request->category == CAT_LAYER) {
+        call->origin.layer = request->scope;
+    } else if (request->category == CAT_DISPATCH) {
+        call->flags = (uint16_t)((call->flags & FLAG_BACKWARD) | request->flags);
+        call->graph = request->flags & FLAG_BACKWARD ? 0 : call->origin.layer;
+    }
+    call->inside |= 1u << request->category;
+    if (!has_span(request)) return;
+
+    open->id = ++last_span_id;
+    open->has_vendor_range = vendor_active && request->category == CAT_LAYER;
+    if (open->has_vendor_range) vendor_push(request->scope, mxp_text(request->scope));
+    rings_emit(&(struct record){.kind = REC_BEGIN,
+                                .category = (uint8_t)request->category,
+                                .id = open->id,
+                                .name = request->name,
+                                .detail = request->via,
+                                .origin = call_origin(call)},
+               NULL);
+}
+
+void call_end(const struct open_call *open, uint32_t error, uint32_t flags) {
+    if (open->id)
+        rings_emit(
+            &(struct record){
+                .kind = REC_END, .flags = (uint16_t)flags, .id = open->id, .detail = error},
+            NULL);
+    if (open->has_vendor_range) vendor_pop();
+    this_call = open->outer;
+}
+
+void calls_reset_in_child(void) {
+    recording_mode = 0;
+    current_step = 0;
+    this_call = (struct call){0};
+}
+
+void mxp_set_mode(uint32_t mode) {
+    recording_mode = mode;
+    rings_emit(&(struct record){.kind = REC_MODE, .value = mode}, NULL);
+}
+
+void mxp_set_step(uint32_t step) {
+    current_step = step;
+}
+
+void mxp_set_test(uint32_t test) {
+    current_test = test;
+}
+
+void mxp_attach_vendors(void) {
+    vendor_attach();
+}

@@ -1,0 +1,56 @@
+/* The Python call that a thread is in. The tap copies its origin into each operator pushed. */
+#ifndef MXPROF_CALLS_H
+#define MXPROF_CALLS_H
+
+#include <stdatomic.h>
+
+#include "record/record.h"
+
+struct call {
+    struct origin origin;
+    uint32_t graph;        /* the layer of the hybridized block whose graph is running */
+    uint32_t inside;       /* a bit for each category of call that encloses this one */
+    uint32_t api_recorded; /* a stack of bits, one for each open C API call */
+    uint16_t flags;
+    uint8_t category;
+};
+
+extern _Thread_local struct call this_call;
+extern _Atomic uint32_t recording_mode;
+
+static inline uint32_t current_mode(void) {
+    return atomic_load_explicit(&recording_mode, memory_order_relaxed);
+}
+
+static inline bool is_inside(const struct call *call, enum category category) {
+    return call->inside & 1u << category;
+}
+
+/* Whether the mode asks for operators queued by a call with these flags. */
+static inline bool wants_operators(uint32_t flags) {
+    return current_mode() & (flags & FLAG_SYMBOLIC ? MODE_SYMBOLIC : MODE_IMPERATIVE);
+}
+
+struct origin call_origin(const struct call *call);
+
+struct call_request {
+    enum category category;
+    uint32_t flags, name, src, via;
+    uint32_t scope; /* a layer's path, or a CustomOp's name */
+};
+
+/* Lives on the caller's stack, and nothing points to it, so greenlets may move it. */
+struct open_call {
+    struct call outer;
+    uint64_t id;
+    bool has_vendor_range;
+};
+
+/* False where the call is not recorded, or is part of one that is. */
+bool call_is_wanted(enum category category);
+void call_begin(struct open_call *open, const struct call_request *request);
+void call_end(const struct open_call *open, uint32_t error, uint32_t flags);
+
+void calls_reset_in_child(void);
+
+#endif

@@ -1,0 +1,66 @@
+/* Events that do not nest with a thread's calls: steps, tasks, counters and markers. */
+#include "record/calls.h"
+#include "record/rings.h"
+
+uint64_t mxp_now(void) {
+    return clock_now();
+}
+
+void mxp_step(uint64_t start, uint32_t index, uint32_t flags) {
+    if (!current_mode()) return;
+    rings_emit(&(struct record){.kind = REC_STEP,
+                                .flags = (uint16_t)flags,
+                                .id = index,
+                                .value = start,
+                                .origin = call_origin(&(struct call){0})},
+               NULL);
+}
+
+uint64_t mxp_task_begin(enum category category, uint32_t domain, uint32_t name) {
+    static _Atomic uint64_t last_task;
+    if (!current_mode()) return 0;
+    uint64_t task = ++last_task;
+    rings_emit(&(struct record){.kind = REC_TASK_BEGIN,
+                                .category = (uint8_t)category,
+                                .id = task,
+                                .name = name,
+                                .detail = domain,
+                                .origin = call_origin(&(struct call){0})},
+               NULL);
+    return task;
+}
+
+void mxp_task_end(uint64_t task) {
+    if (task) rings_emit(&(struct record){.kind = REC_TASK_END, .id = task}, NULL);
+}
+
+void mxp_counter(enum category category, uint32_t domain, uint32_t name, uint32_t key,
+                 int64_t value) {
+    if (!current_mode()) return;
+    rings_emit(&(struct record){.kind = REC_COUNTER,
+                                .category = (uint8_t)category,
+                                .id = key,
+                                .value = (uint64_t)value,
+                                .name = name,
+                                .detail = domain},
+               NULL);
+}
+
+void mxp_marker(uint32_t domain, uint32_t name, char scope) {
+    if (!current_mode()) return;
+    rings_emit(
+        &(struct record){
+            .kind = REC_MARKER, .value = (uint64_t)scope, .name = name, .detail = domain},
+        NULL);
+}
+
+void mxp_foreign_span(enum category category, uint32_t name, uint32_t tid, uint64_t start,
+                      uint64_t end) {
+    rings_emit(&(struct record){.kind = REC_FOREIGN,
+                                .category = (uint8_t)category,
+                                .id = start,
+                                .value = end,
+                                .name = name,
+                                .detail = tid},
+               NULL);
+}

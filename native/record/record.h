@@ -1,0 +1,65 @@
+/* What the program's threads tell the writer. */
+#ifndef MXPROF_RECORD_H
+#define MXPROF_RECORD_H
+
+#include "api.h"
+
+/* Where a call came from. All but `step` are text ids. */
+struct origin {
+    uint32_t src, layer, custom, test, step;
+};
+
+enum record_kind {
+    REC_THREAD,     /* a new thread owns this ring; id: its tid */
+    REC_MODE,       /* value: the new mode */
+    REC_BEGIN,      /* a nested span; detail: `via` */
+    REC_END,        /* detail: the error */
+    REC_PUSH,       /* payload: `count` variables read, `value` written, then shapes */
+    REC_RUN,        /* the engine calls an operator */
+    REC_NODE_BEGIN, /* a node of the running operator; payload: shapes */
+    REC_NODE_END,
+    REC_RETURN,     /* an asynchronous operator's function returns before it has completed */
+    REC_DONE,       /* detail: the error */
+    REC_SKIP,       /* the engine will never run it; value: the operators in it */
+    REC_WAIT_BEGIN, /* value: 1 for a wait on everything */
+    REC_WAIT_END,
+    REC_ALLOC,      /* id: the address; value: the size */
+    REC_FREE,       /* id: the address */
+    REC_TASK_BEGIN, /* a span that need not nest; detail: the domain */
+    REC_TASK_END,
+    REC_STEP,      /* value: the start, or 0 for the first step; id: the index */
+    REC_COUNTER,   /* detail: the domain; id: the key in args */
+    REC_MARKER,    /* detail: the domain; value: the scope's letter */
+    REC_PRIMITIVE, /* value: the duration; detail: the implementation; id: the problem */
+    REC_FOREIGN,   /* from MXNet's own profiler; id: the start; value: the end; detail: the tid or 0 */
+};
+
+/* `words` words of payload fill the records that follow. */
+struct record {
+    uint64_t time;
+    uint8_t kind, category;
+    uint16_t flags, words, count;
+    uint64_t id, value;
+    uint32_t name, detail, device;
+    struct origin origin;
+};
+
+_Static_assert(sizeof(struct record) == 64, "a record is one cache line");
+
+enum {
+    RECORD_WORDS = sizeof(struct record) / sizeof(uint64_t),
+    MAX_SHAPE_WORDS = 768, /* for each input, its number of dimensions and then each */
+    MAX_VARIABLES = 4096,
+    MAX_PAYLOAD_WORDS = MAX_VARIABLES + MAX_SHAPE_WORDS,
+};
+
+/* The end of a C API call is known from the nesting alone. */
+#define API_SPAN_ID UINT64_MAX
+
+enum { DEVICE_CPU = 1, DEVICE_GPU = 2, DEVICE_TYPE_SHIFT = 24 };
+
+static inline uint32_t device_pack(int32_t type, int32_t id) {
+    return (uint32_t)type << DEVICE_TYPE_SHIFT | ((uint32_t)id & ((1u << DEVICE_TYPE_SHIFT) - 1));
+}
+
+#endif

@@ -1,0 +1,166 @@
+#include "record/rings.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "warn.h"
+
+/* How long a producer waits for room before it drops. The consumer does no I/O. */
+#define PATIENCE (500 * MILLISECOND)
+
+struct seat {
+    atomic_bool taken;
+    _Atomic(struct ring *) ring;
+};
+
+static struct seat seats[MAX_RINGS];
+static _Atomic size_t seats_used;
+static _Atomic uint64_t dropped;
+static atomic_bool is_open;
+static pthread_key_t seat_key;
+struct bell rings_bell;
+
+static _Thread_local struct producer {
+    struct ring *ring;
+    uint64_t rung_at;
+    bool gave_up;
+} this_producer;
+
+/* Unread records stay in the ring, ahead of the next owner's. */
+static void leave_seat(void *seat) {
+    this_producer = (struct producer){0};
+    atomic_store_explicit(&((struct seat *)seat)->taken, false, memory_order_release);
+}
+
+__attribute__((constructor)) static void make_seat_key(void) {
+    pthread_key_create(&seat_key, leave_seat);
+}
+
+static bool push(struct producer *producer, const struct record *record, const uint64_t *payload) {
+    uint64_t deadline = 0;
+    while (!ring_push(producer->ring, record, payload)) {
+        int saved_errno = errno;
+        uint64_t now = clock_now();
+        if (!deadline) deadline = now + PATIENCE;
+        if (producer->gave_up || now > deadline) {
+            producer->gave_up = true;
+            return false;
+        }
+        bell_ring(&rings_bell);
+        clock_sleep(50 * MICROSECOND);
+        errno = saved_errno;
+    }
+    producer->gave_up = false;
+    uint64_t head = atomic_load_explicit(&producer->ring->head, memory_order_relaxed);
+    if (head - producer->rung_at >= RING_RECORDS / 2) {
+        producer->rung_at = head;
+        bell_ring(&rings_bell);
+    }
+    return true;
+}
+
+static struct ring *ring_of(struct seat *seat, size_t number) {
+    struct ring *ring = atomic_load_explicit(&seat->ring, memory_order_acquire);
+    if (ring) return ring;
+    ring = mmap(NULL, sizeof *ring, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (ring == MAP_FAILED) return NULL;
+    atomic_store_explicit(&seat->ring, ring, memory_order_release);
+    size_t used = seats_used;
+    while (used <= number && !atomic_compare_exchange_weak(&seats_used, &used, number + 1)) {
+    }
+    return ring;
+}
+
+static bool take_seat(struct producer *producer) {
+    for (size_t number = 0; number < MAX_RINGS; number++) {
+        struct seat *seat = &seats[number];
+        if (atomic_load_explicit(&seat->taken, memory_order_relaxed) ||
+            atomic_exchange_explicit(&seat->taken, true, memory_order_acquire))
+            continue;
+        producer->ring = ring_of(seat, number);
+        struct record hello = {
+            .time = clock_now(), .kind = REC_THREAD, .id = (uint64_t)syscall(SYS_gettid)};
+        if (producer->ring && push(producer, &hello, NULL)) {
+            pthread_setspecific(seat_key, seat);
+            return true;
+        }
+        producer->ring = NULL;
+        atomic_store_explicit(&seat->taken, false, memory_order_release);
+        break;
+    }
+    return false;
+}
+
+void rings_emit(struct record *record, const uint64_t *payload) {
+    if (!atomic_load_explicit(&is_open, memory_order_relaxed)) return;
+    struct producer *producer = &this_producer;
+    if (producer->ring || take_seat(producer)) {
+        record->time = clock_now();
+        if (push(producer, record, payload)) return;
+    }
+    if (atomic_fetch_add_explicit(&dropped, 1, memory_order_relaxed) == 0)
+        warn_user("events are being dropped, and counted: the writer is starved of CPU, or more "
+                  "than %d threads use MXNet at once. Record less with MXPROF_STEPS",
+                  MAX_RINGS);
+}
+
+struct reader {
+    struct ring *ring;
+    size_t number;
+    uint64_t position, end, next_time;
+};
+
+static bool has_record_by(struct reader *reader, uint64_t horizon) {
+    if (reader->position == reader->end) return false;
+    reader->next_time = ring_at(reader->ring, reader->position)->time;
+    return reader->next_time <= horizon;
+}
+
+uint64_t rings_drain(record_handler *handle, void *context) {
+    static struct reader readers[MAX_RINGS];
+    static uint64_t payload[MAX_PAYLOAD_WORDS];
+    /* The horizon comes first: whatever caused a record up to it is published by then. */
+    uint64_t horizon = clock_now();
+    size_t active = 0, used = seats_used;
+    for (size_t number = 0; number < used; number++) {
+        struct ring *ring = atomic_load_explicit(&seats[number].ring, memory_order_acquire);
+        if (!ring) continue;
+        readers[active] =
+            (struct reader){ring, number, atomic_load_explicit(&ring->tail, memory_order_relaxed),
+                            atomic_load_explicit(&ring->head, memory_order_acquire), 0};
+        active += has_record_by(&readers[active], horizon);
+    }
+    while (active) {
+        struct reader *first = readers;
+        for (size_t i = 1; i < active; i++)
+            if (readers[i].next_time < first->next_time) first = &readers[i];
+        const struct record *record = ring_at(first->ring, first->position);
+        first->position = ring_read_payload(first->ring, first->position, payload);
+        handle(context, first->number, record, payload);
+        atomic_store_explicit(&first->ring->tail, first->position, memory_order_release);
+        if (!has_record_by(first, horizon)) *first = readers[--active];
+    }
+    return horizon;
+}
+
+uint64_t rings_dropped(void) {
+    return atomic_load_explicit(&dropped, memory_order_relaxed);
+}
+
+void rings_open(void) {
+    is_open = true;
+}
+
+/* The parent writes what its threads had queued. */
+void rings_reset_in_child(void) {
+    is_open = false;
+    dropped = 0;
+    for (size_t number = 0; number < MAX_RINGS && (number < seats_used || seats[number].taken);
+         number++) {
+        struct ring *ring = seats[number].ring;
+        if (ring) ring->tail = ring->head;
+        seats[number].taken = false;
+    }
+    this_producer = (struct producer){0};
+    pthread_setspecific(seat_key, NULL);
+}

@@ -1,0 +1,134 @@
+#include "tap/closure.h"
+
+#include <stdlib.h>
+
+#include "base/texts.h"
+#include "record/rings.h"
+#include "tap/engine.h"
+#include "tap/exceptions.h"
+#include "vendor.h"
+
+_Thread_local struct running this_running;
+
+static void emit(enum record_kind kind, uint64_t id, uint32_t error) {
+    rings_emit(&(struct record){.kind = (uint8_t)kind, .id = id, .detail = error}, NULL);
+}
+
+void function_destroy(struct mx_function *function) {
+    if (function->manager) function->manager(function, function, MANAGER_DESTROY);
+}
+
+static void report_skipped(const struct closure *closure) {
+    uint64_t operators = !(closure->flags & (FLAG_MARKER | FLAG_BULK));
+    if (closure->long_lived) operators = closure->long_lived->segment->node_count;
+    rings_emit(&(struct record){.kind = REC_SKIP, .id = closure->id, .value = operators}, NULL);
+}
+
+static void release(struct closure *closure) {
+    if (atomic_fetch_sub_explicit(&closure->references, 1, memory_order_acq_rel) != 1) return;
+    if (closure->id && !closure->has_run) report_skipped(closure);
+    function_destroy(&closure->original);
+    if (closure->long_lived) release(closure->long_lived);
+    free(closure->segment);
+    free(closure);
+}
+
+static bool manage(struct mx_function *to, const struct mx_function *from, int operation) {
+    struct closure *closure = from->storage[0];
+    if (operation == MANAGER_CLONE) {
+        atomic_fetch_add_explicit(&closure->references, 1, memory_order_relaxed);
+        to->storage[0] = closure;
+    } else if (operation == MANAGER_DESTROY) {
+        release(closure);
+    } else {
+        to->storage[0] = NULL; /* target() and target_type(), which MXNet never calls */
+    }
+    return false;
+}
+
+struct closure *closure_wrap(struct mx_function *function, bool asynchronous) {
+    struct closure *closure = malloc(sizeof *closure);
+    if (!closure) return NULL;
+    *closure = (struct closure){.original = *function, .references = 1};
+    *function = (struct mx_function){{closure, NULL}, manage, convention_invoker(asynchronous)};
+    return closure;
+}
+
+struct closure *closure_for_run(struct mx_function *function, struct closure *long_lived) {
+    *function = (struct mx_function){0};
+    struct closure *closure = closure_wrap(function, true);
+    if (!closure) return NULL;
+    atomic_fetch_add_explicit(&long_lived->references, 1, memory_order_relaxed);
+    closure->long_lived = long_lived;
+    return closure;
+}
+
+struct closure *closure_of(const struct mx_function *function) {
+    return function->manager == manage ? function->storage[0] : NULL;
+}
+
+static uint32_t intern_error(const char *message) {
+    const char *trace = strstr(message, "\nStack trace");
+    size_t length = trace ? (size_t)(trace - message) : strlen(message);
+    while (length && message[length - 1] == '\n') length--;
+    return text_intern_message(message, length);
+}
+
+/* May come on any thread. The engine's callback may free the closure, so it comes last. */
+static void complete(void *engine, void *parameter, const void *error) {
+    const struct closure *closure = parameter;
+    struct mx_callback original = closure->on_complete;
+    emit(REC_DONE, closure->id, error ? intern_error(error_message(error)) : 0);
+    if (this_running.id == closure->id) this_running.completed = true;
+    original.call(engine, original.parameter, error);
+}
+
+struct run {
+    struct invocation call;
+    struct running outer;
+    bool has_vendor_range;
+};
+
+static void leave(struct run *run, enum record_kind kind, uint32_t error) {
+    struct running *running = &this_running;
+    if (!running->completed) emit(kind, running->id, error);
+    if (run->has_vendor_range) vendor_pop();
+    *running = run->outer;
+}
+
+static void call_original(void *run) {
+    convention_call(&((struct run *)run)->call);
+}
+
+/* The engine completes a failed operator itself, without our callback. */
+static void note_failure(void *run, const char *message) {
+    leave(run, REC_DONE, intern_error(message));
+}
+
+void closure_receive(struct invocation *invocation) {
+    struct closure *closure = invocation->function->storage[0];
+    const struct closure *owner = closure->long_lived ? closure->long_lived : closure;
+    struct running *running = &this_running;
+    struct run run = {*invocation, *running, false};
+    run.call.function = &owner->original;
+    engine_forget_push();
+    if (!closure->id) {
+        convention_call(&run.call);
+        return;
+    }
+
+    struct mx_callback on_complete;
+    if (invocation->on_complete) {
+        closure->on_complete = *invocation->on_complete;
+        on_complete = (struct mx_callback){complete, closure->on_complete.engine, closure};
+        run.call.on_complete = &on_complete;
+    }
+    closure->has_run = true;
+    *running = (struct running){closure->id, owner->segment, 0, closure->graph, closure->flags, 0};
+    run.has_vendor_range = vendor_active && !(closure->flags & FLAG_MARKER);
+    if (run.has_vendor_range) vendor_push(closure->name, mxp_text(closure->name));
+    emit(REC_RUN, closure->id, 0);
+    call_observing_errors(call_original, note_failure, &run);
+    /* The closure may be gone by now. */
+    leave(&run, invocation->on_complete ? REC_RETURN : REC_DONE, 0);
+}

@@ -1,0 +1,46 @@
+/* A std::function that stands in for one of the engine's, and records when it runs. */
+#ifndef MXPROF_CLOSURE_H
+#define MXPROF_CLOSURE_H
+
+#include <stdatomic.h>
+
+#include "tap/convention.h"
+#include "tap/segment.h"
+
+/* Copies of the std::function share one closure. It dies with the last of them; if it has not
+ * run by then, the engine skipped it. */
+struct closure {
+    struct mx_function original;
+    _Atomic uint32_t references;
+    bool has_run;
+    uint16_t flags;
+    uint32_t name, graph;
+    uint64_t id; /* 0 for a long-lived operator, whose runs have closures of their own */
+    struct mx_callback on_complete;
+    struct segment *segment;
+    struct closure *long_lived; /* holds the function and the segment that this one runs */
+};
+
+/* The operator that a thread is running. */
+struct running {
+    uint64_t id;
+    const struct segment *segment;
+    size_t next_node;
+    uint32_t graph;
+    uint16_t flags;
+    bool completed;
+};
+
+extern _Thread_local struct running this_running;
+
+/* These take over `function` in place, or return NULL and leave it where memory ran out. */
+struct closure *closure_wrap(struct mx_function *function, bool asynchronous);
+struct closure *closure_for_run(struct mx_function *function, struct closure *long_lived);
+
+/* The closure in `function`, if it is one of ours. */
+struct closure *closure_of(const struct mx_function *function);
+void function_destroy(struct mx_function *function);
+
+void closure_receive(struct invocation *invocation);
+
+#endif

@@ -1,0 +1,262 @@
+#include "tap/engine.h"
+
+#include <stdlib.h>
+
+#include "base/texts.h"
+#include "record/calls.h"
+#include "record/rings.h"
+#include "tap/closure.h"
+#include "tap/library.h"
+#include "tap/nodes.h"
+#include "warn.h"
+
+static const char ENGINE_GET[] = "_ZN5mxnet6Engine3GetEv";
+
+static struct {
+    void *(*get)(void);
+    engine_new_operator *new_operator;
+    engine_push *push;
+    engine_push_async *push_async;
+    engine_push_sync *push_sync;
+    void (*wait_for_var)(void *engine, void *variable);
+    void (*wait_for_all)(void *engine);
+} original;
+
+static _Atomic enum tap_state state;
+
+/* PushSync calls PushAsync, which calls NewOperator. Only the outermost is wrapped. */
+enum inner_call { NO_INNER_CALL, INNER_PUSH_ASYNC, INNER_NEW_OPERATOR };
+static _Thread_local enum inner_call expected;
+
+void engine_forget_push(void) {
+    expected = NO_INNER_CALL;
+}
+
+static void restore_expected(const enum inner_call *before) {
+    expected = *before;
+}
+
+/* For the rest of the scope, exceptions included. A bulk's flush can nest in any push. */
+#define EXPECT(call, afterwards)                                                                   \
+    __attribute__((cleanup(restore_expected))) enum inner_call before = (afterwards);              \
+    expected = (call)
+
+static uint16_t flags_for(const char *name) {
+    static const char *const markers[] = {"WaitForVar", "CustomOperatorWait", "SetupExec"};
+    if (!name || !*name) return FLAG_MARKER;
+    for (size_t i = 0; i < sizeof markers / sizeof *markers; i++)
+        if (name[0] == markers[i][0] && strcmp(name, markers[i]) == 0) return FLAG_MARKER;
+    return 0;
+}
+
+static bool is_recorded(int property, uint16_t flags) {
+    if (property == PROPERTY_DELETE_VARIABLE) return false;
+    return flags & (FLAG_MARKER | FLAG_BULK) ? current_mode() : wants_operators(this_call.flags);
+}
+
+static size_t copy_variables(uint64_t *to, const struct mx_vector *variables, size_t room) {
+    size_t count = vector_size(variables) < room ? vector_size(variables) : room;
+    if (count) memcpy(to, variables->begin, count * sizeof *to);
+    return count;
+}
+
+struct push {
+    const char *name;
+    uint16_t flags;
+    struct mx_context context;
+    const struct mx_vector *reads, *writes;
+};
+
+static void announce(struct closure *closure, uint32_t name, const struct push *push) {
+    static _Atomic uint64_t last_id;
+    const struct call *call = &this_call;
+    closure->id = atomic_fetch_add_explicit(&last_id, 1, memory_order_relaxed) + 1;
+    closure->name = name;
+    closure->flags = push->flags | call->flags;
+    closure->graph = call->graph;
+
+    size_t variables = vector_size(push->reads) + vector_size(push->writes);
+    if (variables > MAX_VARIABLES) variables = MAX_VARIABLES;
+    if (push->flags & FLAG_BULK) variables = 0; /* its operators have their own */
+    uint64_t payload[variables + MAX_SHAPE_WORDS];
+    size_t written = vector_size(push->writes) < variables ? vector_size(push->writes) : variables;
+    size_t read = copy_variables(payload, push->reads, variables - written);
+    copy_variables(payload + read, push->writes, written);
+    size_t shape_words = nodes_shapes_for_push(push->name, payload + variables);
+    rings_emit(&(struct record){.kind = REC_PUSH,
+                                .flags = closure->flags,
+                                .words = (uint16_t)(variables + shape_words),
+                                .count = (uint16_t)read,
+                                .id = closure->id,
+                                .value = written,
+                                .name = name,
+                                .device = device_pack(push->context.type, push->context.id),
+                                .origin = call_origin(call)},
+               payload);
+}
+
+static void wrap(struct mx_function *function, bool asynchronous, int property,
+                 const struct push *push) {
+    if (!is_recorded(property, push->flags) || !function->manager) return;
+    struct closure *closure = closure_wrap(function, asynchronous);
+    if (closure) announce(closure, push->name ? text_intern(push->name) : 0, push);
+}
+
+static void push_sync(void *engine, struct mx_function *function, struct mx_context context,
+                      const struct mx_vector *reads, const struct mx_vector *writes, int property,
+                      int priority, const char *name) {
+    if (current_mode())
+        wrap(function, false, property,
+             &(struct push){name, flags_for(name), context, reads, writes});
+    EXPECT(INNER_PUSH_ASYNC, NO_INNER_CALL);
+    original.push_sync(engine, function, context, reads, writes, property, priority, name);
+}
+
+static void push_async(void *engine, struct mx_function *function, struct mx_context context,
+                       const struct mx_vector *reads, const struct mx_vector *writes, int property,
+                       int priority, const char *name, bool wait) {
+    bool is_bulk = name && name[0] == 'I' && strcmp(name, "ImperativeBulk") == 0;
+    if (current_mode() && (is_bulk || expected != INNER_PUSH_ASYNC))
+        wrap(function, true, property,
+             &(struct push){name, is_bulk ? FLAG_BULK : flags_for(name), context, reads, writes});
+    EXPECT(INNER_NEW_OPERATOR, is_bulk ? expected : NO_INNER_CALL);
+    original.push_async(engine, function, context, reads, writes, property, priority, name, wait);
+}
+
+/* Wraps even while nothing is recorded, because the operator may run later. */
+static void *new_operator(void *engine, struct mx_function *function, const struct mx_vector *reads,
+                          const struct mx_vector *writes, int property, const char *name,
+                          bool wait) {
+    if (expected != INNER_NEW_OPERATOR && function->manager) {
+        struct segment *segment = segment_new(name ? name : "", reads, writes, property, wait);
+        struct closure *closure = segment ? closure_wrap(function, true) : NULL;
+        if (closure)
+            closure->segment = segment;
+        else
+            free(segment);
+    }
+    expected = NO_INNER_CALL;
+    return original.new_operator(engine, function, reads, writes, property, name, wait);
+}
+
+/* Both engines' operators begin with their function. */
+static struct closure *long_lived_closure(void *operator_handle) {
+    struct closure *closure = closure_of(operator_handle);
+    return closure && closure->segment ? closure : NULL;
+}
+
+/* A recorded run goes through PushAsync, as it does in NaiveEngine. That gives each run a closure
+ * of its own, which tells a skipped run from a late one. */
+static void push(void *engine, void *operator_handle, struct mx_context context, int priority,
+                 bool profiling) {
+    struct closure *long_lived = current_mode() ? long_lived_closure(operator_handle) : NULL;
+    __attribute__((cleanup(function_destroy))) struct mx_function function = {0};
+    struct closure *closure = NULL;
+    if (long_lived && wants_operators(this_call.flags))
+        closure = closure_for_run(&function, long_lived);
+    if (!closure) {
+        EXPECT(INNER_PUSH_ASYNC, NO_INNER_CALL);
+        original.push(engine, operator_handle, context, priority, profiling);
+        return;
+    }
+    const struct segment *segment = long_lived->segment;
+    bool is_single = segment->node_count == 1;
+    announce(closure, is_single ? segment->nodes[0].operator_name : text_intern(segment->name),
+             &(struct push){NULL, is_single ? 0 : FLAG_SEGMENT, context, &segment->reads,
+                            &segment->writes});
+    EXPECT(INNER_NEW_OPERATOR, NO_INNER_CALL);
+    original.push_async(engine, &function, context, &segment->reads, &segment->writes,
+                        segment->property, priority, segment->name, segment->wait);
+}
+
+struct wait {
+    bool is_recorded, is_implicit;
+    struct open_call call;
+};
+
+/* A wait inside a dispatch, as for a dynamic shape, has no Python call of its own to time. */
+static void wait_begin(struct wait *wait, bool on_everything) {
+    const struct call *call = &this_call;
+    bool in_blocking = is_inside(call, CAT_BLOCKING);
+    bool in_operator = this_running.id && !is_inside(call, CAT_CUSTOM);
+    bool in_dispatch = call->category == CAT_DISPATCH || call->category == CAT_KVSTORE;
+    wait->is_recorded = current_mode() && !in_operator && (in_blocking || in_dispatch);
+    wait->is_implicit = wait->is_recorded && !in_blocking;
+    if (wait->is_implicit)
+        call_begin(&wait->call, &(struct call_request){.category = CAT_BLOCKING,
+                                                       .name = text_intern("implicit_wait"),
+                                                       .src = call->origin.src});
+    if (wait->is_recorded)
+        rings_emit(&(struct record){.kind = REC_WAIT_BEGIN, .value = on_everything}, NULL);
+}
+
+static void wait_end(const struct wait *wait) {
+    if (wait->is_recorded) rings_emit(&(struct record){.kind = REC_WAIT_END}, NULL);
+    if (wait->is_implicit) call_end(&wait->call, 0, 0);
+}
+
+static void wait_for_var(void *engine, void *variable) {
+    __attribute__((cleanup(wait_end))) struct wait wait;
+    wait_begin(&wait, false);
+    original.wait_for_var(engine, variable);
+}
+
+static void wait_for_all(void *engine) {
+    __attribute__((cleanup(wait_end))) struct wait wait;
+    wait_begin(&wait, true);
+    original.wait_for_all(engine);
+}
+
+static bool patch(void **vtable) {
+    /* Outer calls first, so that a thread that is pushing meanwhile is never wrapped twice. */
+    const struct {
+        enum engine_slot slot;
+        void *replacement, **original;
+    } hooks[] = {
+        {SLOT_PUSH_SYNC, (void *)push_sync, ADDRESS_OF(original.push_sync)},
+        {SLOT_PUSH_ASYNC, (void *)push_async, ADDRESS_OF(original.push_async)},
+        {SLOT_NEW_OPERATOR, (void *)new_operator, ADDRESS_OF(original.new_operator)},
+        {SLOT_PUSH, (void *)push, ADDRESS_OF(original.push)},
+        {SLOT_WAIT_FOR_VAR, (void *)wait_for_var, ADDRESS_OF(original.wait_for_var)},
+        {SLOT_WAIT_FOR_ALL, (void *)wait_for_all, ADDRESS_OF(original.wait_for_all)},
+    };
+    enum { COUNT = sizeof hooks / sizeof *hooks };
+    for (size_t i = 0; i < COUNT; i++) *hooks[i].original = vtable[hooks[i].slot];
+    for (size_t i = 0; i < COUNT; i++) {
+        if (library_write(&vtable[hooks[i].slot], hooks[i].replacement)) continue;
+        while (i--) library_write(&vtable[hooks[i].slot], *hooks[i].original);
+        return false;
+    }
+    return true;
+}
+
+static bool looks_like_an_engine(void **vtable) {
+    if (!library_contains(vtable) || !library_contains(vtable + ENGINE_SLOTS)) return false;
+    for (size_t slot = 0; slot < ENGINE_SLOTS; slot++)
+        if (!library_contains(vtable[slot])) return false;
+    return true;
+}
+
+/* Creating the engine any earlier would ignore a MXNET_ENGINE_TYPE set after the import. */
+static void *get_engine(void) {
+    static atomic_bool begun;
+    void *engine = original.get();
+    if (atomic_exchange(&begun, true)) return engine;
+    void **vtable = *(void ***)engine;
+    bool attached =
+        looks_like_an_engine(vtable) && convention_detect(engine, closure_receive) && patch(vtable);
+    state = attached ? TAP_ATTACHED : TAP_REFUSED;
+    if (!attached)
+        warn_user("this build's engine is not one that the tap knows, so no operator is timed. "
+                  "Set MXPROF_ENGINE=builtin to take the times from MXNet's own profiler");
+    library_redirect(ENGINE_GET, DIRECT_CALLS, (void *)original.get, NULL);
+    return engine;
+}
+
+bool engine_hook(void) {
+    return library_redirect(ENGINE_GET, DIRECT_CALLS, (void *)get_engine, ADDRESS_OF(original.get));
+}
+
+enum tap_state mxp_tap_state(void) {
+    return state;
+}

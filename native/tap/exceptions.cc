@@ -1,0 +1,20 @@
+#include "tap/exceptions.h"
+
+#include <exception>
+
+void call_observing_errors(void (*body)(void *), void (*failed)(void *, const char *),
+                           void *argument) {
+    try {
+        body(argument);
+    } catch (const std::exception &error) {
+        failed(argument, error.what());
+        throw;
+    } catch (...) {
+        failed(argument, "an unknown C++ exception");
+        throw;
+    }
+}
+
+const char *error_message(const void *error) {
+    return static_cast<const std::exception *>(error)->what();
+}

@@ -1,0 +1,84 @@
+#include "tap/layers.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/texts.h"
+
+/* An entry is one word, a tag above a text id, so that it is read and written whole. */
+typedef _Atomic uint64_t entry;
+enum { NODE_SLOTS = 1 << 17, STATE_SLOTS = 1 << 14, RECORDED_SLOTS = 1 << 17, PROBES = 8 };
+
+static entry nodes[NODE_SLOTS], states[STATE_SLOTS], recorded[RECORDED_SLOTS];
+
+static uint64_t tag_of(uint64_t word) {
+    return word >> TEXT_ID_BITS;
+}
+
+static uint32_t layer_of(uint64_t word) {
+    return word & (MAX_TEXTS - 1);
+}
+
+/* The slot that has this hash, or else an empty one, or else one to overwrite. */
+static entry *slot_for(entry *table, size_t size, uint64_t hash) {
+    for (size_t i = 0; i < PROBES; i++) {
+        entry *slot = &table[(hash + i) % size];
+        uint64_t word = atomic_load_explicit(slot, memory_order_relaxed);
+        if (!word || tag_of(word) == tag_of(hash)) return slot;
+    }
+    return &table[(hash + tag_of(hash) % PROBES) % size];
+}
+
+static void store(entry *slot, uint64_t tag, uint32_t layer) {
+    atomic_store_explicit(slot, tag << TEXT_ID_BITS | layer, memory_order_relaxed);
+}
+
+static uint32_t load(entry *slot, uint64_t tag) {
+    uint64_t word = atomic_load_explicit(slot, memory_order_relaxed);
+    return tag_of(word) == tag ? layer_of(word) : 0;
+}
+
+void mxp_name_node(uint32_t graph_layer, const char *node, uint32_t layer) {
+    uint64_t hash = hash_bytes(graph_layer, node, strlen(node));
+    store(slot_for(nodes, NODE_SLOTS, hash), tag_of(hash), layer);
+}
+
+void layers_note_state(const void *state, uint32_t graph) {
+    uint64_t hash = hash_word((uintptr_t)state);
+    store(slot_for(states, STATE_SLOTS, hash), tag_of(hash), graph);
+}
+
+uint32_t layers_find_state(const void *state) {
+    uint64_t hash = hash_word((uintptr_t)state);
+    return load(slot_for(states, STATE_SLOTS, hash), tag_of(hash));
+}
+
+void layers_note_recorded(uint64_t node_number, uint32_t layer) {
+    store(&recorded[node_number % RECORDED_SLOTS], node_number, layer);
+}
+
+static uint32_t find_recorded(const char *node) {
+    if (strncmp(node, "node_", 5) != 0) return 0;
+    uint64_t number = strtoull(node + 5, NULL, 10);
+    return load(&recorded[number % RECORDED_SLOTS], number);
+}
+
+/* A gradient's node is named after its forward node, plus "_backward" or the like. */
+static uint32_t find_in_graph(uint32_t graph, const char *node, bool backward) {
+    for (const char *end = node + strlen(node); end; end = memrchr(node, '_', (size_t)(end - node))) {
+        uint64_t hash = hash_bytes(graph, node, (size_t)(end - node));
+        uint32_t layer = load(slot_for(nodes, NODE_SLOTS, hash), tag_of(hash));
+        if (layer || !backward) return layer;
+    }
+    return 0;
+}
+
+uint32_t layers_find(uint32_t graph, const char *node, uint32_t flags) {
+    bool backward = flags & FLAG_BACKWARD;
+    if (graph) return find_in_graph(graph, node, backward);
+    if (backward && (!(flags & FLAG_SYMBOLIC) || strncmp(node, "node_", 5) == 0))
+        return find_recorded(node);
+    if (!(flags & FLAG_SYMBOLIC)) return 0;
+    const char *suffix = backward ? strstr(node, "_backward") : NULL;
+    return mxp_intern(node, suffix ? (size_t)(suffix - node) : strlen(node));
+}

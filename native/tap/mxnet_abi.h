@@ -1,0 +1,103 @@
+/* MXNet's C++ types as they lie in memory on x86-64, for 1.6 to 2.0.
+ * What differs between versions comes from Python, in `mxnet_layout`. */
+#ifndef MXPROF_MXNET_ABI_H
+#define MXPROF_MXNET_ABI_H
+
+#include "api.h"
+
+extern struct mxp_layout mxnet_layout;
+
+struct mx_context {
+    int32_t type, id;
+};
+
+struct mx_run_context {
+    struct mx_context context;
+    void *rest[3];
+};
+
+/* CallbackOnComplete and CallbackOnStart. `error` is a dmlc::Error, or NULL. */
+struct mx_callback {
+    void (*call)(void *engine, void *parameter, const void *error);
+    void *engine, *parameter;
+};
+
+/* std::vector of pointers. */
+struct mx_vector {
+    void **begin, **end, **end_of_storage;
+};
+
+static inline size_t vector_size(const struct mx_vector *vector) {
+    return (size_t)(vector->end - vector->begin);
+}
+
+/* libstdc++'s std::function. Its bytes can be moved. */
+struct mx_function {
+    void *storage[2];
+    bool (*manager)(struct mx_function *to, const struct mx_function *from, int operation);
+    void (*invoker)(void);
+};
+
+enum { MANAGER_CLONE = 2, MANAGER_DESTROY = 3 };
+
+/* Both std::string ABIs begin with a pointer to the characters. */
+struct mx_op {
+    const char *name;
+};
+
+struct mx_node_attrs {
+    const struct mx_op *op;
+    const char *name;
+};
+
+enum { SHAPE_INLINE_DIMENSIONS = 4 };
+
+struct mx_ndarray {
+    void *chunk[2];
+    int32_t dimensions, heap_capacity;
+    int64_t inline_shape[SHAPE_INLINE_DIMENSIONS];
+    const int64_t *heap_shape;
+};
+
+struct mx_executor {
+    void *vtable;
+    const char *inputs_begin, *inputs_end; /* std::vector<NDArray> */
+};
+
+struct mx_imperative {
+    void *numpy_switches;
+    uint64_t node_count;
+};
+
+struct mx_storage_handle {
+    void *address;
+    size_t size;
+    struct mx_context context;
+};
+
+enum { PROPERTY_ASYNC = 4, PROPERTY_DELETE_VARIABLE = 5 };
+
+enum engine_slot {
+    SLOT_NEW_OPERATOR = 4,
+    SLOT_PUSH = 6,
+    SLOT_PUSH_ASYNC = 7,
+    SLOT_WAIT_FOR_VAR = 9,
+    SLOT_WAIT_FOR_ALL = 10,
+    SLOT_PUSH_SYNC = 14,
+    ENGINE_SLOTS = 17
+};
+
+typedef void *engine_new_operator(void *engine, struct mx_function *function,
+                                  const struct mx_vector *reads, const struct mx_vector *writes,
+                                  int property, const char *name, bool wait);
+typedef void engine_push(void *engine, void *operator_handle, struct mx_context context,
+                         int priority, bool profiling);
+typedef void engine_push_async(void *engine, struct mx_function *function,
+                               struct mx_context context, const struct mx_vector *reads,
+                               const struct mx_vector *writes, int property, int priority,
+                               const char *name, bool wait);
+typedef void engine_push_sync(void *engine, struct mx_function *function, struct mx_context context,
+                              const struct mx_vector *reads, const struct mx_vector *writes,
+                              int property, int priority, const char *name);
+
+#endif

@@ -1,0 +1,238 @@
+#include "tap/nodes.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "record/calls.h"
+#include "record/rings.h"
+#include "tap/closure.h"
+#include "tap/layers.h"
+#include "tap/library.h"
+#include "vendor.h"
+
+/* Appends one array's shape. False where it does not fit: no shapes are better than some. */
+static bool add_shape(uint64_t *words, size_t *count, const struct mx_ndarray *array) {
+    size_t dimensions = array->dimensions > 0 ? (size_t)array->dimensions : 0;
+    if (*count + 1 + dimensions > MAX_SHAPE_WORDS) return false;
+    const int64_t *shape =
+        dimensions <= SHAPE_INLINE_DIMENSIONS ? array->inline_shape : array->heap_shape;
+    words[(*count)++] = dimensions;
+    for (size_t i = 0; i < dimensions; i++) words[(*count)++] = (uint64_t)shape[i];
+    return true;
+}
+
+/* Eager operators, and the nodes of a hybridized graph or a backward pass, pass through
+ * Imperative::InvokeOp just before their push. */
+
+static void *(*original_invoke)(void *result, void *imperative, const void *context,
+                                const struct mx_node_attrs *attrs, const struct mx_vector *inputs,
+                                const void *outputs, const void *requests, int mode, void *state);
+static void (*original_record)(struct mx_imperative *imperative, void *attrs, const void *inputs,
+                               const void *outputs, void *const *state, void *saved_inputs,
+                               void *saved_outputs);
+static void (*original_backward)(void *cached_op, bool retain_graph, void *const *state,
+                                 const void *inputs, const void *requests, const void *outputs);
+
+static _Thread_local struct invoking {
+    const char *operator_name;
+    const struct mx_vector *inputs;
+} this_invoking;
+static _Thread_local uint32_t last_node_layer;
+
+struct outer_node {
+    struct invoking invoking;
+    uint32_t layer, graph;
+};
+
+static struct outer_node enter_node(void) {
+    return (struct outer_node){this_invoking, this_call.origin.layer, this_call.graph};
+}
+
+static void leave_node(const struct outer_node *outer) {
+    last_node_layer = this_call.origin.layer;
+    this_invoking = outer->invoking;
+    this_call.origin.layer = outer->layer;
+    this_call.graph = outer->graph;
+}
+
+static void *invoke(void *result, void *imperative, const void *context,
+                    const struct mx_node_attrs *attrs, const struct mx_vector *inputs,
+                    const void *outputs, const void *requests, int mode, void *state) {
+    if (!current_mode())
+        return original_invoke(result, imperative, context, attrs, inputs, outputs, requests, mode,
+                               state);
+    __attribute__((cleanup(leave_node))) struct outer_node outer = enter_node();
+    struct call *call = &this_call;
+    uint32_t layer =
+        call->flags & FLAG_GRAPH ? layers_find(call->graph, attrs->name, call->flags) : 0;
+    if (layer) call->origin.layer = layer;
+    this_invoking = (struct invoking){attrs->op ? attrs->op->name : NULL, inputs};
+    return original_invoke(result, imperative, context, attrs, inputs, outputs, requests, mode,
+                           state);
+}
+
+size_t nodes_shapes_for_push(const char *name, uint64_t *words) {
+    const struct invoking *invoking = &this_invoking;
+    if (!name || name != invoking->operator_name) return 0;
+    size_t count = 0;
+    for (void **input = invoking->inputs->begin; input < invoking->inputs->end; input++)
+        if (!*input || !add_shape(words, &count, *input)) return 0;
+    return count;
+}
+
+static uint64_t node_count(const struct mx_imperative *imperative) {
+    return __atomic_load_n(&imperative->node_count, __ATOMIC_RELAXED);
+}
+
+static void record(struct mx_imperative *imperative, void *attrs, const void *inputs,
+                   const void *outputs, void *const *state, void *saved_inputs,
+                   void *saved_outputs) {
+    const struct call *call = &this_call;
+    if (*state) layers_note_state(*state, call->origin.layer);
+    uint64_t number = node_count(imperative);
+    original_record(imperative, attrs, inputs, outputs, state, saved_inputs, saved_outputs);
+    /* If another thread recorded meanwhile, it is unknown which number is ours. */
+    if (current_mode() && node_count(imperative) == number + 1)
+        layers_note_recorded(number,
+                             call->flags & FLAG_GRAPH ? last_node_layer : call->origin.layer);
+}
+
+static void backward(void *cached_op, bool retain_graph, void *const *state, const void *inputs,
+                     const void *requests, const void *outputs) {
+    __attribute__((cleanup(leave_node))) struct outer_node outer = enter_node();
+    uint32_t graph = layers_find_state(*state);
+    if (graph) this_call.graph = this_call.origin.layer = graph;
+    original_backward(cached_op, retain_graph, state, inputs, requests, outputs);
+}
+
+uint64_t mxp_node_count(void) {
+    struct mx_imperative *(*get)(void);
+    *ADDRESS_OF(get) = library_symbol("_ZN5mxnet10Imperative3GetEv");
+    return get ? node_count(get()) : 0;
+}
+
+uint32_t nodes_hook_imperative(void) {
+    if (!library_redirect("_ZN5mxnet10Imperative8InvokeOpERKNS_7ContextERKN4nnvm9NodeAttrsERKSt6vec"
+                          "torIPNS_7NDArrayESaISA_EESE_RKS8_INS_9OpReqTypeESaISF_EENS_12DispatchMod"
+                          "eENS_10OpStatePtrE",
+                          DIRECT_CALLS, (void *)invoke, ADDRESS_OF(original_invoke)))
+        return 0;
+    bool sees_backward =
+        library_redirect("_ZN5mxnet10Imperative8RecordOpEON4nnvm9NodeAttrsERKSt6vectorIPNS_7NDArray"
+                         "ESaIS6_EESA_RKNS_10OpStatePtrEPS4_IbSaIbEESG_",
+                         DIRECT_CALLS, (void *)record, ADDRESS_OF(original_record)) &&
+        library_redirect("_ZN5mxnet8CachedOp8BackwardEbRKNS_10OpStatePtrERKSt6vectorIPNS_7NDArrayES"
+                         "aIS6_EERKS4_INS_9OpReqTypeESaISB_EESA_",
+                         VIRTUAL_CALLS_TOO, (void *)backward, ADDRESS_OF(original_backward));
+    return HOOK_NODES | (sees_backward ? HOOK_BACKWARD : 0);
+}
+
+/* The nodes of a long-lived operator run through OpExecutor::Run, in the order of its name. */
+
+typedef void executor_run(struct mx_executor *executor, struct mx_run_context run, bool is_gpu);
+
+static bool is_mapped(const void *address) {
+    uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
+    return address && msync((void *)((uintptr_t)address & -page_size), 1, MS_ASYNC) == 0;
+}
+
+/* The offset is trusted once it has led to the name of the operator that is known to be there. */
+static const char *executor_node_name(const struct mx_executor *executor, uint32_t operator_name) {
+    static _Atomic enum { UNCHECKED, RIGHT, WRONG } offset_is;
+    if (!mxnet_layout.executor_node) return NULL;
+    const struct mx_node_attrs *attrs =
+        (const void *)((const char *)executor + mxnet_layout.executor_node);
+    if (offset_is == UNCHECKED) {
+        bool readable = is_mapped(attrs->op) && is_mapped(attrs->op->name) && is_mapped(attrs->name);
+        offset_is = readable && !strcmp(attrs->op->name, mxp_text(operator_name)) ? RIGHT : WRONG;
+    }
+    return offset_is == RIGHT ? attrs->name : NULL;
+}
+
+static size_t executor_shapes(const struct mx_executor *executor, uint64_t *words) {
+    size_t count = 0, size = mxnet_layout.ndarray_size;
+    if ((size_t)(executor->inputs_end - executor->inputs_begin) % size) return 0;
+    for (const char *input = executor->inputs_begin; input < executor->inputs_end; input += size)
+        if (!add_shape(words, &count, (const void *)input)) return 0;
+    return count;
+}
+
+struct open_node {
+    const struct segment *segment;
+    bool has_span, returned;
+};
+
+/* After an exception the node stays open, so that the operator's error lands on it. */
+static void end_node(const struct open_node *open) {
+    if (open->has_span && open->returned)
+        rings_emit(&(struct record){.kind = REC_NODE_END}, NULL);
+    if (open->has_span && vendor_active) vendor_pop();
+    this_running.segment = open->segment;
+}
+
+static void run_node(executor_run *original, struct mx_executor *executor,
+                     const struct mx_run_context *run, bool is_gpu) {
+    struct running *running = &this_running;
+    const struct segment *segment = running->segment;
+    if (!segment || running->next_node >= segment->node_count) {
+        original(executor, *run, is_gpu);
+        return;
+    }
+    const struct segment_node *node = &segment->nodes[running->next_node++];
+    const char *name =
+        node->node_name ? node->node_name : executor_node_name(executor, node->operator_name);
+    uint64_t shapes[MAX_SHAPE_WORDS];
+    struct record record = {.kind = REC_NODE_BEGIN, .id = running->id, .name = node->operator_name};
+    record.words = (uint16_t)executor_shapes(executor, shapes);
+    record.origin.layer = name ? layers_find(running->graph, name, running->flags) : 0;
+
+    __attribute__((cleanup(end_node))) struct open_node open = {
+        segment, running->flags & FLAG_SEGMENT, false};
+    running->segment = NULL; /* a node may run executors of its own */
+    if (open.has_span && vendor_active) vendor_push(record.name, mxp_text(record.name));
+    rings_emit(&record, shapes);
+    original(executor, *run, is_gpu);
+    open.returned = true;
+}
+
+enum { EXECUTOR_KINDS = 4, EXECUTOR_RUN_SLOT = 3 };
+static executor_run *original_runs[EXECUTOR_KINDS];
+
+#define RUN_HOOK(kind)                                                                             \
+    static void run_##kind(struct mx_executor *executor, struct mx_run_context run, bool is_gpu) { \
+        run_node(original_runs[kind], executor, &run, is_gpu);                                     \
+    }
+RUN_HOOK(0)
+RUN_HOOK(1)
+RUN_HOOK(2)
+RUN_HOOK(3)
+
+static bool hook_executor(const char *class_name, executor_run *hook, executor_run **original) {
+    char symbol[128] = "_ZN5mxnet4exec";
+    strcat(strcat(symbol, class_name), "3RunENS_10RunContextEb");
+    if (library_symbol(symbol))
+        return library_redirect(symbol, VIRTUAL_CALLS_TOO, (void *)hook, (void **)original);
+    strcat(strcat(strcpy(symbol, "N5mxnet4exec"), class_name), "E");
+    void **vtable = library_find_vtable(symbol);
+    if (!vtable || !library_contains(vtable[EXECUTOR_RUN_SLOT])) return false;
+    *(void **)original = vtable[EXECUTOR_RUN_SLOT];
+    return library_write(&vtable[EXECUTOR_RUN_SLOT], (void *)hook);
+}
+
+uint32_t nodes_hook_executors(void) {
+    static const char *const classes[EXECUTOR_KINDS] = {
+        "16FComputeExecutor", "18FComputeExExecutor", "23StatefulComputeExecutor",
+        "25StatefulComputeExExecutor"};
+    executor_run *const hooks[EXECUTOR_KINDS] = {run_0, run_1, run_2, run_3};
+    for (size_t kind = 0; kind < EXECUTOR_KINDS; kind++) {
+        if (hook_executor(classes[kind], hooks[kind], &original_runs[kind])) continue;
+        /* Nodes are named by their order, so missing one kind would misname the others. */
+        while (kind--) {
+            executor_run *unused;
+            hook_executor(classes[kind], original_runs[kind], &unused);
+        }
+        return 0;
+    }
+    return HOOK_SEGMENTS;
+}

@@ -1,0 +1,16 @@
+/* Hooks that see each graph node, for its layer and its inputs' shapes. */
+#ifndef MXPROF_NODES_H
+#define MXPROF_NODES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Return the `enum hook` bits that went in. */
+uint32_t nodes_hook_imperative(void);
+uint32_t nodes_hook_executors(void);
+
+/* Where this thread is invoking the operator `name`, writes its shapes (at most MAX_SHAPE_WORDS)
+ * and returns the number of words. */
+size_t nodes_shapes_for_push(const char *name, uint64_t *words);
+
+#endif

@@ -1,0 +1,84 @@
+/* Allocations. They are followed even while nothing is recorded, so that live bytes are right
+ * when recording starts late. */
+#include "record/calls.h"
+#include "record/rings.h"
+#include "tap/hooks.h"
+#include "tap/library.h"
+#include "tap/mxnet_abi.h"
+
+typedef void storage_observer(void *self, const struct mx_storage_handle *handle);
+static storage_observer *original_on_alloc, *original_on_free;
+
+static void note(enum record_kind kind, const struct mx_storage_handle *handle) {
+    if (!handle->address || !handle->size) return;
+    rings_emit(&(struct record){.kind = (uint8_t)kind,
+                                .id = (uintptr_t)handle->address,
+                                .value = handle->size,
+                                .device = device_pack(handle->context.type, handle->context.id),
+                                .origin = call_origin(&this_call)},
+               NULL);
+}
+
+static void on_alloc(void *self, const struct mx_storage_handle *handle) {
+    original_on_alloc(self, handle);
+    note(REC_ALLOC, handle);
+}
+
+static void on_free(void *self, const struct mx_storage_handle *handle) {
+    note(REC_FREE, handle);
+    original_on_free(self, handle);
+}
+
+static bool hook_observers(const char *alloc_symbol, const char *free_symbol) {
+    return library_redirect(free_symbol, DIRECT_CALLS, (void *)on_free,
+                            ADDRESS_OF(original_on_free)) &&
+           library_redirect(alloc_symbol, DIRECT_CALLS, (void *)on_alloc,
+                            ADDRESS_OF(original_on_alloc));
+}
+
+/* 1.6 hides those observers, so its Storage's virtual methods serve. They free by value. */
+struct handle_1_6 {
+    struct mx_storage_handle handle;
+    int32_t shared_pid, shared_id;
+};
+enum { SLOT_ALLOC, SLOT_FREE = 2, SLOT_DIRECT_FREE };
+static const char STORAGE_GET[] = "_ZN5mxnet7Storage3GetEv";
+static void *(*original_get)(void);
+static void (*original_free)(void *, struct handle_1_6);
+static void (*original_direct_free)(void *, struct handle_1_6);
+
+static void free_by_value(void *self, struct handle_1_6 handle) {
+    note(REC_FREE, &handle.handle);
+    original_free(self, handle);
+}
+
+static void direct_free_by_value(void *self, struct handle_1_6 handle) {
+    note(REC_FREE, &handle.handle);
+    original_direct_free(self, handle);
+}
+
+static void *get_storage(void) {
+    static atomic_bool begun;
+    void *storage = original_get();
+    if (atomic_exchange(&begun, true)) return storage;
+    void **vtable = *(void ***)storage;
+    *ADDRESS_OF(original_on_alloc) = vtable[SLOT_ALLOC];
+    *ADDRESS_OF(original_free) = vtable[SLOT_FREE];
+    *ADDRESS_OF(original_direct_free) = vtable[SLOT_DIRECT_FREE];
+    if (library_write(&vtable[SLOT_FREE], (void *)free_by_value) &&
+        library_write(&vtable[SLOT_DIRECT_FREE], (void *)direct_free_by_value))
+        library_write(&vtable[SLOT_ALLOC], (void *)on_alloc);
+    library_redirect(STORAGE_GET, DIRECT_CALLS, (void *)original_get, NULL);
+    return storage;
+}
+
+bool storage_hook(void) {
+    if (mxnet_layout.hidden_storage)
+        return library_redirect(STORAGE_GET, DIRECT_CALLS, (void *)get_storage,
+                                ADDRESS_OF(original_get));
+    return hook_observers(
+               "_ZN5mxnet7storage21DeviceStorageProfiler7OnAllocERKNS_7Storage6HandleE",
+               "_ZN5mxnet7storage21DeviceStorageProfiler6OnFreeERKNS_7Storage6HandleE") ||
+           hook_observers("_ZN5mxnet8profiler21DeviceStorageProfiler7OnAllocERKNS_7Storage6HandleE",
+                          "_ZN5mxnet8profiler21DeviceStorageProfiler6OnFreeERKNS_7Storage6HandleE");
+}

@@ -1,0 +1,220 @@
+#include "write/collector.h"
+
+#include <stdlib.h>
+
+#include "base/threads.h"
+#include "file/flusher.h"
+#include "record/calls.h"
+#include "warn.h"
+#include "write/endings.h"
+
+#define WRITE_PERIOD (100 * MILLISECOND)
+#define FLUSH_PATIENCE (3 * SECOND)
+enum {
+    BATCH_BYTES = 512 * 1024,
+    MAX_BACKLOG = 10 * 1024 * 1024,
+    TAIL_ALLOWANCE = 256 * 1024, /* of the size limit */
+    USUAL_COMPRESSION = 8,
+};
+
+/* A forked child starts a new one, and leaves its parent's as it was. */
+static struct collector {
+    pthread_mutex_t mutex;
+    struct trace_file *file;
+    uint64_t now, written_at, ticket, events_submitted;
+    uint64_t body_limit; /* the length at which to look at the size limit and the backlog again */
+    uint64_t dropped_before, ring_drops_before; /* in earlier stays */
+    bool warned_of_stall;
+    struct timeline timeline;
+} *collector;
+
+static atomic_bool running;
+static _Atomic uint64_t last_ticket, abandoned_at;
+static _Atomic int ending, ending_status;
+
+static uint64_t dropped_in_stay(void) {
+    return collector->timeline.stay.dropped + rings_dropped() - collector->ring_drops_before +
+           (collector->file ? collector->file->lost_events : 0);
+}
+
+static void submit(bool is_last) {
+    struct timeline *timeline = &collector->timeline;
+    struct buffer tail = {0};
+    memory_settle(&timeline->memory);
+    struct process_state state = {is_last ? END_LEFT : (enum ending)ending,
+                                  is_last ? -1 : ending_status, dropped_in_stay(), collector->now};
+    if (collector->file) timeline_write_tail(timeline, &state, &tail);
+    struct delivery delivery = {collector->file, is_last, collector->ticket,
+                                timeline->stay.events - collector->events_submitted};
+    flusher_submit(&delivery, &timeline->stay.body, &tail);
+    buffer_free(&tail);
+    collector->events_submitted = timeline->stay.events;
+    collector->written_at = collector->now;
+    timeline->has_changed = false;
+}
+
+/* Decides whether events still go into the timeline, and when to decide again. */
+static void review_intake(void) {
+    struct stay *stay = &collector->timeline.stay;
+    const struct trace_file *file = collector->file;
+    collector->body_limit = BATCH_BYTES;
+    if (!file || stay->intake == INTAKE_FULL) return;
+    uint64_t backlog = flusher_backlog(), ratio = file->compressed ? USUAL_COMPRESSION : 1;
+    uint64_t limit = file->max_size - earlier(file->max_size / 4, TAIL_ALLOWANCE);
+    uint64_t size = file->size + (backlog + stay->body.length) / ratio;
+    if (size >= limit) {
+        if (stay->events)
+            warn_user("%s has reached MXPROF_MAX_SIZE, so its timeline stops here; totals stay "
+                      "exact. Raise the limit, or record less with MXPROF_STEPS",
+                      file->path);
+        stay->intake = INTAKE_FULL;
+        return;
+    }
+    bool is_stalled = backlog + stay->body.length > MAX_BACKLOG;
+    if (is_stalled && !collector->warned_of_stall) {
+        collector->warned_of_stall = true;
+        warn_user("writing %s has fallen behind, so events are dropped from its timeline, and "
+                  "counted; totals stay exact. Set MXPROF_OUTPUT to a faster disk",
+                  file->path);
+    }
+    stay->intake = is_stalled || file->has_failed ? INTAKE_BLOCKED : INTAKE_OPEN;
+    collector->body_limit = stay->body.length + earlier(BATCH_BYTES, limit - size);
+}
+
+static void handle(void *timeline, size_t ring_number, const struct record *record,
+                   const uint64_t *payload) {
+    timeline_handle(timeline, ring_number, record, payload);
+    if (collector->timeline.stay.body.length < collector->body_limit) return;
+    collector->now = later(collector->now, record->time);
+    if (ending == END_NONE) submit(false);
+    review_intake();
+}
+
+static void drain(void) {
+    review_intake();
+    collector->now = rings_drain(handle, &collector->timeline);
+}
+
+static bool has_open_spans(const struct timeline *timeline) {
+    for (size_t i = 0; i < timeline->track_count; i++)
+        if (timeline->tracks[i].depth) return true;
+    return timeline->tasks.count || timeline->async_ops.count;
+}
+
+static void *run(void *unused) {
+    (void)unused;
+    for (uint64_t sleep = WRITE_PERIOD;;) {
+        bell_wait(&rings_bell, sleep);
+        pthread_mutex_lock(&collector->mutex);
+        uint64_t ticket = last_ticket;
+        drain();
+        bool is_due = ending == END_NONE && collector->now - collector->written_at >= WRITE_PERIOD;
+        bool has_news = collector->timeline.has_changed || has_open_spans(&collector->timeline);
+        if (ticket != collector->ticket || (is_due && has_news)) {
+            collector->ticket = ticket;
+            submit(false);
+        }
+        sleep = WRITE_PERIOD - (collector->now - collector->written_at) % WRITE_PERIOD;
+        pthread_mutex_unlock(&collector->mutex);
+    }
+    return NULL;
+}
+
+static void stop_in_child(void) {
+    running = false;
+    rings_reset_in_child();
+    calls_reset_in_child();
+    descriptors_close_in_child();
+    endings_reset_in_child();
+}
+
+bool mxp_start(void) {
+    static bool has_started_before;
+    if (running) return true;
+    if (!(collector = calloc(1, sizeof *collector))) return false;
+    pthread_mutex_init(&collector->mutex, NULL);
+    collector->timeline.memory.stay = &collector->timeline.stay;
+    stay_begin(&collector->timeline.stay, NULL, clock_now());
+    last_ticket = 0;
+    abandoned_at = UINT64_MAX;
+    collector_set_ending(END_NONE, -1);
+    if (!has_started_before && (pthread_atfork(NULL, NULL, stop_in_child) || !endings_watch_exit()))
+        return false;
+    has_started_before = true;
+    if (!flusher_start() || !thread_start(run, NULL, "mxprof-collect")) return false;
+    rings_open();
+    running = true;
+    return true;
+}
+
+bool collector_is_running(void) {
+    return running;
+}
+
+void collector_set_ending(enum ending how, int status) {
+    ending_status = status;
+    ending = how;
+}
+
+bool collector_flush(void) {
+    if (!running) return true;
+    uint64_t ticket = ++last_ticket, deadline = clock_now() + FLUSH_PATIENCE;
+    bell_ring(&rings_bell);
+    while (flusher_served() < ticket) {
+        /* One stall is waited for once. */
+        if (flusher_served() == abandoned_at) return true;
+        if (clock_now() > deadline) {
+            abandoned_at = flusher_served();
+            return false;
+        }
+        clock_sleep(100 * MICROSECOND);
+    }
+    return true;
+}
+
+/* A signal's handler would wait for the collector, which would wait for this thread. */
+struct timeline *collector_borrow(sigset_t *signals, uint64_t *now) {
+    if (!running) return NULL;
+    *signals = signals_block();
+    pthread_mutex_lock(&collector->mutex);
+    drain();
+    *now = collector->now;
+    return &collector->timeline;
+}
+
+void collector_return(const sigset_t *signals) {
+    pthread_mutex_unlock(&collector->mutex);
+    signals_restore(signals);
+}
+
+void mxp_use_file(const struct mxp_file *description) {
+    sigset_t signals;
+    uint64_t now;
+    struct timeline *timeline = collector_borrow(&signals, &now);
+    if (!timeline) return;
+    collector->dropped_before += dropped_in_stay();
+    if (collector->file) submit(true);
+    collector->ring_drops_before = rings_dropped();
+    collector->events_submitted = 0;
+    collector->file = description ? trace_file_open(description) : NULL;
+    stay_begin(&timeline->stay, collector->file ? description : NULL, now);
+    review_intake();
+    memory_forget_peaks(&timeline->memory, now);
+    timeline->has_changed = true;
+    collector_return(&signals);
+}
+
+void mxp_health(struct mxp_health *health) {
+    sigset_t signals;
+    uint64_t now;
+    const struct timeline *timeline = collector_borrow(&signals, &now);
+    *health = (struct mxp_health){0};
+    if (!timeline) return;
+    const struct trace_file *file = collector->file;
+    *health = (struct mxp_health){.events = timeline->stay.events - (file ? file->lost_events : 0),
+                                  .dropped = collector->dropped_before + dropped_in_stay(),
+                                  .skipped = timeline->skipped,
+                                  .truncated = timeline->stay.intake == INTAKE_FULL,
+                                  .write_failed = file && file->has_failed};
+    collector_return(&signals);
+}

@@ -1,0 +1,20 @@
+/* The thread that drains the rings into the timeline, and hands the text to the flusher. */
+#ifndef MXPROF_COLLECTOR_H
+#define MXPROF_COLLECTOR_H
+
+#include <signal.h>
+
+#include "write/timeline.h"
+
+/* These three are safe in signal handlers. */
+bool collector_is_running(void);
+/* Once an ending is set, the file changes only on request, so that death finds it whole. */
+void collector_set_ending(enum ending ending, int status);
+/* Waits, for a bounded time, until all that was recorded is in the file. */
+bool collector_flush(void);
+
+/* Gives the calling thread the timeline, brought up to `*now`, or NULL where none is kept. */
+struct timeline *collector_borrow(sigset_t *signals, uint64_t *now);
+void collector_return(const sigset_t *signals);
+
+#endif

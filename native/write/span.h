@@ -1,0 +1,33 @@
+/* A span as the writer holds it, before it becomes JSON. */
+#ifndef MXPROF_SPAN_H
+#define MXPROF_SPAN_H
+
+#include "base/map.h"
+#include "record/record.h"
+
+/* Part of a wait's time, and what took it. */
+struct cause {
+    uint32_t name, src;
+    bool queued_behind;
+    uint64_t ns;
+};
+
+struct span {
+    uint64_t start, end, allocated;
+    uint64_t flow_start; /* where the arrow to this span begins, or 0 */
+    uint32_t flow_tid, tid;
+    uint32_t name, error;
+    uint32_t detail; /* a wait's `via`, a task's domain, or a primitive's implementation */
+    uint32_t extra;  /* an operator's device, a step's index, or a primitive's problem */
+    struct origin origin;
+    uint8_t category;
+    uint16_t flags, shape_words;
+    uint64_t *shapes;
+    struct map *causes;
+};
+
+static inline bool is_users_category(enum category category) {
+    return category >= CAT_TASK && category <= CAT_COUNTER;
+}
+
+#endif

@@ -1,0 +1,279 @@
+#include "write/timeline.h"
+
+#include <stdlib.h>
+
+#include "write/waits.h"
+
+enum { MAX_DEPTH = 4096 };
+
+struct open_span *track_push(struct track *track, uint64_t id) {
+    if (track->depth == track->capacity) {
+        size_t capacity = track->capacity ? 2 * track->capacity : 4;
+        void *stack =
+            capacity <= MAX_DEPTH ? realloc(track->stack, capacity * sizeof *track->stack) : NULL;
+        if (!stack) return NULL;
+        track->stack = stack;
+        track->capacity = capacity;
+    }
+    track->stack[track->depth] = (struct open_span){.id = id};
+    return &track->stack[track->depth++];
+}
+
+void track_unwind(struct timeline *timeline, struct track *track, size_t depth) {
+    while (track->depth > depth) {
+        struct open_span *open = &track->stack[--track->depth];
+        if (open->op) open->op->track = NULL;
+        if (open->call.causes) map_clear(open->call.causes, free);
+        free(open->call.causes);
+    }
+    timeline->has_changed = true;
+}
+
+struct span *track_innermost(struct track *track, uint32_t category_bits) {
+    for (size_t depth = track->depth; depth--;) {
+        struct open_span *open = &track->stack[depth];
+        struct span *span = open->op ? &open->op->span : &open->call;
+        if (category_bits & 1u << span->category) return span;
+    }
+    return NULL;
+}
+
+void timeline_finish_span(struct timeline *timeline, const struct track *track,
+                          const struct span *span, bool is_execution) {
+    totals_add_span(&timeline->totals, category_text(span->category, span->detail), span->name,
+                    span->end - span->start, span->flags & FLAG_ASYNC);
+    charges_add_span(&timeline->bills, span, is_execution);
+    if (!span->tid) { /* no lane was free */
+        timeline->stay.dropped++;
+        return;
+    }
+    bool on_lane = span->tid >= FIRST_LANE_TID;
+    stay_name_track(&timeline->stay, span->tid,
+                    on_lane ? lane_name(span->tid) : track && track->name ? track->name : "engine");
+    stay_add_span(&timeline->stay, span);
+}
+
+static struct span span_from(const struct record *record, uint32_t tid) {
+    return (struct span){.start = record->time,
+                         .tid = tid,
+                         .name = record->name,
+                         .detail = record->detail,
+                         .origin = record->origin,
+                         .category = record->category,
+                         .flags = record->flags};
+}
+
+/* A CustomOp's Python is in the graph too, cut at its waits, so that it can explain a wait. */
+static struct op *begin_stretch(struct timeline *timeline, struct track *track, uint64_t now) {
+    const struct span *body = track_innermost(track, 1u << CAT_CUSTOM);
+    struct op *stretch = body && !track->stretch ? graph_add(&timeline->graph, 0) : NULL;
+    if (!stretch) return NULL;
+    stretch->span = (struct span){.start = now, .name = body->name, .origin = body->origin};
+    stretch->pushed = stretch->work_start = now;
+    track->stretch = stretch->id;
+    return stretch;
+}
+
+static void end_stretch(struct timeline *timeline, struct track *track, uint64_t now) {
+    struct op *stretch = graph_get(&timeline->graph, track->stretch);
+    if (!stretch) return;
+    track->last_stretch = track->stretch;
+    track->stretch = 0;
+    stretch->span.end = now;
+    graph_finish(&timeline->graph, stretch, timeline->open_waits);
+}
+
+static void begin_call(struct timeline *timeline, struct track *track, const struct record *record) {
+    if (record->category != CAT_API && !timeline->first_call) timeline->first_call = record->time;
+    if (record->category != CAT_API && !track->name)
+        track->name = record->category == CAT_CUSTOM ? "CustomOp" : "Python";
+    if (record->category == CAT_CUSTOM) {
+        /* Under NaiveEngine the body runs inside its operator, which then covers it. */
+        struct span *outer = track_innermost(track, 1u << CAT_OPERATOR);
+        if (outer) outer->flags |= FLAG_ASYNC;
+    }
+    struct open_span *open = track_push(track, record->id);
+    if (open) open->call = span_from(record, track->tid);
+    if (open && record->category == CAT_CUSTOM) begin_stretch(timeline, track, record->time);
+}
+
+static void end_call(struct timeline *timeline, struct track *track, const struct record *record) {
+    size_t depth = track->depth;
+    while (depth && (track->stack[depth - 1].is_op || track->stack[depth - 1].id != record->id))
+        depth = record->id == API_SPAN_ID ? 0 : depth - 1;
+    if (!depth--) return;
+    struct span *span = &track->stack[depth].call;
+    span->end = track->last_end = record->time;
+    span->error = record->detail;
+    if (span->category == CAT_CUSTOM) end_stretch(timeline, track, record->time);
+    if (!(record->flags & FLAG_DISCARD)) timeline_finish_span(timeline, track, span, false);
+    track_unwind(timeline, track, depth);
+}
+
+static void begin_wait(struct timeline *timeline, struct track *track, const struct record *record) {
+    end_stretch(timeline, track, record->time);
+    timeline->open_waits += !track->wait_start;
+    track->wait_start = record->time;
+    track->wait_marker = 0;
+    track->waits_on_everything = record->value;
+}
+
+static void close_wait(struct timeline *timeline, struct track *track) {
+    timeline->open_waits -= track->wait_start != 0;
+    track->wait_start = 0;
+    uint64_t oldest = UINT64_MAX;
+    for (size_t i = 0; timeline->open_waits && i < timeline->track_count; i++)
+        if (timeline->tracks[i].wait_start) oldest = earlier(oldest, timeline->tracks[i].wait_start);
+    graph_forget_before(&timeline->graph, oldest);
+}
+
+static void end_wait(struct timeline *timeline, struct track *track, uint64_t now) {
+    if (!track->wait_start) return;
+    struct span *blocking = track_innermost(track, 1u << CAT_BLOCKING);
+    uint64_t last = track->waits_on_everything ? timeline->graph.last_done : track->wait_marker;
+    if (blocking && graph_get(&timeline->graph, last)) {
+        if (!blocking->causes) blocking->causes = calloc(1, sizeof *blocking->causes);
+        if (blocking->causes)
+            wait_explain(&timeline->graph, last, track->waits_on_everything, track->wait_start, now,
+                         blocking->causes);
+    }
+    struct op *stretch = begin_stretch(timeline, track, now);
+    if (stretch) {
+        stretch->pushed = track->wait_start;
+        stretch->queued_by = track->last_stretch;
+        id_list_add(&stretch->needs, track->wait_marker);
+    }
+    close_wait(timeline, track);
+}
+
+static void allocate(struct timeline *timeline, struct track *track, const struct record *record) {
+    struct span *span = track_innermost(track, ~(1u << CAT_API | 1u << CAT_NONE));
+    bool in_operator = span && track->stack[track->depth - 1].op;
+    const struct origin *owner = in_operator ? &span->origin : &record->origin;
+    if (timeline->memory.is_recorded)
+        *(span && !(span->flags & FLAG_MARKER) ? &span->allocated : &timeline->loose_bytes) +=
+            record->value;
+    struct bill *bill = charges_bill(&timeline->bills, owner->test);
+    memory_allocate(&timeline->memory, record, owner, bill ? &bill->memory : NULL);
+}
+
+static void set_mode(struct timeline *timeline, const struct record *record) {
+    if (!record->value)
+        timeline->recording_since = 0;
+    else if (!timeline->recording_since)
+        timeline->recording_since = record->time;
+    memory_set_recorded(&timeline->memory, record->value & MODE_MEMORY, record->time);
+}
+
+static void add_step(struct timeline *timeline, const struct record *record) {
+    struct span span = span_from(record, 0);
+    uint64_t start = record->value ? record->value : timeline->first_call;
+    span.start = earlier(later(start, timeline->recording_since), record->time);
+    span.end = record->time;
+    span.category = CAT_STEP;
+    span.name = category_text(CAT_STEP, 0);
+    span.extra = (uint32_t)record->id;
+    span.allocated = timeline->loose_bytes;
+    timeline->loose_bytes = 0;
+    span.tid = lane_take(&timeline->lanes, LANE_STEPS, span.start);
+    lane_release(&timeline->lanes, span.tid, span.end);
+    timeline_finish_span(timeline, NULL, &span, false);
+}
+
+static void begin_task(struct timeline *timeline, const struct record *record) {
+    struct span *span =
+        timeline->tasks.count < LANES_OF_A_KIND ? map_obtain(&timeline->tasks, record->id, sizeof *span) : NULL;
+    enum lane_kind kind = record->category == CAT_TEST ? LANE_TESTS : LANE_TASKS;
+    if (span)
+        *span = span_from(record, lane_take(&timeline->lanes, kind, record->time));
+    else
+        timeline->stay.dropped++;
+}
+
+static void end_task(struct timeline *timeline, const struct record *record) {
+    struct span *span = map_remove(&timeline->tasks, record->id);
+    if (!span) return;
+    span->end = record->time;
+    lane_release(&timeline->lanes, span->tid, span->end);
+    timeline_finish_span(timeline, NULL, span, false);
+    free(span);
+}
+
+static void add_counter(struct timeline *timeline, const struct record *record) {
+    uint32_t category = category_text(record->category, record->detail);
+    if (record->category == CAT_COUNTER)
+        totals_add_sample(&timeline->totals, category, record->name, (int64_t)record->value);
+    if (stay_admits(&timeline->stay))
+        event_counter(&timeline->stay.sink, category, record->name, (uint32_t)record->id,
+                      record->time, (int64_t)record->value);
+}
+
+/* oneDNN reports a duration once the primitive is over, by a clock of its own. */
+static void add_primitive(struct timeline *timeline, struct track *track,
+                          const struct record *record) {
+    const struct span *outer = track_innermost(track, ~(1u << CAT_NONE));
+    struct span span = span_from(record, track->tid);
+    uint64_t earliest = later(track->last_end, outer ? outer->start + 1 : 0);
+    span.category = CAT_ONEDNN;
+    span.extra = (uint32_t)record->id;
+    span.end = track->last_end = record->time;
+    span.start = earlier(later(span.end - earlier(record->value, span.end), earliest), span.end);
+    if (outer) span.origin = outer->origin;
+    timeline_finish_span(timeline, track, &span, false);
+}
+
+static void add_foreign_span(struct timeline *timeline, const struct record *record) {
+    struct span span = span_from(record, record->detail);
+    span.start = record->id;
+    span.end = later(record->value, span.start);
+    span.detail = 0;
+    if (!span.tid) {
+        span.flags |= FLAG_ASYNC;
+        span.tid = lane_take(&timeline->lanes, LANE_ASYNC, span.start);
+        lane_release(&timeline->lanes, span.tid, span.end);
+    }
+    timeline_finish_span(timeline, NULL, &span, false);
+}
+
+static void begin_thread(struct timeline *timeline, struct track *track, uint32_t tid) {
+    track_unwind(timeline, track, 0);
+    if (track->wait_start) close_wait(timeline, track);
+    *track = (struct track){.tid = tid, .stack = track->stack, .capacity = track->capacity};
+    if (tid == timeline->stay.sink.pid) track->name = "main";
+}
+
+void timeline_handle(void *context, size_t ring_number, const struct record *record,
+                     const uint64_t *payload) {
+    struct timeline *timeline = context;
+    struct track *track = &timeline->tracks[ring_number];
+    if (ring_number >= timeline->track_count) timeline->track_count = ring_number + 1;
+    timeline->has_changed = true;
+    switch ((enum record_kind)record->kind) {
+        // clang-format off
+    case REC_THREAD: begin_thread(timeline, track, (uint32_t)record->id); break;
+    case REC_MODE: set_mode(timeline, record); break;
+    case REC_BEGIN: begin_call(timeline, track, record); break;
+    case REC_END: end_call(timeline, track, record); break;
+    case REC_PUSH: operator_pushed(timeline, track, record, payload); break;
+    case REC_RUN: operator_runs(timeline, track, record); break;
+    case REC_NODE_BEGIN: operator_node_begins(timeline, track, record, payload); break;
+    case REC_NODE_END: operator_node_ends(timeline, track, record->time, 0); break;
+    case REC_RETURN: operator_returns(timeline, track, record); break;
+    case REC_DONE: operator_done(timeline, track, record); break;
+    case REC_SKIP: operator_skipped(timeline, record); break;
+    case REC_WAIT_BEGIN: begin_wait(timeline, track, record); break;
+    case REC_WAIT_END: end_wait(timeline, track, record->time); break;
+    case REC_ALLOC: allocate(timeline, track, record); break;
+    case REC_FREE: memory_free(&timeline->memory, record); break;
+    case REC_TASK_BEGIN: begin_task(timeline, record); break;
+    case REC_TASK_END: end_task(timeline, record); break;
+    case REC_STEP: add_step(timeline, record); break;
+    case REC_COUNTER: add_counter(timeline, record); break;
+    case REC_PRIMITIVE: add_primitive(timeline, track, record); break;
+    case REC_FOREIGN: add_foreign_span(timeline, record); break;
+        // clang-format on
+    case REC_MARKER:
+        if (stay_admits(&timeline->stay)) event_marker(&timeline->stay.sink, record, track->tid);
+        break;
+    }
+}
