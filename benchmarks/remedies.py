@@ -1,0 +1,188 @@
+"""Shows, for each kind of finding, that mxprof reports it and that its remedy helps.
+
+    python benchmarks/remedies.py [--repeats 5] [KIND ...]
+
+Each example is profiled with and without the remedy, to see the finding come and go. The gain
+is then measured with the profiler off. The exit status is 1 if a remedy did not do its job.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from mxprof.analysis.summary import summarize
+from mxprof.trace import Trace
+
+PRELUDE = """
+import resource, sys, time
+import numpy
+from mxnet import autograd, gluon, nd
+from mxnet.gluon import nn
+
+REMEDIED = sys.argv[1] == "after"
+
+def perceptron(width, depth, hybridize=True):
+    net = nn.HybridSequential()
+    net.add(*[nn.Dense(width, "relu", in_units=width) for _ in range(depth)])
+    net.initialize()
+    net.hybridize(hybridize, static_alloc=True)
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1e-6})
+    def step(batch):
+        with autograd.record():
+            loss = net(batch).sum()
+        loss.backward()
+        trainer.step(len(batch))
+        return loss
+    return net, step
+
+def timed(loop):
+    nd.waitall()
+    start = time.perf_counter()
+    loop()
+    nd.waitall()
+    print(1000 * (time.perf_counter() - start))
+"""
+
+# kind: (the remedy as applied, the unit of what the example prints, the example)
+EXAMPLES = {
+    "sync-every-step": (
+        "Read the loss every 20 steps",
+        "ms",
+        """
+_, step = perceptron(512, 4)
+batch = nd.ones((256, 512))
+def loop():
+    total = nd.zeros(1)
+    for number in range(60):
+        time.sleep(0.008)  # Stands for logging and bookkeeping.
+        total += step(batch)
+        if not REMEDIED or number % 20 == 19:
+            total.asscalar()
+timed(loop)
+""",
+    ),
+    "starved-loader": (
+        "num_workers=4",
+        "ms",
+        """
+def read_sample(number):
+    time.sleep(0.0003)  # Stands for a read from slow storage.
+    return numpy.ones(1024, "float32")
+_, step = perceptron(1024, 4)
+samples = gluon.data.SimpleDataset(range(128 * 30)).transform(read_sample)
+loader = gluon.data.DataLoader(samples, 128, num_workers=4 * REMEDIED)
+timed(lambda: [step(batch).asscalar() for batch in loader])
+""",
+    ),
+    "not-hybridized": (
+        "hybridize(static_alloc=True)",
+        "ms",
+        """
+net, _ = perceptron(16, 20, hybridize=REMEDIED)
+batch = nd.ones((4, 16))
+timed(lambda: [net(batch).wait_to_read() for _ in range(200)])
+""",
+    ),
+    "tiny-operators": (
+        "One operator on the whole array",
+        "ms",
+        """
+rows = nd.ones((3000, 16))
+timed(lambda: rows.norm(axis=1) if REMEDIED else nd.concat(*[row.norm() for row in rows], dim=0))
+""",
+    ),
+    "slow-python": (
+        "Vectorise the preparation with NumPy",
+        "ms",
+        """
+_, step = perceptron(512, 4)
+raw = numpy.random.rand(256, 512).astype("float32")
+def loop():
+    for _ in range(15):
+        scaled = raw / 255 if REMEDIED else [[value / 255 for value in row] for row in raw.tolist()]
+        scaled = numpy.asarray(scaled, "float32")
+        step(nd.array(scaled)).asscalar()
+timed(loop)
+""",
+    ),
+    "memory-growth": (
+        "Keep numbers, not arrays",
+        "MB",
+        """
+net, _ = perceptron(256, 2)
+history = []
+for _ in range(40):
+    output = net(nd.ones((4096, 256)))
+    score = output.mean().asscalar()
+    history.append(score if REMEDIED else output)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
+""",
+    ),
+    "onednn-reorders": (
+        "Activation('relu') in place of maximum(x, 0)",
+        "ms",
+        """
+net = nn.HybridSequential()
+for _ in range(6):
+    net.add(nn.Conv2D(32, 3, padding=1, groups=32, in_channels=32))
+    net.add(nn.Activation("relu") if REMEDIED else nn.HybridLambda(lambda F, x: F.maximum(x, 0)))
+net.initialize()
+net.hybridize(static_alloc=True)
+images = nd.ones((8, 32, 112, 112))
+timed(lambda: [net(images).wait_to_read() for _ in range(10)])
+""",
+    ),
+}
+STAGES = ("before", "after")
+
+
+def run(folder: Path, stage: str, **variables: str) -> str:
+    # One thread for operators leaves a core for Python, even on a small machine.
+    env = {**os.environ, "OMP_NUM_THREADS": "1", "MXNET_PROFILER_AUTOSTART": "0", **variables}
+    command = [sys.executable, "example.py", stage]
+    return subprocess.check_output(command, cwd=folder, env=env, text=True)
+
+
+def is_reported(folder: Path, stage: str, kind: str) -> bool:
+    verbose = "1" if kind.startswith("onednn") else "0"
+    run(folder, stage, MXNET_PROFILER_AUTOSTART="1", MXPROF_QUIET="1", DNNL_VERBOSE=verbose)
+    findings = summarize(Trace(folder / "profile.json")).findings
+    return any(finding.kind == kind for finding in findings)
+
+
+def try_remedy(folder: Path, kind: str, repeats: int) -> bool:
+    remedy, unit, example = EXAMPLES[kind]
+    (folder / "example.py").write_text(PRELUDE + example)
+    found_before, found_after = (is_reported(folder, stage, kind) for stage in STAGES)
+    pairs = [[float(run(folder, stage)) for stage in STAGES] for _ in range(repeats)]
+    before, after = map(statistics.median, zip(*pairs))
+    print(
+        f"| `{kind}` | {remedy} | {before:,.0f} {unit} | {after:,.0f} {unit} "
+        f"| {'yes' if found_before else 'NO'} | {'NO' if found_after else 'yes'} |",
+        flush=True,
+    )
+    return found_before and not found_after and after < before
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("kinds", metavar="KIND", nargs="*", help=", ".join(EXAMPLES))
+    parser.add_argument("--repeats", type=int, default=5)
+    args = parser.parse_args()
+    for kind in set(args.kinds) - set(EXAMPLES):
+        parser.error(f"{kind} is no kind of finding; choose from {', '.join(EXAMPLES)}")
+    print("| Finding | Remedy | Before | After | Reported before | Gone after |")
+    print("|---|---|--:|--:|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        helped = [try_remedy(Path(folder), kind, args.repeats) for kind in args.kinds or EXAMPLES]
+    return 0 if all(helped) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,151 @@
+"""Programs whose right answer is known, run on real MXNet and read by `mxprof summary`."""
+
+import pytest
+from synthetic import row, summary_of
+
+from harness import profile, unprofiled
+
+MODES = ["eager", "hybrid", "static"]
+
+
+def answer(folder, script, *arguments, **variables):
+    run = profile(folder, f"answers/{script}.py", *arguments, **variables)
+    return run, summary_of(run.path)
+
+
+def test_a_wait_is_blamed_on_the_line_that_queued_the_work(tmp_path):
+    run, summary = answer(tmp_path, "wait_for_products")
+    wait = summary["waits"][0]
+    cause = wait["waited_for"][0]
+    assert (wait["src"], wait["count"]) == (run.src("# the wait"), 1)
+    assert (cause["name"], cause["why"]) == ("dot", "depends-on")
+    assert cause["src"] == summary["lines"][0]["src"] == run.src("# the cause")
+    assert sum(entry["total_ms"] for entry in wait["waited_for"]) <= wait["total_ms"]
+    assert row(summary["operators"], "dot")["count"] == 3
+    assert (summary["verdict"], summary["findings"]) == ("compute-bound", [])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_dearest_layer_is_named_alike_in_every_mode(tmp_path, mode):
+    _, summary = answer(tmp_path, "three_convolutions", mode)
+    stem, wide, head = (
+        row(summary["layers"], f"hybridsequential0/{name}") for name in ("stem", "wide", "head")
+    )
+    assert summary["layers"][0] == wide
+    assert wide["total_ms"] > stem["total_ms"] + head["total_ms"]
+    for layer in (stem, wide, head):
+        assert layer["forward_ms"] > 0
+        assert layer["backward_ms"] > 0
+    assert (wide["operator"], wide["count"]) == ("Convolution", 3)
+    assert wide["shapes"] == "4x64x32x32, 128x64x5x5, 128"
+    assert row(summary["operators"], "Convolution")["count"] == 9
+
+
+def test_a_custom_op_is_split_into_python_waiting_and_operators(tmp_path):
+    run, summary = answer(tmp_path, "sleepy_custom_op")
+    forward, backward = (row(summary["custom_ops"], n) for n in ("Sleepy", "_backward_Sleepy"))
+    bodies_ms = sum(s["dur"] for s in run.trace.spans(name="Sleepy::pure_python")) / 1000
+    assert forward["count"] == backward["count"] == 3
+    assert forward["python_ms"] >= 3 * 30
+    assert backward["python_ms"] >= 3 * 60
+    assert forward["python_ms"] + forward["blocked_ms"] == pytest.approx(bodies_ms)
+    product = forward["sub_operators"][0]
+    assert (product["name"], product["src"], product["count"]) == ("dot", run.src("# the prod"), 3)
+    assert row(summary["waits"], run.src("# the wait"), "src")["total_ms"] == forward["blocked_ms"]
+    assert forward["blocked_ms"] > product["total_ms"] / 2
+    assert summary["operator_ms"] < 1.1 * summary["breakdown"]["wall_ms"]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_slow_dataset_makes_the_run_input_bound(tmp_path, workers):
+    run, summary = answer(tmp_path, "slow_dataset", workers)
+    finding = summary["findings"][0]
+    assert summary["verdict"] == "input-bound"
+    assert (finding["kind"], finding["src"]) == ("starved-loader", run.src("# the loop"))
+    assert row(summary["operators"], "sqrt")["count"] == 64
+    helpers = [process for process in summary["processes"] if process["pid"] != summary["main_pid"]]
+    assert [process["role"] for process in helpers] == ["DataLoader worker"] * workers
+    assert all(process["operators"] > 0 for process in helpers)
+
+
+def test_the_memory_peak_has_its_owners(tmp_path):
+    run, summary = answer(tmp_path, "memory_spike")
+    use = summary["memory"]["cpu/0"]
+    assert use["peak_bytes"] == pytest.approx(140e6, rel=0.01)
+    assert use["typical_bytes"] == pytest.approx(40e6, rel=0.02)
+    assert [(owner["src"], owner["bytes"]) for owner in use["at_peak"][:2]] == [
+        (run.src("# comes and goes"), 100e6),
+        (run.src("# stays"), 40e6),
+    ]
+
+
+def test_tiny_operators_make_the_run_dispatch_bound(tmp_path):
+    run, summary = answer(tmp_path, "tiny_additions")
+    finding = summary["findings"][0]
+    assert summary["verdict"] == "dispatch-bound"
+    assert (finding["kind"], finding["src"]) == ("tiny-operators", run.src("# the addition"))
+    assert row(summary["lines"], finding["src"], "src")["operators"] == 3000
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_resnet_has_a_layer_for_95_percent_of_each_pass(tmp_path, mode):
+    run, summary = answer(tmp_path, "resnet_training", mode, 2, 32)
+    operators = [span for span in run.trace.spans("operator") if span["args"].get("step")]
+    backward = [span for span in operators if span["args"].get("backward")]
+    forward = [
+        span
+        for span in operators
+        if span["args"].get("src") == run.src("# forward") and not span["args"].get("backward")
+    ]
+    for spans in (forward, backward):
+        layered = [span for span in spans if "layer" in span["args"]]
+        assert sum(span["dur"] for span in layered) > 0.95 * sum(span["dur"] for span in spans)
+    convolutions = [layer for layer in summary["layers"] if "conv" in layer["name"].split("/")[-1]]
+    assert len(convolutions) == 20
+    assert all(layer["forward_ms"] > 0 and layer["backward_ms"] > 0 for layer in convolutions)
+    assert (summary["steps"]["count"], summary["verdict"]) == (2, "compute-bound")
+    assert summary["findings"] == []
+
+
+def test_a_hidden_wait_is_traced_to_the_users_line(tmp_path):
+    script = """
+        from mxnet import nd
+        loss = nd.dot(nd.ones((500, 500)), nd.ones((500, 500))).sum()
+        if loss > 0:
+            pass
+    """
+    run = profile(tmp_path, script)
+    wait = summary_of(run.path)["waits"][0]
+    assert (wait["src"], wait["via"]) == (run.src("if loss"), ["NDArray.__bool__"])
+
+
+def test_a_trace_of_the_builtin_profiler_counts_each_operator_once(tmp_path):
+    script = """
+        from mxnet import nd, profiler
+        profiler.set_config(profile_all=True)
+        profiler.set_state("run")
+        task = profiler.Domain("mine").new_task('not "escaped"')
+        task.start()
+        for _ in range(7):
+            nd.ones(1000).exp().wait_to_read()
+        task.stop()
+        profiler.set_state("stop")
+        profiler.dump()
+    """
+    summary = summary_of(unprofiled(tmp_path, script, MXPROF_DISABLE=1).path)
+    assert summary["run"]["source"] == "builtin"
+    assert {op["name"]: op["count"] for op in summary["operators"]} == {"_ones": 7, "exp": 7}
+    assert row(summary["other_spans"], 'not "escaped"')["count"] == 1
+    assert summary["memory"]["cpu/0"]["peak_bytes"] >= 8000
+
+
+def test_a_saved_onednn_log_gives_the_sums_of_its_lines(tmp_path):
+    run = unprofiled(tmp_path, "answers/three_convolutions.py", "eager", DNNL_VERBOSE=2)
+    log = tmp_path / "verbose.log"
+    log.write_text(run.stdout)
+    convolution = row(summary_of(log)["onednn"], "convolution")
+    for phase in ("exec", "create"):
+        lines = [line.split(",") for line in run.stdout.splitlines() if ",convolution," in line]
+        times = [float(fields[-1]) for fields in lines if fields[1].startswith(phase)]
+        assert convolution[f"{phase}_count"] == len(times) > 0
+        assert convolution[f"{phase}_ms"] == pytest.approx(sum(times), abs=1e-5)
