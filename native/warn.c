@@ -1,24 +1,16 @@
 #include "warn.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-static struct stat first_stderr;
-
-__attribute__((constructor)) static void remember_stderr(void) {
-    fstat(STDERR_FILENO, &first_stderr);
-}
-
-/* A program that closes its descriptors may get number 2 back for a data file. */
+/* A program that closes its descriptors may get number 2 back for a data file. Python opens those
+ * with close-on-exec, which no real stderr has. */
 static int stderr_is_safe(void) {
-    struct stat now;
-    if (fstat(STDERR_FILENO, &now) != 0) return 0;
-    return S_ISCHR(now.st_mode) ||
-           (now.st_dev == first_stderr.st_dev && now.st_ino == first_stderr.st_ino);
+    return fcntl(STDERR_FILENO, F_GETFD) == 0;
 }
 
 void warn_user(const char *format, ...) {

@@ -40,7 +40,8 @@ static void write_batch(struct batch *batch) {
     int error = trace_file_write(file, &batch->body, &batch->tail);
     if (error) {
         file->lost_events += batch->delivery.events;
-        report(file, error);
+        /* A program may remove a file that it has finished with. */
+        if (error != ENOENT || batch->delivery.events) report(file, error);
     }
     if (batch->delivery.is_last) trace_file_close(file);
 }

@@ -1,4 +1,4 @@
-/* Appends to a trace that other processes append to as well. mxprof/claim.py creates the file.
+/* Appends to a trace that other processes append to as well. capture/claim.py creates the file.
  *
  * A lock on byte 0 gives one writer its turn. Each stay holds a lock on byte 1 + its number for
  * as long as it lives. The cursor in the header says where the body ends. */

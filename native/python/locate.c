@@ -6,7 +6,7 @@
 struct _frame;
 PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
 
-/* As in mxprof/source_lines.py. */
+/* As in mxprof/capture/source_lines.py. */
 enum frame_kind { FRAME_USER, FRAME_LIBRARY, FRAME_MXNET, FRAME_AGENT, FRAME_KINDS };
 enum { MAX_CODES = 32768, LINE_BITS = 20 };
 

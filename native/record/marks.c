@@ -2,6 +2,8 @@
 #include "record/calls.h"
 #include "record/rings.h"
 
+static const struct call NO_CALL;
+
 uint64_t mxp_now(void) {
     return clock_now();
 }
@@ -12,7 +14,7 @@ void mxp_step(uint64_t start, uint32_t index, uint32_t flags) {
                                 .flags = (uint16_t)flags,
                                 .id = index,
                                 .value = start,
-                                .origin = call_origin(&(struct call){0})},
+                                .origin = call_origin(&NO_CALL)},
                NULL);
 }
 
@@ -25,7 +27,7 @@ uint64_t mxp_task_begin(enum category category, uint32_t domain, uint32_t name) 
                                 .id = task,
                                 .name = name,
                                 .detail = domain,
-                                .origin = call_origin(&(struct call){0})},
+                                .origin = call_origin(&NO_CALL)},
                NULL);
     return task;
 }

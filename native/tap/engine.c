@@ -8,7 +8,6 @@
 #include "tap/closure.h"
 #include "tap/library.h"
 #include "tap/nodes.h"
-#include "warn.h"
 
 static const char ENGINE_GET[] = "_ZN5mxnet6Engine3GetEv";
 
@@ -246,9 +245,6 @@ static void *get_engine(void) {
     bool attached =
         looks_like_an_engine(vtable) && convention_detect(engine, closure_receive) && patch(vtable);
     state = attached ? TAP_ATTACHED : TAP_REFUSED;
-    if (!attached)
-        warn_user("this build's engine is not one that the tap knows, so no operator is timed. "
-                  "Set MXPROF_ENGINE=builtin to take the times from MXNet's own profiler");
     library_redirect(ENGINE_GET, DIRECT_CALLS, (void *)original.get, NULL);
     return engine;
 }

@@ -247,7 +247,9 @@ void timeline_handle(void *context, size_t ring_number, const struct record *rec
     struct timeline *timeline = context;
     struct track *track = &timeline->tracks[ring_number];
     if (ring_number >= timeline->track_count) timeline->track_count = ring_number + 1;
-    timeline->has_changed = true;
+    /* While nothing is recorded the file stays still, so that the program can read it. */
+    bool is_memory = record->kind == REC_ALLOC || record->kind == REC_FREE;
+    if (timeline->memory.is_recorded || !is_memory) timeline->has_changed = true;
     switch ((enum record_kind)record->kind) {
         // clang-format off
     case REC_THREAD: begin_thread(timeline, track, (uint32_t)record->id); break;

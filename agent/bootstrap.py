@@ -1,0 +1,123 @@
+"""Start-up. It waits for ``import mxnet``, and until then loads nothing heavy."""
+
+import os
+import sys
+
+from mxprof import variables
+from mxprof.import_watch import watch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+
+_is_on = False
+_is_waiting = False
+_has_begun = False
+_bad_switch = ""
+
+
+def start() -> None:
+    """What the start-up hook calls when MXNET_PROFILER_AUTOSTART has a value."""
+    global _bad_switch
+    if _is_disabled():
+        return
+    value = os.environ.get(variables.AUTOSTART, "")
+    switch = variables.parse_switch(value)
+    if switch is None:
+        _bad_switch = value
+    if switch:
+        _switch_on()
+    _wait_for_mxnet()
+
+
+def attach() -> None:
+    global _bad_switch
+    if _is_disabled() or _has_begun:
+        return
+    _bad_switch = ""
+    os.environ[variables.AUTOSTART] = "1"  # for child processes
+    _switch_on()
+    base = sys.modules.get("mxnet.base")
+    if base is None:
+        _wait_for_mxnet()
+    elif _load_agent():
+        _begin(base, late=True)
+
+
+def _is_disabled() -> bool:
+    return bool(variables.parse_switch(os.environ.get(variables.DISABLE, "")))
+
+
+def _switch_on() -> None:
+    global _is_on
+    _is_on = True
+    if not os.environ.get(variables.RUN):
+        os.environ[variables.RUN] = variables.new_run()
+
+
+def _wait_for_mxnet() -> None:
+    global _is_waiting
+    if not _is_waiting:
+        _is_waiting = True
+        watch("mxnet.base", before=_before_library_loads, after=_after_library_loads)
+
+
+def _load_agent() -> bool:
+    global _is_on
+    from mxprof.capture.messages import warn
+
+    try:
+        import mxprof._native
+        import mxprof.session  # noqa: F401
+    except Exception as error:
+        _is_on = False
+        way_out = (
+            "Capture needs x86-64 Linux, and a C and C++ compiler when mxprof is installed"
+            if "_native" in str(error)
+            else "Install mxprof again"
+        )
+        warn(f"the agent cannot load ({error}), so MXNet's own profiler runs instead. {way_out}")
+    return _is_on
+
+
+def _before_library_loads() -> None:
+    """Keeps the built-in profiler from starting, and libmxnet from aborting on a word."""
+    wanted = _is_on
+    if wanted and not _load_agent():
+        os.putenv(variables.AUTOSTART, "1")
+        return
+    if _bad_switch:
+        from mxprof.capture.messages import warn
+
+        warn(f"{variables.AUTOSTART}={_bad_switch!r} is neither on nor off, so it is off. Use 1")
+    # os.environ keeps them, and _after_library_loads puts them back.
+    os.unsetenv(variables.AUTOSTART)
+    os.unsetenv(variables.MODE)
+    if wanted:
+        from mxprof import session
+
+        session.prepare()
+
+
+def _after_library_loads(base: "ModuleType") -> None:
+    import ctypes
+
+    # Any C API call makes the built-in profiler read its variables, once and for all.
+    base._LIB.MXGetVersion(ctypes.byref(ctypes.c_int()))
+    for name in (variables.AUTOSTART, variables.MODE):
+        if name in os.environ:
+            os.putenv(name, os.environ[name])
+    if _is_on:
+        _begin(base, late=False)
+
+
+def _begin(base: "ModuleType", late: bool) -> None:
+    global _has_begun
+    from mxprof import hooks, session
+    from mxprof.capture.messages import guarded
+
+    if _has_begun:  # an import that failed is being tried again
+        return
+    _has_begun = True
+    with guarded("start"):
+        hooks.install(session.begin(base, late))

@@ -1,0 +1,1 @@
+"""The parts of a session. They run inside the profiled process."""

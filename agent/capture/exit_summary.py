@@ -1,0 +1,94 @@
+"""The few lines on stderr at exit, from this process's running totals."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from typing import Iterator
+
+from mxprof.capture import native
+from mxprof.capture.messages import say
+from mxprof.capture.output import Output
+from mxprof.capture.steps import Steps
+from mxprof.capture.tap import Tap
+from mxprof.reports.escape import printable, shorten
+from mxprof.units import duration, plural
+
+_DEAREST = 5
+_NAME_WIDTH = 40
+
+
+def show(output: Output, tap: Tap, steps: Steps) -> None:
+    totals = native.totals(native.lib.TOTALS_PROCESS)
+    lines = [*_operators(totals), *_waits(totals), *_caveats(tap, steps), *_files(output)]
+    say("".join(f"mxprof: {printable(line)}\n" for line in lines))
+
+
+def _operators(totals: list[native.Total]) -> Iterator[str]:
+    # An asynchronous operator's span, and a CustomOp's Python, cover other operators.
+    rows = [
+        row
+        for row in totals
+        if row.category in ("operator", "Custom Operator")
+        and not (row.is_async or row.is_counter or row.name.endswith("::pure_python"))
+    ]
+    all_ns = sum(row.sum for row in rows)
+    count = sum(row.calls for row in rows)
+    yield f"{plural(count, 'operator')} ran for {duration(all_ns / 1e6)} in process {os.getpid()}"
+    dearest = sorted(rows, key=lambda row: -row.sum)[:_DEAREST]
+    names = [shorten(row.name, _NAME_WIDTH) for row in dearest]
+    for name, row in zip(names, dearest):
+        yield (
+            f"  {name:<{max(map(len, names))}} {duration(row.sum / 1e6):>10} "
+            f"{row.sum / (all_ns or 1):>4.0%}  x{row.calls:,}"
+        )
+
+
+def _waits(totals: list[native.Total]) -> Iterator[str]:
+    def spent(rows: list[native.Total], noun: str) -> str:
+        calls = plural(sum(row.calls for row in rows), noun)
+        return f"{duration(sum(row.sum for row in rows) / 1e6)} in {calls}"
+
+    parts = [f"blocked for {spent([row for row in totals if row.category == 'blocking'], 'call')}"]
+    if data := [row for row in totals if row.category == "data"]:
+        parts.append(f"waited for data for {spent(data, 'request')}")
+    if custom := [row for row in totals if row.name.endswith("::pure_python")]:
+        parts.append(f"ran CustomOps for {spent(custom, 'call')}")
+    yield "Python " + ", ".join(parts)
+
+
+def _caveats(tap: Tap, steps: Steps) -> Iterator[str]:
+    if tap.engine == "builtin":
+        yield "Operator times come from MXNet's built-in profiler."
+    yield from tap.missing
+    found = steps.trained or steps.inferred
+    if steps.window is not None and found <= steps.window.start:
+        yield f"MXPROF_STEPS starts at step {steps.window.start}, but the run had {plural(found, 'step')}"
+
+
+def _files(output: Output) -> Iterator[str]:
+    health = native.health()
+    counts = f"{plural(health.dropped, 'event')} dropped"
+    if health.skipped:
+        counts += f", {plural(health.skipped, 'operator')} skipped by the engine"
+    if health.truncated:
+        counts += ", timeline cut at MXPROF_MAX_SIZE"
+    if not output.paths:
+        yield f"no trace was written ({counts})"
+        return
+    shown = [
+        _short(path) + (" (replacing an earlier file)" if path in output.replaced else "")
+        for path in output.paths
+    ]
+    others = f" and {len(shown) - 3} more" if len(shown) > 3 else ""
+    yield f"wrote {', '.join(shown[-3:])}{others}; {counts}"
+    latest = shlex.quote(_short(output.paths[-1]))
+    yield f"next: `mxprof summary {latest}`, or open it at https://ui.perfetto.dev"
+
+
+def _short(path: str) -> str:
+    try:
+        here = os.path.join(os.getcwd(), "")
+    except OSError:
+        return path
+    return path[len(here) :] if path.startswith(here) else path

@@ -1,0 +1,121 @@
+"""Which run this process belongs to, and what it is in that run."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from typing import NamedTuple
+
+from mxprof import variables
+
+_RANKS = (
+    "HOROVOD_RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "DMLC_RANK",
+    "DMLC_WORKER_ID",
+    "DMLC_TASK_ID",
+    "RANK",
+    "SLURM_PROCID",
+)
+# The first group that is set names the distributed job.
+_JOBS = (
+    ("DMLC_PS_ROOT_URI", "DMLC_PS_ROOT_PORT"),
+    ("PMIX_NAMESPACE",),
+    ("OMPI_MCA_ess_base_jobid",),
+    ("HOROVOD_GLOO_RENDEZVOUS_ADDR", "HOROVOD_GLOO_RENDEZVOUS_PORT"),
+    ("SLURM_JOB_ID", "SLURM_STEP_ID"),
+)
+_RUN_ID = r"([0-9]{1,9})-([0-9]{1,19})"
+_SECRET = re.compile(r"(?i)passw|secret|token|credential|api.?key|access.?key")
+_MAX_COMMAND = 4000
+
+
+class Run(NamedTuple):
+    pid: int
+    start_unix_ns: int
+    folder: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.pid}-{self.start_unix_ns}"
+
+    @staticmethod
+    def parse(text: str) -> Run | None:
+        """From an id, or from the value of MXPROF_RUN, which adds the folder."""
+        match = re.fullmatch(_RUN_ID + r"(?::(.*))?", text, re.DOTALL)
+        return Run(int(match[1]), int(match[2]), match[3] or os.sep) if match else None
+
+    @staticmethod
+    def from_environment() -> Run:
+        while not (run := Run.parse(os.environ.get(variables.RUN, ""))):
+            os.environ[variables.RUN] = variables.new_run()
+        return run
+
+
+class Identity:
+    def __init__(self) -> None:
+        self.has_profiled_ancestor = os.environ.get(variables.PARENT, "") not in (
+            "",
+            str(os.getpid()),  # before an exec
+        )
+        self.host = os.uname().nodename
+        self.rank = _rank()
+        self.job = _job()
+        self.command = _command()
+        self.role = self._first_role()
+
+    @property
+    def is_server(self) -> bool:
+        return self.role in ("server", "scheduler")
+
+    @property
+    def title(self) -> str:
+        return self.role if self.rank is None else f"{self.role} (rank {self.rank})"
+
+    def become_child(self, role: str) -> None:
+        self.has_profiled_ancestor = True
+        self.role = role
+
+    def _first_role(self) -> str:
+        launched_as = os.environ.get("DMLC_ROLE")
+        if launched_as in ("server", "scheduler"):
+            return launched_as
+        process = sys.modules.get("multiprocessing.process")
+        # A spawned child imports the main module before it takes on its own Process object.
+        if process and (
+            process.parent_process() or hasattr(process.current_process(), "_inheriting")
+        ):
+            return "multiprocessing"
+        if self.has_profiled_ancestor:
+            return "subprocess"
+        return "worker" if launched_as == "worker" or self.rank is not None else "main"
+
+
+def _rank() -> int | None:
+    values = (variables.clean(os.environ.get(name, "")) for name in _RANKS)
+    return next((int(value) for value in values if re.fullmatch(r"[0-9]{1,9}", value)), None)
+
+
+def _job() -> str:
+    for names in _JOBS:
+        if all(os.environ.get(name) for name in names):
+            return ":".join(os.environ[name] for name in names)[:200]
+    return ""
+
+
+def _command() -> list[str]:
+    """The command line, less the values of options that look like secrets: traces get shared."""
+    words, room, hide = [], _MAX_COMMAND, False
+    for word in [os.path.basename(sys.executable or "python"), *getattr(sys, "argv", [])]:
+        name, equals, _ = str(word).partition("=")
+        is_secret = bool(_SECRET.search(name[:200]))
+        shown = "***" if hide else f"{name}=***" if is_secret and equals else str(word)
+        hide = is_secret and not equals and name.startswith("-")
+        words.append(re.sub(r"(?<=://)[^/@\s]*@", "***@", shown[:room]))
+        room -= len(shown) + 1
+        if room <= 0:
+            break
+    return words

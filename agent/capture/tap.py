@@ -1,0 +1,76 @@
+"""Attaches the native tap to libmxnet, and says what could not be attached."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from types import ModuleType
+from typing import Any
+
+from mxprof.capture import builtin_engine
+from mxprof.capture.messages import warn
+from mxprof.capture.native import ffi, lib
+from mxprof.capture.versions import LAYOUTS, Layout
+
+# For each hook: its bit, and what a trace lacks without it.
+_DETAILS = {
+    "nodes": (lib.HOOK_NODES, "Operators have no shapes, and those of a graph have no layer."),
+    "backward": (lib.HOOK_BACKWARD, "Backward operators have no layer."),
+    "segments": (lib.HOOK_SEGMENTS, "A static or bound graph's segment is timed as a whole."),
+    "memory": (lib.HOOK_MEMORY, "Memory is not recorded."),
+    "C API": (lib.HOOK_API, "C API calls are not recorded."),
+    "oneDNN": (lib.HOOK_ONEDNN, ""),
+}
+_ENGINE_HOOKS = lib.HOOK_ENGINE | lib.HOOK_NODES | lib.HOOK_BACKWARD | lib.HOOK_SEGMENTS
+_LATE = "The agent came after MXNet: earlier memory and earlier CustomOps' Python are not recorded."
+
+
+class Tap:
+    def __init__(self, base: ModuleType, engine: str, late: bool) -> None:
+        self._base, self._late = base, late
+        self.engine = engine
+        self._hooked = 0
+
+    def attach(self) -> None:
+        library = self._base._LIB
+        number = ctypes.c_int()
+        library.MXGetVersion(ctypes.byref(number))
+        layout = LAYOUTS.get((number.value // 10000, number.value // 100 % 100))
+        wanted = lib.HOOK_API | lib.HOOK_ONEDNN
+        if layout:
+            wanted |= lib.HOOK_MEMORY | (_ENGINE_HOOKS if self.engine == "tap" else 0)
+        if self._late:
+            builtin_engine.switch_off(library)
+        if lib.mxp_open_library(os.fsencode(library._name)):
+            self._hooked = lib.mxp_tap(ffi.new("struct mxp_layout *", layout or Layout()), wanted)
+        if self.engine == "tap" and not self._hooked & lib.HOOK_ENGINE:
+            self._fall_back()
+
+    def notice_refusal(self) -> bool:
+        """The tap checks the engine when the program first uses it. True, once, if it said no."""
+        if self.engine != "tap" or lib.mxp_tap_state() != lib.TAP_REFUSED:
+            return False
+        self._fall_back()
+        return True
+
+    def _fall_back(self) -> None:
+        self.engine = "builtin"
+        warn(
+            f"the tap does not know this build of MXNet {self._base.__version__}, so operator "
+            "times come from MXNet's own profiler, without lines or layers. "
+            "Set MXPROF_ENGINE=builtin to use it from the start, without this warning"
+        )
+
+    def hooks(self) -> dict[str, bool]:
+        attached = {name: bool(self._hooked & bit) for name, (bit, _) in _DETAILS.items()}
+        return {"engine": lib.mxp_tap_state() == lib.TAP_ATTACHED, **attached}
+
+    @property
+    def missing(self) -> list[str]:
+        is_builtin = self.engine == "builtin"
+        covered = self._hooked | (_ENGINE_HOOKS if is_builtin else 0)
+        lacks = [lack for bit, lack in _DETAILS.values() if lack and not covered & bit]
+        return [*(builtin_engine.MISSING if is_builtin else ()), *lacks, *[_LATE] * self._late]
+
+    def description(self) -> dict[str, Any]:
+        return {"engine": self.engine, "missing": self.missing, "mxnet": self._base.__version__}

@@ -1,0 +1,97 @@
+"""A block's name, by where it is called from."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from typing import Any
+
+from mxprof.capture.native import encode, intern, lib
+from mxprof.hooks.patching import spanning
+
+_MAX_PLACES = 256  # of one block
+
+
+class Place:
+    """One block, under one chain of callers."""
+
+    def __init__(self, block: Any, path: str, name: str) -> None:
+        self.block_id = id(block)
+        self.block = weakref.ref(block)
+        self.path = path
+        self.text = intern(path)
+        self.span = spanning(lib.CAT_LAYER, name, scope=self.text)
+
+
+class _Known:
+    def __init__(self, block: Any) -> None:
+        key = id(block)
+        self.watcher = weakref.ref(block, lambda _, forget=_known.pop: forget(key, None))  # type: ignore[misc]
+        self.places: dict[Place | None, Place] = {}
+        self.own_name: str | None = None
+        self.nodes: dict[str, str] | None = None
+
+
+# By id, since a user's block need not be hashable.
+_known: dict[int, _Known] = {}
+_unnamed: collections.Counter[str] = collections.Counter()
+
+
+def _know(block: Any) -> _Known:
+    return _known.get(id(block)) or _known.setdefault(id(block), _Known(block))
+
+
+def place_of(block: Any, caller: Place | None) -> Place:
+    known = _know(block)
+    place = known.places.get(caller)
+    if place is None:
+        name = _name(block, known, caller)
+        place = Place(block, f"{caller.path}/{name}" if caller else name, name)
+        if len(known.places) >= _MAX_PLACES:
+            known.places.clear()
+        known.places[caller] = place
+        _tell_tap(known, place)
+    return place
+
+
+def has_nodes(block: Any) -> bool:
+    return _know(block).nodes is not None
+
+
+def set_nodes(block: Any, nodes: dict[str, str]) -> None:
+    """`nodes` has, for each node of the block's graph, its path below the block."""
+    known = _know(block)
+    known.nodes = nodes
+    for place in list(known.places.values()):
+        _tell_tap(known, place)
+
+
+def _tell_tap(known: _Known, place: Place) -> None:
+    for node, below in (known.nodes or {}).items():
+        lib.mxp_name_node(place.text, encode(node), intern(place.path + below))
+
+
+def _name(block: Any, known: _Known, caller: Place | None) -> str:
+    """Gluon 2 has no names, so it gets the attribute path, or else a name like those of Gluon 1."""
+    name = vars(block).get("_name") or (caller and _attribute_path(caller.block(), block))
+    if name:
+        return str(name)
+    if known.own_name is None:
+        kind = type(block).__name__.lower()
+        known.own_name = f"{kind}{_unnamed[kind]}"
+        _unnamed[kind] += 1
+    return known.own_name
+
+
+def _attribute_path(parent: Any, block: Any) -> str | None:
+    queue, seen = collections.deque([("", parent)]), set()
+    while queue:
+        path, ancestor = queue.popleft()
+        for key, child in getattr(ancestor, "_children", {}).items():
+            child = child() if isinstance(child, weakref.ref) else child
+            if child is block:
+                return f"{path}{key}"
+            if id(child) not in seen:
+                seen.add(id(child))
+                queue.append((f"{path}{key}/", child))
+    return None

@@ -1,0 +1,180 @@
+"""The agent in one process: what it records, and into which file."""
+
+from __future__ import annotations
+
+import atexit
+import mmap
+import os
+import sys
+from types import ModuleType
+
+from mxprof import config, variables
+from mxprof.capture import exit_summary, identity, source_lines
+from mxprof.capture.builtin_engine import BuiltinEngine
+from mxprof.capture.messages import guarded, warn
+from mxprof.capture.native import lib
+from mxprof.capture.output import Output
+from mxprof.capture.sampler import Sampler
+from mxprof.capture.steps import Steps
+from mxprof.capture.tap import Tap
+
+current: Session | None = None
+
+
+def prepare() -> None:
+    """Before libmxnet loads, so that the last flush comes after MXNet's own shutdown."""
+    atexit.register(_at_exit)
+
+
+def begin(base: ModuleType, late: bool) -> Session:
+    global current
+    session = Session(base, late)
+    session.start()
+    current = session
+    if late:
+        prepare()
+    atexit.register(session.stop_sources)
+    return session
+
+
+def _at_exit() -> None:
+    if current is not None:
+        with guarded("finish the trace"):
+            current.end(*_how_python_ends())
+
+
+def _how_python_ends() -> tuple[int, int]:
+    traceback = getattr(sys, "last_traceback", None)
+    # Test runners and prompts set last_traceback too, for exceptions that they catch.
+    if traceback is None or traceback.tb_frame.f_back is not None or hasattr(sys, "ps1"):
+        return lib.END_EXIT, -1
+    if sys.last_type is KeyboardInterrupt:
+        return lib.END_SIGNAL, 2  # Python ends by sending itself SIGINT
+    return lib.END_EXCEPTION, 1
+
+
+class Session:
+    def __init__(self, base: ModuleType, late: bool) -> None:
+        self.base = base
+        self.config, warnings = config.read(os.environ)
+        self.identity = identity.Identity()
+        if not self.identity.has_profiled_ancestor:
+            for warning in warnings:
+                warn(warning)
+        self.run = identity.Run.from_environment()
+        self.output = Output(self.config, self.run, self.identity)
+        self.steps = Steps(None if self.identity.is_server else self.config.steps, self._apply)
+        self.tap = Tap(base, self.config.engine, late)
+        self.hooked_areas: set[str] = set()
+        self._kinds = self.config.mode
+        self._is_running = not self.config.paused
+        self._builtin: BuiltinEngine | None = None
+        self._sampler: Sampler | None = None
+        self._mode = 0
+        self._shared_mode = mmap.mmap(-1, 1)
+        self._parents_mode: mmap.mmap | None = None
+
+    def start(self) -> None:
+        source_lines.install(self.run.folder)
+        os.environ[variables.PARENT] = str(os.getpid())
+        self._start_writer()
+        lib.mxp_attach_vendors()
+        self.tap.attach()
+        self._start_recording()
+
+    def restart_in_child(self, role: str) -> None:
+        self.identity.become_child(role)
+        self.output.forget_file()
+        self.steps.reset()
+        self._mode = 0
+        self._parents_mode, self._shared_mode = self._shared_mode, mmap.mmap(-1, 1)
+        self._builtin = self._sampler = None
+        self._start_writer()
+        self._start_recording()
+
+    def _start_writer(self) -> None:
+        if not lib.mxp_start():
+            raise RuntimeError("no thread could be started for the writer")
+        lib.mxp_watch_signals()
+
+    def _start_recording(self) -> None:
+        self._choose_source()
+        self.set_running(self._is_running)
+        self._sampler = Sampler(self._poll, lambda: bool(self._mode))
+
+    def _choose_source(self) -> None:
+        if self.tap.engine == "builtin":
+            self._builtin = BuiltinEngine(self.base._LIB)
+            self._builtin.set_mode(self._mode)
+        self.output.describe(**self.tap.description())
+
+    def _poll(self) -> None:
+        if self.tap.notice_refusal():
+            self._choose_source()
+        if self._builtin:
+            self._builtin.collect()
+
+    def _apply(self) -> None:
+        is_recording = self._is_running and self.steps.in_window
+        self._set_mode(self._kinds | lib.MODE_RUNNING if is_recording else 0)
+
+    def _set_mode(self, mode: int) -> None:
+        if mode == self._mode:
+            return
+        self._mode = self._shared_mode[0] = mode
+        lib.mxp_set_mode(mode)
+        if self._builtin:
+            self._builtin.set_mode(mode)
+
+    def follow_parent(self) -> None:
+        """A forked DataLoader worker has no steps or switches, so it records when its parent does."""
+        if self._parents_mode is not None:
+            if self._parents_mode[0] and not self._mode:
+                self.output.open()
+            self._set_mode(self._parents_mode[0])
+
+    def set_running(self, is_running: bool) -> None:
+        self._is_running = is_running
+        if is_running:
+            self.output.open()
+        self._apply()
+
+    def configure(self, kinds: int, filename: str | None) -> None:
+        self._poll()
+        self._kinds = kinds
+        self.output.choose(filename)
+        self.set_running(self._is_running)
+
+    def catch_up(self) -> None:
+        """Brings the running totals up to now."""
+        self._poll()
+
+    def flush(self) -> None:
+        self._poll()
+        self.output.open()
+        lib.mxp_flush()
+
+    def before_fork(self) -> None:
+        if self._builtin:
+            self._builtin.hold()
+
+    def after_fork_in_parent(self) -> None:
+        if self._builtin:
+            self._builtin.release()
+
+    def stop_sources(self) -> None:
+        """Runs before MXNet's shutdown, after which its profiler shows skipped operators as run."""
+        with guarded("finish the trace"):
+            if self._sampler:
+                self._sampler.stop()
+            self._poll()
+            if self._builtin:
+                self._builtin.set_mode(0)
+
+    def end(self, ending: int, status: int) -> None:
+        self._poll()
+        if not self.output.paths:  # an older run's file must not pass for this one's
+            self.output.open()
+        lib.mxp_end(ending, status)
+        if ending != lib.END_EXEC and not (self.config.quiet or self.identity.has_profiled_ancestor):
+            exit_summary.show(self.output, self.tap, self.steps)
