@@ -23,6 +23,9 @@ __all__ = ["UserError", "add_format_option", "main", "positive_integer", "warn"]
 COMMANDS = {
     "summary": "say where the time and the memory went",
     "report": "write the summary, with charts, as one HTML file",
+    "diff": "compare a head with a base, and fail on a regression",
+    "baseline": "reduce traces to a small file to commit, for diff",
+    "compare": "run a base and a head command in turn, and compare them",
     "merge": "join several hosts' traces, or repair a torn one",
 }
 

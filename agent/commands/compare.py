@@ -1,0 +1,113 @@
+"""Run a base command and a head command in turn, under the profiler, and compare them.
+
+Taking turns lets the machine's drift hit both sides alike. The commands run in a shell, and their
+output goes to stderr, so that stdout has only the result.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+
+from mxprof.commands import add_format_option, positive_integer
+from mxprof.commands.diff import show
+from mxprof.errors import UserError
+from mxprof.gate import settings
+from mxprof.gate.judge import judge
+from mxprof.gate.profile import Profile
+from mxprof.gate.sides import combine, load
+from mxprof.gate.significance import MAX_RUNS
+from mxprof.gate.soundness import check_alike
+from mxprof.gate.times import MIN_RUNS
+from mxprof.launch import profiled_environment
+from mxprof.reports.escape import printable
+
+_SIDES = ("base", "head")
+_STDERR = 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for side in _SIDES:
+        parser.add_argument(
+            f"--{side}", metavar="COMMAND", required=True, help=f"the {side}'s command, in quotes"
+        )
+        parser.add_argument(
+            f"--{side}-dir", metavar="FOLDER", default=".", help="where to run it (default: here)"
+        )
+    parser.add_argument(
+        "-n",
+        "--runs",
+        metavar="N",
+        type=positive_integer,
+        default=MIN_RUNS,
+        help=f"runs a side, at most {MAX_RUNS} (default: {MIN_RUNS})",
+    )
+    parser.add_argument(
+        "--keep", metavar="FOLDER", help="keep the traces here, as base-1.json, head-1.json, ..."
+    )
+    add_format_option(parser)
+    settings.add_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    chosen = settings.from_arguments(args)
+    _check_arguments(args)
+    runs: dict[str, list[Profile]] = {side: [] for side in _SIDES}
+    with contextlib.ExitStack() as stack:
+        folder = args.keep or stack.enter_context(tempfile.TemporaryDirectory(prefix="mxprof-"))
+        os.makedirs(folder, exist_ok=True)
+        for number in range(1, args.runs + 1):
+            for side in _SIDES:
+                path = os.path.join(folder, f"{side}-{number}.json")
+                _record(args, side, number, path)
+                # Each is read at once, so that an unusable one does not cost all the other runs.
+                profile = load(path, chosen.whole_run)
+                if not args.keep:
+                    profile.sources = [f"{side} run {number}"]
+                    os.remove(path)
+                runs[side].append(profile)
+                check_alike(runs["base"][0], profile, chosen.whole_run)
+    base, head = (combine(runs[side], chosen.whole_run) for side in _SIDES)
+    if not args.keep:
+        base.sources, head.sources = [args.base], [args.head]
+    return show(judge(base, head, chosen), args.format)
+
+
+def _check_arguments(args: argparse.Namespace) -> None:
+    if args.runs > MAX_RUNS:
+        raise UserError(f"--runs is {args.runs}, and the limit is {MAX_RUNS}; ask for fewer")
+    for side in _SIDES:
+        if not getattr(args, side).strip():
+            raise UserError(f'--{side} is empty; give a command, such as "python train.py"')
+        folder = getattr(args, f"{side}_dir")
+        if not os.path.isdir(folder):
+            raise UserError(f"--{side}-dir: {folder} is no folder; name the {side}'s checkout")
+
+
+def _record(args: argparse.Namespace, side: str, number: int, path: str) -> None:
+    command = getattr(args, side)
+    print(f"mxprof: {side}, run {number} of {args.runs}: {printable(command)}", file=sys.stderr)
+    sys.stderr.flush()
+    # An older trace must not pass for that of a command which wrote none.
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(path)
+    status = subprocess.call(
+        command,
+        shell=True,
+        cwd=getattr(args, f"{side}_dir"),
+        env=profiled_environment({"MXPROF_OUTPUT": os.path.abspath(path), "MXPROF_QUIET": "1"}),
+        stdin=subprocess.DEVNULL,
+        stdout=_STDERR,
+    )
+    if status:
+        end = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+        raise UserError(f"the {side} command {end}; see its output above, and make it succeed")
+    if not os.path.exists(path):
+        raise UserError(
+            f"the {side} command wrote no trace; it has to import MXNet in a Python that has "
+            "mxprof (see `mxprof doctor`), and leave MXPROF_OUTPUT and the file name as they are"
+        )

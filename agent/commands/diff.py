@@ -1,0 +1,65 @@
+"""Compare a head with a base, and exit 1 if it regressed. A side is traces or baselines.
+
+One run a side is enough for operators, syncs, allocated bytes, shapes and peak memory. Time needs
+three. With only --head, the budgets alone are checked.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from typing import Sequence
+
+from mxprof.commands import add_format_option
+from mxprof.errors import UserError
+from mxprof.gate import settings
+from mxprof.gate.judge import judge
+from mxprof.gate.reports import render
+from mxprof.gate.results import Comparison
+from mxprof.gate.sides import load_side
+from mxprof.reports.progress import reading_progress
+
+EXIT_REGRESSION = 1
+
+_USAGE = "use `mxprof diff BASE HEAD`, or `mxprof diff --base A1 A2 A3 --head B1 B2 B3`"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", metavar="BASE HEAD", nargs="*", help="one file a side")
+    for side in ("base", "head"):
+        parser.add_argument(
+            f"--{side}",
+            metavar="FILE",
+            nargs="+",
+            action="extend",
+            default=[],
+            help=f"the runs of the {side}",
+        )
+    add_format_option(parser)
+    settings.add_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    chosen = settings.from_arguments(args)
+    base, head = args.base, args.head
+    if len(args.files) == 2 and not base and not head:
+        base, head = args.files[:1], args.files[1:]
+    elif args.files or not head:
+        raise UserError(f"name a base and a head: {_USAGE}")
+    if not base and not chosen.has_budget:
+        raise UserError(f"there is neither a base nor a budget to check; set a budget, or {_USAGE}")
+    return show(compare_files(base, head, chosen), args.format)
+
+
+def compare_files(
+    base: Sequence[str], head: Sequence[str], chosen: settings.Settings
+) -> Comparison:
+    with reading_progress([*base, *head]) as advance:
+        before = load_side(base, chosen.whole_run, advance) if base else None
+        return judge(before, load_side(head, chosen.whole_run, advance), chosen)
+
+
+def show(comparison: Comparison, style: str) -> int:
+    """Prints the result, and returns the exit status."""
+    sys.stdout.write(render(comparison, style))
+    return EXIT_REGRESSION if comparison.regressions else 0

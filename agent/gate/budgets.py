@@ -1,0 +1,64 @@
+"""Absolute limits on the head."""
+
+from __future__ import annotations
+
+from typing import Iterator, Mapping
+
+from mxprof.errors import UserError
+from mxprof.gate import rates
+from mxprof.gate.profile import Profile, Site
+from mxprof.gate.results import Change, amount, at, sums
+from mxprof.gate.settings import Settings
+
+_SHOWN = 3
+
+
+def broken_budgets(head: Profile, settings: Settings) -> Iterator[Change]:
+    capture, per = head.capture, f" a {head.capture.per}"
+    for key, table, noun, is_recorded in (
+        ("max_ops", head.operators, "operators", True),
+        ("max_syncs", head.syncs, "syncs", capture.python_calls),
+        ("max_alloc", head.allocated, "allocated", bool(head.allocated)),
+    ):
+        if _is_set(key, settings, is_recorded, head):
+            parts = {site: rate.mean for site, rate in table.items()}
+            unit = "bytes" if key == "max_alloc" else "count"
+            yield from _check(key, settings, sum(parts.values()), unit, noun + per, parts)
+    if _is_set("max_memory", settings, capture.memory, head):
+        for device, peak in head.peaks.items():
+            what = f"at the peak of {device}"
+            yield from _check("max_memory", settings, peak.lowest, "bytes", what, peak.owners)
+    # Noise only adds time, so the fastest run is the fairest.
+    if _is_set("max_operator_ms", settings, bool(head.times), head):
+        best = min(head.times, key=lambda run: run.operator_total)
+        what = f"in operators{per}"
+        yield from _check(
+            "max_operator_ms", settings, best.operator_total, "ms", what, best.operators
+        )
+    paces = [run.step for run in head.times if run.step is not None]
+    if _is_set("max_step_ms", settings, bool(paces), head):
+        yield from _check("max_step_ms", settings, min(paces), "ms", per.strip(), {})
+
+
+def _is_set(key: str, settings: Settings, is_recorded: bool, head: Profile) -> bool:
+    is_set = getattr(settings, key) is not None
+    if is_set and not is_recorded:
+        raise UserError(
+            f"the budget {key} cannot be checked, because {head.sources[0]} does not record that "
+            "measure; record a whole run with mxprof's default settings, or remove the budget"
+        )
+    return is_set
+
+
+def _check(
+    key: str, settings: Settings, value: float, unit: str, what: str, parts: Mapping[Site, float]
+) -> Iterator[Change]:
+    limit = getattr(settings, key)
+    if value <= limit + rates.ROUNDING:
+        return
+    by_line = sums((site.src, part) for site, part in parts.items() if site.src)
+    largest = sorted(by_line, key=lambda src: -by_line[src])[:_SHOWN]
+    message = f"{amount(value, unit)} {what}, and {key} is {amount(limit, unit)}"
+    if largest:
+        message += ": " + ", ".join(amount(by_line[src], unit) + at(src) for src in largest)
+    yield Change("budget", key, largest[0] if largest else None, limit, value, unit, message)

@@ -1,0 +1,162 @@
+"""Recognises a line that moved and a layer that was renumbered, and renames them."""
+
+from __future__ import annotations
+
+import collections
+import difflib
+import re
+from typing import Hashable, Iterable, TypeVar
+
+import msgspec
+
+from mxprof.gate.profile import Profile, Site, split_src
+
+V = TypeVar("V")
+
+REMOVED = " (base)"
+
+_NUMBER = re.compile(r"\d+")
+_MAX_LINES_IN_ORDER = 5000
+
+
+def in_terms_of(profile: Profile, reference: Profile, mark: str = REMOVED) -> Profile:
+    """`profile` with the lines and layers that `reference` has too under their names there.
+
+    One without a counterpart gets `mark` if its name is taken.
+    """
+    lines = _renaming(profile.lines, reference.lines, _pair_lines(profile, reference), mark)
+    layers = _renaming(profile.layers, reference.layers, _pair_layers(profile, reference), mark)
+
+    def line(src: str) -> str:
+        return lines.get(src, src)
+
+    def renamed(table: dict[Site, V]) -> dict[Site, V]:
+        return {
+            Site(site.name, layers.get(site.layer, site.layer), line(site.src)): value
+            for site, value in table.items()
+        }
+
+    replace = msgspec.structs.replace
+    return replace(
+        profile,
+        lines={line(src): text for src, text in profile.lines.items()},
+        layers=[layers[name] for name in profile.layers],
+        operators=renamed(profile.operators),
+        syncs=renamed(profile.syncs),
+        allocated=renamed(profile.allocated),
+        shapes=renamed(profile.shapes),
+        peaks={key: replace(p, owners=renamed(p.owners)) for key, p in profile.peaks.items()},
+        times=[
+            replace(
+                run,
+                operators=renamed(run.operators),
+                gaps={(line(start), line(end)): ms for (start, end), ms in run.gaps.items()},
+                fetches={line(src): ms for src, ms in run.fetches.items()},
+            )
+            for run in profile.times
+        ],
+    )
+
+
+def _renaming(
+    own: Iterable[str], theirs: Iterable[str], pairs: dict[str, str], mark: str
+) -> dict[str, str]:
+    taken, names = set(theirs), dict(pairs)
+    for name in own:
+        if name not in names:
+            free = name
+            while free in taken:
+                free += mark
+            names[name] = free
+            taken.add(free)
+    return names
+
+
+def _pair_by_keys(
+    pairs: dict[str, str],
+    own: dict[str, tuple[Hashable, ...]],
+    theirs: dict[str, tuple[Hashable, ...]],
+) -> dict[str, str]:
+    """Each name has its keys, strictest first. Equal keys, unless None, pair off in order."""
+    for level in range(len(next(iter(own.values()), ()))):
+        taken = set(pairs.values())
+        waiting: dict[Hashable, collections.deque[str]] = collections.defaultdict(collections.deque)
+        for name, keys in theirs.items():
+            if name not in taken and keys[level] is not None:
+                waiting[keys[level]].append(name)
+        for name, keys in own.items():
+            if name not in pairs and waiting[keys[level]]:
+                pairs[name] = waiting[keys[level]].popleft()
+    return pairs
+
+
+def _pair_lines(profile: Profile, reference: Profile) -> dict[str, str]:
+    own, theirs = _line_keys(profile), _line_keys(reference)
+    if own == theirs:
+        return {src: src for src in own}
+    pairs: dict[str, str] = {}
+    if max(len(own), len(theirs)) <= _MAX_LINES_IN_ORDER:
+        # Lines of equal text are told apart by their neighbours.
+        own_order, their_order = list(own), list(theirs)
+        texts = ([side[src][0] or object() for src in side] for side in (own, theirs))
+        matcher = difflib.SequenceMatcher(None, next(texts), next(texts), autojunk=False)
+        for start, their_start, size in matcher.get_matching_blocks():
+            pairs.update(
+                zip(own_order[start : start + size], their_order[their_start : their_start + size])
+            )
+    return _pair_by_keys(pairs, own, theirs)
+
+
+def _line_keys(profile: Profile) -> dict[str, tuple[Hashable, ...]]:
+    calls: dict[str, set[str]] = collections.defaultdict(set)
+    for site in (*profile.operators, *profile.syncs):
+        calls[site.src].add(site.name)
+
+    def position(src: str) -> tuple[str, str, int]:
+        path, number = split_src(src)
+        return path.rpartition("/")[2], path, number
+
+    keys: dict[str, tuple[Hashable, ...]] = {}
+    for src in sorted(profile.lines, key=position):
+        line, (file, _, number) = profile.lines[src], position(src)
+        work = frozenset(calls[src])
+        keys[src] = (
+            (file, line) if line.digest else None,
+            line if line.digest else None,
+            line.digest or None,
+            # A line that was edited, or whose text is unknown, is known by what it does.
+            (file, number, line.function, work),
+            (file, line.function, work) if work else None,
+            (line.function, work) if work else None,
+            (file, number, line.function) if not line.digest else None,
+        )
+    return keys
+
+
+def _pair_layers(profile: Profile, reference: Profile) -> dict[str, str]:
+    """Gluon numbers blocks as they are made, so a new one renames all that follow it."""
+    if set(profile.layers) == set(reference.layers):
+        return {name: name for name in profile.layers}
+    return _pair_by_keys({}, _layer_keys(profile), _layer_keys(reference))
+
+
+def _layer_keys(profile: Profile) -> dict[str, tuple[Hashable, ...]]:
+    work: dict[str, set[tuple[str, frozenset[str]]]] = collections.defaultdict(set)
+    for site in profile.operators:
+        inputs = profile.shapes.get(site)
+        # A backward operator's inputs depend on the layers around it.
+        if not site.name.startswith("_backward"):
+            work[site.layer].add((site.name, inputs.steady if inputs else frozenset()))
+    keys: dict[str, tuple[Hashable, ...]] = {}
+    for name in profile.layers:
+        stem, exact = _NUMBER.sub("", name), frozenset(work[name])
+        operators = frozenset(operator for operator, _ in exact)
+        keys[name] = (
+            (name, exact),
+            (stem, exact),
+            (name, operators),
+            exact,
+            (stem, operators),
+            name,
+        )
+    return keys

@@ -1,0 +1,114 @@
+"""What the gate knows of one side of a comparison: a trace, a baseline, or several of them.
+
+Figures are for one step, or for the whole run where `Capture.per` is `run`. msgspec reads these
+annotations at run time, so they use `typing`'s spellings, which Python 3.8 can evaluate.
+"""
+
+from typing import Dict, FrozenSet, List, Literal, NamedTuple, Optional, Tuple
+
+from msgspec import Struct
+
+
+class Site(NamedTuple):
+    """Where work comes from. A part that is unknown, or does not apply, is empty."""
+
+    name: str = ""
+    layer: str = ""
+    src: str = ""
+
+
+class Line(NamedTuple):
+    function: str = ""
+    digest: str = ""
+
+
+class Rate(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A count for one step, and how much it varies.
+
+    `usual` is the median step's count and `burst` the range over steps. `noise` bounds the error
+    of the mean if the steps vary at random. `spread` is how far one run's mean lies from it.
+    """
+
+    mean: float = 0.0
+    usual: float = 0.0
+    burst: float = 0.0
+    noise: float = 0.0
+    spread: float = 0.0
+
+
+class Inputs(Struct, frozen=True):
+    """An operator's input shapes: those of nearly each step, and all (None: too many to list)."""
+
+    steady: FrozenSet[str] = frozenset()
+    seen: Optional[FrozenSet[str]] = frozenset()
+
+
+class Peak(Struct):
+    """One device's peak in the run where it was lowest, and the highest peak of any run."""
+
+    lowest: int
+    highest: int
+    owners: Dict[Site, int] = {}
+
+
+class Capture(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a run was recorded. Runs that differ in this cannot be compared.
+
+    `mode` is MXNET_PROFILER_MODE as a bit mask. `window` has the settings that limit a whole run.
+    """
+
+    per: Literal["step", "run"]
+    step_kind: str
+    engine: str
+    mode: int
+    python_calls: bool
+    memory: bool
+    processes: int
+    window: str
+
+
+class Times(Struct):
+    """One run's milliseconds.
+
+    `bodies` are CustomOps' Python bodies, which lie inside their `Custom` operators. `gaps` is
+    plain Python, by the lines of the MXNet calls before and after it. `started` is the host and
+    the Unix time, which a baseline does not keep. `ignored` is the part of `step` that the
+    setting `ignore` covers.
+    """
+
+    run: str
+    step: Optional[float] = None
+    median_step: float = 0.0
+    python: float = 0.0
+    dispatch: float = 0.0
+    data: float = 0.0
+    operator_total: float = 0.0
+    operators: Dict[Site, float] = {}
+    bodies: Dict[Site, float] = {}
+    gaps: Dict[Tuple[str, str], float] = {}
+    fetches: Dict[str, float] = {}
+    started: Optional[Tuple[str, float]] = None
+    ignored: float = 0.0
+
+
+class Profile(Struct):
+    """`steps` has the number of measured steps of each run. `layers` is in order of execution."""
+
+    sources: List[str]
+    capture: Capture
+    steps: List[int]
+    environment: Dict[str, str] = {}
+    lines: Dict[str, Line] = {}
+    layers: List[str] = []
+    operators: Dict[Site, Rate] = {}
+    syncs: Dict[Site, Rate] = {}
+    allocated: Dict[Site, Rate] = {}
+    shapes: Dict[Site, Inputs] = {}
+    peaks: Dict[str, Peak] = {}
+    times: List[Times] = []
+    notes: List[str] = []
+
+
+def split_src(src: str) -> Tuple[str, int]:
+    path, _, number = src.rpartition(":")
+    return (path, int(number)) if number.isdecimal() and len(number) < 12 else (src, 0)

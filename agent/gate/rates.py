@@ -1,0 +1,85 @@
+"""Counts for one step, and when two of them really differ."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from typing import NamedTuple, Sequence
+
+from mxprof.gate.profile import Rate
+
+ABSENT = Rate()
+ROUNDING = 1e-5
+
+_STANDARD_ERRORS = 4
+
+
+class Lengths(NamedTuple):
+    """The measured steps of each run of the two sides."""
+
+    base: Sequence[int]
+    head: Sequence[int]
+
+    @property
+    def are_equal(self) -> bool:
+        return len({*self.base, *self.head}) == 1
+
+
+def of_steps(counts: Sequence[int], steps: int) -> Rate:
+    """`counts` may leave out the steps that have none."""
+    zeros = steps - len(counts)
+    ordered = sorted(counts)
+    mean = sum(ordered) / steps
+    middle = (steps - 1) // 2 - zeros
+    burst = ordered[-1] - (0 if zeros else ordered[0])
+    squares = sum((count - mean) ** 2 for count in ordered) + zeros * mean**2
+    error = math.sqrt(squares / (steps - 1) / steps) if burst else 0.0
+    usual = ordered[middle] if middle >= 0 else 0
+    return Rate(mean, usual, burst, min(_STANDARD_ERRORS * error, burst))
+
+
+def of_processes(rates: Sequence[Rate], weight: float) -> Rate:
+    return Rate(
+        weight * sum(rate.mean for rate in rates),
+        weight * sum(rate.usual for rate in rates),
+        weight * sum(rate.burst for rate in rates),
+        weight * sum(rate.noise for rate in rates),
+    )
+
+
+def of_runs(rates: Sequence[Rate], runs: Sequence[int]) -> Rate:
+    """Each of `rates` stands for the number of runs that `runs` gives."""
+    mean = sum(rate.mean * count for rate, count in zip(rates, runs)) / sum(runs)
+    spread = max(abs(rate.mean - mean) + rate.spread for rate in rates)
+    return Rate(
+        mean if spread > ROUNDING else rates[0].mean,
+        statistics.median_low(rate.usual for rate in rates),
+        max(rate.burst for rate in rates),
+        max(rate.noise for rate in rates),
+        spread if spread > ROUNDING else 0.0,
+    )
+
+
+def certain_change(base: Rate, head: Rate, lengths: Lengths) -> float:
+    """The change of the mean, or 0 where the runs' lengths or chance could explain it."""
+    change = head.mean - base.mean
+    return change if abs(change) > _slack(base, head, lengths) + ROUNDING else 0.0
+
+
+def _slack(base: Rate, head: Rate, lengths: Lengths) -> float:
+    slack = base.spread + head.spread
+    if not slack and lengths.are_equal and min(map(len, lengths)) > 1:
+        return 0.0  # Runs that repeat exactly are not random.
+    base_steps, head_steps = min(lengths.base), min(lengths.head)
+    for rate, steps, other, other_steps in (
+        (base, base_steps, head, head_steps),
+        (head, head_steps, base, base_steps),
+    ):
+        # Periodic work: where a run stops decides whether it has one burst more or less.
+        edge = rate.burst / steps
+        if other.burst:
+            slack += max(edge, rate.noise)
+        else:
+            # The other run may be too short to have seen any burst.
+            slack += edge + (rate.burst / other_steps if other_steps < steps else 0.0)
+    return slack

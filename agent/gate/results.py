@@ -1,0 +1,100 @@
+"""The outcome of a comparison, as `mxprof diff --format json` prints it."""
+
+from __future__ import annotations
+
+from typing import Iterable, TypeVar
+
+from msgspec import Struct
+
+from mxprof import units
+
+K = TypeVar("K")
+
+
+class Change(Struct):
+    """`base` and `head` are in `unit`: `count`, `bytes`, `ms` or `shapes`.
+
+    Of a budget, `base` is the limit. Plain Python lies between the calls at `src` and `until`.
+    """
+
+    kind: str
+    name: str
+    src: str | None
+    base: float | str
+    head: float | str
+    unit: str
+    message: str
+    layer: str | None = None
+    until: str | None = None
+    p_value: float | None = None
+
+
+class Measure(Struct):
+    """A total of both sides. `base` is None where there is only a head."""
+
+    name: str
+    unit: str
+    base: float | None
+    head: float
+
+
+class TimeVerdict(Struct):
+    """`status` is `pass`, `regression`, `inconclusive` or `skipped`."""
+
+    status: str
+    reason: str
+    runs_needed: int | None = None
+    detectable: float | None = None
+
+
+class Side(Struct):
+    sources: list[str]
+    steps: list[int]
+
+
+class Comparison(Struct):
+    """`verdict` is `regression`, `pass`, or `inconclusive` where only time is in doubt."""
+
+    verdict: str
+    per: str
+    base: Side | None
+    head: Side
+    time: TimeVerdict
+    regressions: list[Change] = []
+    changes: list[Change] = []
+    measures: list[Measure] = []
+    notes: list[str] = []
+
+
+class Outcome(Struct):
+    """What one check found: what fails the gate, and what is only worth knowing."""
+
+    regressions: list[Change] = []
+    changes: list[Change] = []
+
+
+def amount(value: float, unit: str) -> str:
+    if unit == "bytes":
+        return units.size(value)
+    if unit == "ms":
+        return units.duration(value)
+    return f"{value:,.3f}".rstrip("0").rstrip(".")
+
+
+def from_to(base: float, head: float, unit: str) -> str:
+    """Both values, exact where rounding would make them look alike."""
+    before, after = amount(base, unit), amount(head, unit)
+    if before == after and unit == "bytes":
+        before, after = f"{base:,.0f} B", f"{head:,.0f} B"
+    return f"{before} -> {after}"
+
+
+def at(src: str) -> str:
+    return f" at {src}" if src else ""
+
+
+def sums(pairs: Iterable[tuple[K, float]]) -> dict[K, float]:
+    totals: dict[K, float] = {}
+    for key, value in pairs:
+        totals[key] = totals.get(key, 0.0) + value
+    return totals

@@ -1,0 +1,113 @@
+"""Refuses traces whose figures are too low, and sides that were recorded in different ways."""
+
+from __future__ import annotations
+
+from typing import Container
+
+from mxprof.errors import UserError
+from mxprof.gate.profile import Capture, Profile
+from mxprof.trace import Process, Trace, TraceError
+from mxprof.units import plural
+
+_PER_RUN = "compare whole runs with --per run"
+_SAME_SETTINGS = "record both with the same settings"
+
+
+def check_whole(trace: Trace) -> None:
+    if trace.torn:
+        raise TraceError(
+            trace.path, "the file is cut short, so work is missing from it; record the run again"
+        )
+    if trace.dropped_events:
+        raise TraceError(
+            trace.path,
+            f"the capture dropped {plural(trace.dropped_events, 'event')}, so its figures are too "
+            "low; record the run again, to a faster disk with free space",
+        )
+    if trace.totals or any(process.truncated for process in trace.processes.values()):
+        raise TraceError(
+            trace.path,
+            "part of the timeline is missing, because of MXPROF_MAX_SIZE or a stalled disk; "
+            "record fewer steps (MXPROF_STEPS=:50) or raise the limit",
+        )
+
+
+def check_ends(trace: Trace, measured: Container[int]) -> None:
+    if trace.header.format == "builtin":  # It does not say how a process ended.
+        return
+    for pid, process in trace.processes.items():
+        # Pools and launchers end their helpers by signal as a matter of course.
+        is_needed = pid in measured and process.info.role != "multiprocessing"
+        problem = _bad_end(process) if is_needed or process.info.role == "main" else None
+        if problem:
+            raise TraceError(
+                trace.path,
+                f"the run is unfinished: process {pid} {problem}; record a run that ends normally",
+            )
+
+
+def _bad_end(process: Process) -> str | None:
+    stay = process.last_stay
+    if stay.ended is None:
+        return "is still running, or was killed"
+    if stay.ended == "signal":
+        return f"was ended by signal {stay.status}"
+    if stay.ended == "exception":
+        return "was ended by an exception"
+    return f"exited with status {stay.status}" if stay.status else None
+
+
+def check_alike(first: Profile, second: Profile, whole_runs_chosen: bool) -> None:
+    for describe, remedy in (
+        (_engine, "record both with the same MXPROF_ENGINE and the same build of MXNet"),
+        (_mode, _SAME_SETTINGS),
+        (_python_calls, _SAME_SETTINGS),
+        (_memory, _SAME_SETTINGS),
+        (_steps, f"give both at least two steps of one kind, or {_PER_RUN}"),
+        (_processes, f"run as many on both sides, or {_PER_RUN}"),
+        (_window, _SAME_SETTINGS),
+    ):
+        one, other = describe(first.capture), describe(second.capture)
+        if one != other:
+            raise UserError(
+                f"the runs were captured in different ways: {first.sources[0]} {one}, but "
+                f"{second.sources[0]} {other}; {remedy}"
+            )
+    if first.capture.per == "run" and not whole_runs_chosen and first.steps[0] != second.steps[0]:
+        raise UserError(
+            f"{first.sources[0]} has {plural(first.steps[0], 'step')} and {second.sources[0]} has "
+            f"{second.steps[0]}, and their work cannot be divided by step; record equal runs, "
+            f"or {_PER_RUN}"
+        )
+
+
+def _engine(capture: Capture) -> str:
+    if capture.engine == "mxnet":
+        return "was written by MXNet's own profiler"
+    return f"has operator times from the engine `{capture.engine}`"
+
+
+def _mode(capture: Capture) -> str:
+    return f"has the MXNET_PROFILER_MODE mask {capture.mode}"
+
+
+def _python_calls(capture: Capture) -> str:
+    return "has Python's calls" if capture.python_calls else "has none of Python's calls"
+
+
+def _memory(capture: Capture) -> str:
+    return "has memory events" if capture.memory else "has no memory events"
+
+
+def _steps(capture: Capture) -> str:
+    if capture.per == "run":
+        return "is measured as a whole run"
+    return f"is measured by {'training' if capture.step_kind == 'train' else 'inference'} step"
+
+
+def _processes(capture: Capture) -> str:
+    return f"has steps in {capture.processes} process{'' if capture.processes == 1 else 'es'}"
+
+
+def _window(capture: Capture) -> str:
+    return f"was limited by {capture.window}" if capture.window else "was recorded throughout"

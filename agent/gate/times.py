@@ -1,0 +1,324 @@
+"""Time: which layer, operator or stretch of Python is slower than noise and drift explain.
+
+A run is one sample, and times are compared as logarithms. The machine's speed in a run is
+estimated from the other parts of the same run, and divided out.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from typing import Callable, Iterable, Iterator, NamedTuple, Sequence, TypeVar
+
+from mxprof import units
+from mxprof.gate import significance
+from mxprof.gate.profile import Profile, Site, Times
+from mxprof.gate.results import Change, Outcome, TimeVerdict, at, from_to
+from mxprof.gate.settings import Settings
+from mxprof.gate.significance import Estimate
+
+K = TypeVar("K")
+
+MIN_RUNS = 3
+
+# A slowdown below this share of the step, or of all operators' time, is not worth a failure.
+_LEAST_SHARE = 0.01
+# Times this short are mostly the cost of starting an operator.
+_LEAST_REFERENCE_MS = 0.02
+_MAX_REFERENCES = 64
+# How much slower a machine may become between two batches of runs, where nothing shows it.
+_UNSEEN_DRIFT = 0.3
+_PYTHON = Site("(Python)")
+_DATA = Site("(data)")
+_STEP = Site("(step)")
+_DISPATCH = Site("(dispatch)")
+
+
+class _Test(NamedTuple):
+    """`ms` has each run's time, the base's first. `sites` are the operators that it sums."""
+
+    subject: Site
+    ms: list[float]
+    sites: list[Site]
+    estimate: Estimate
+    is_suspect: bool
+
+
+def compare_times(base: Profile, head: Profile, settings: Settings) -> tuple[Outcome, TimeVerdict]:
+    runs = min(len(base.times), len(head.times))
+    if runs < MIN_RUNS:
+        reason = (
+            f"{MIN_RUNS} runs a side would do; the base has {units.plural(len(base.times), 'run')} "
+            f"with times and the head {len(head.times)}."
+        )
+        return Outcome(), TimeVerdict("inconclusive", reason, MIN_RUNS)
+    return _Comparison(base, head, settings).judge()
+
+
+def were_interleaved(base: Sequence[Times], head: Sequence[Times]) -> bool:
+    """Whether the sides took turns on one host, so that its drift hit both alike."""
+    starts = [(run.started, side) for side, runs in enumerate((base, head)) for run in runs]
+    known = sorted((started, side) for started, side in starts if started)
+    if len(known) < len(starts) or len({host for (host, _), _ in known}) > 1:
+        return False
+    order = [side for _, side in known]
+    return not any(len(set(order[i : i + 3])) == 1 for i in range(len(order) - 2))
+
+
+class _Comparison:
+    def __init__(self, base: Profile, head: Profile, settings: Settings) -> None:
+        self._settings, self._per = settings, head.capture.per
+        self._runs, self._split = [*base.times, *head.times], len(base.times)
+        self._interleaved = were_interleaved(base.times, head.times)
+        self._equal_lengths = len({*base.steps, *head.steps}) == 1
+        # Where shapes vary from step to step, a longer run has another mix of them.
+        self._mixed = {
+            site
+            for side in (base, head)
+            for site, inputs in side.shapes.items()
+            if not inputs.steady and not self._equal_lengths
+        }
+        self._sites = [
+            site
+            for site in dict.fromkeys(site for run in self._runs for site in run.operators)
+            if site not in self._mixed
+        ]
+        self._parts = self._grouped(self._sites, _part_of)
+        self._step_ms = self._of_base([_wall_ms(run) for run in self._runs])
+        self._operator_ms = self._of_base(self._sum(self._sites))
+        self._references = self._find_references()
+
+    def judge(self) -> tuple[Outcome, TimeVerdict]:
+        parts = list(self._operator_tests(self._parts))
+        kinds = self._grouped(self._sites, lambda site: Site(site.name))
+        # A kind of operator that only one part runs is tested there already.
+        kinds = {k: sites for k, sites in kinds.items() if len(set(map(_part_of, sites))) > 1}
+        others = [*self._operator_tests(kinds), *self._body_tests()]
+        tests = _with_shared_variance([*parts, *others])
+        tests += self._whole_step_tests()
+        level = significance.FALSE_ALARM_RATE / max(len(tests), 1)
+        suspects = [test for test in tests if test.is_suspect]
+        proven = [test for test in suspects if test.estimate.p_value <= level]
+        outcome = Outcome([self._describe(test) for test in self._without_echoes(proven)])
+        limits = [test.estimate.least_difference(level) for test in tests[: len(parts)]]
+        detectable = (
+            max(math.expm1(min(statistics.median(limits), 20)), self._settings.time_tolerance)
+            if limits
+            else None
+        )
+        if proven:
+            reason = f"{units.plural(len(outcome.regressions), 'slowdown')} beyond the noise."
+            return outcome, TimeVerdict("regression", reason, None, detectable)
+        outcome.changes = [self._describe(test, "; not beyond the noise") for test in suspects]
+        return outcome, self._without_proof(suspects, level, len(tests), detectable)
+
+    def _without_proof(
+        self, suspects: list[_Test], level: float, count: int, detectable: float | None
+    ) -> TimeVerdict:
+        if suspects:
+            needed = min(test.estimate.runs_needed(level) for test in suspects)
+            reason = (
+                f"{units.plural(len(suspects), 'part')} may be slower, but the runs vary too much "
+                f"to tell; about {needed} runs a side would do."
+            )
+            return TimeVerdict("inconclusive", reason, needed, detectable)
+        steps = [_wall_ms(run) for run in self._runs]
+        if self._rose(steps, self._settings.time_floor, self._settings.time_tolerance):
+            remedy = (
+                "the runs overlap, and more of them would tell"
+                if self._interleaved
+                else "the machine may be the cause. `mxprof compare` runs both sides in turn, "
+                "which tells"
+            )
+            both = from_to(self._of_base(steps), self._of_head(steps), "ms")
+            reason = f"A {self._per} takes {both}, and no one part stands out: {remedy}."
+            return TimeVerdict("inconclusive", reason, None, detectable)
+        reason = f"No slowdown in {units.plural(count, 'test')}."
+        if detectable is not None:
+            reason += (
+                f" A typical layer or operator would have failed from {detectable:.0%} slower."
+            )
+        return TimeVerdict("pass", reason, None, detectable)
+
+    def _of_base(self, ms: Sequence[float]) -> float:
+        return statistics.median(ms[: self._split])
+
+    def _of_head(self, ms: Sequence[float]) -> float:
+        return statistics.median(ms[self._split :])
+
+    def _rise(self, ms: Sequence[float]) -> float:
+        return self._of_head(ms) - self._of_base(ms)
+
+    def _rose(self, ms: Sequence[float], floor: float, share: float) -> bool:
+        return self._rise(ms) > max(floor, share * self._of_base(ms))
+
+    def _sum(self, sites: Iterable[Site]) -> list[float]:
+        own = list(sites)
+        return [sum(run.operators.get(site, 0.0) for site in own) for run in self._runs]
+
+    def _grouped(self, sites: list[Site], key: Callable[[Site], Site]) -> dict[Site, list[Site]]:
+        groups: dict[Site, list[Site]] = {}
+        for site in sites:
+            groups.setdefault(key(site), []).append(site)
+        return groups
+
+    def _find_references(self) -> dict[Site, list[float]]:
+        """For the largest parts, each run's log time less that part's mean."""
+        times = {part: self._sum(sites) for part, sites in self._parts.items()}
+        times[_DISPATCH] = [run.dispatch for run in self._runs]
+        usable = [part for part, ms in times.items() if min(ms) >= _LEAST_REFERENCE_MS]
+        references = {}
+        for part in sorted(usable, key=lambda part: -min(times[part]))[:_MAX_REFERENCES]:
+            logs = [math.log(ms) for ms in times[part]]
+            references[part] = [log - statistics.fmean(logs) for log in logs]
+        return references
+
+    def _slowness(self, sites: Iterable[Site]) -> list[float] | None:
+        """The machine's in each run, as the median over the parts that lack `sites`."""
+        own = set(map(_part_of, sites))
+        others = [logs for part, logs in self._references.items() if part not in own]
+        if not others:
+            return None
+        return [math.exp(statistics.median(column)) for column in zip(*others)]
+
+    def _test(
+        self, subject: Site, ms: list[float], sites: list[Site], floor: float, offset: float = 0.0
+    ) -> _Test:
+        """`offset` is added to each time, so that a rise counts as a share of more than itself."""
+        tolerance = self._settings.time_tolerance
+        raw = [value + offset for value in ms]
+        slowness = None if subject == _STEP else self._slowness(sites)
+        if slowness:
+            adjusted = [value / slow + offset for value, slow in zip(ms, slowness)]
+        else:
+            adjusted = raw
+            tolerance += 0.0 if self._interleaved else _UNSEEN_DRIFT
+        logs = [math.log(value) for value in adjusted]
+        is_suspect = (
+            self._rose(adjusted, floor, tolerance)
+            and min(adjusted[self._split :]) > max(adjusted[: self._split])
+            # A part's share also grows when the others get faster.
+            and self._rose(raw, floor / 4, tolerance / 4)
+        )
+        estimate = significance.estimate(logs[: self._split], logs[self._split :])
+        return _Test(subject, ms, sites, estimate, is_suspect)
+
+    def _operator_floor(self) -> float:
+        return max(self._settings.time_floor, _LEAST_SHARE * self._operator_ms)
+
+    def _operator_tests(self, groups: dict[Site, list[Site]]) -> Iterator[_Test]:
+        floor = self._operator_floor()
+        for subject, sites in groups.items():
+            ms = self._sum(sites)
+            # New work is for the exact measures to report.
+            if min(ms) > 0 and max(ms) > floor:
+                yield self._test(subject, ms, sites, floor)
+
+    def _body_tests(self) -> Iterator[_Test]:
+        floor = self._operator_floor()
+        customs = [site for site in self._sites if site.name == "Custom"]
+        for body in self._runs[-1].bodies:
+            ms = [run.bodies.get(body, 0.0) for run in self._runs]
+            if min(ms) > 0 and max(ms) > floor:
+                yield self._test(body, ms, customs, floor)
+
+    def _whole_step_tests(self) -> list[_Test]:
+        """Python and data count as a share of the step, as they may be next to nothing at first."""
+        if self._step_ms <= 0:
+            return []
+        runs, settings = self._runs, self._settings
+        floor, tests = settings.time_floor, []
+        steps = [_wall_ms(run) for run in runs]
+        for subject, ms, evidence in (
+            (_PYTHON, [r.python for r in runs], [sum(r.gaps.values()) for r in runs]),
+            (_DATA, [r.data for r in runs], [sum(r.fetches.values()) for r in runs]),
+        ):
+            rest = max(self._step_ms - self._of_base(ms), self._step_ms / 10)
+            test = self._test(subject, ms, [], floor, rest)
+            # The time must be new, and not just counted under another heading than before.
+            outside_engine = [run.python + run.dispatch + run.data for run in runs]
+            is_new = min(self._rise(evidence), self._rise(outside_engine)) > self._rise(ms) / 2
+            tests.append(test._replace(is_suspect=test.is_suspect and is_new))
+        if self._interleaved and all(run.step for run in runs):
+            test = self._test(_STEP, steps, [], floor)
+            # The mean has the occasional work, of which a longer run may have more.
+            medians = [run.median_step for run in runs]
+            is_fair = self._equal_lengths or self._rose(medians, floor, settings.time_tolerance)
+            tests.append(test._replace(is_suspect=test.is_suspect and is_fair))
+        return tests
+
+    def _without_echoes(self, proven: list[_Test]) -> list[_Test]:
+        """Leaves out a sum whose rise is mostly that of parts which are named anyway."""
+        named = [test for test in proven if test.subject in self._parts]
+        covered = {site for test in named for site in test.sites}
+        kept: list[_Test] = []
+        for test in proven:
+            is_sum = test.subject not in self._parts and test.subject not in self._runs[-1].bodies
+            explained = self._rise(self._sum(covered.intersection(test.sites)))
+            if test.subject == _STEP:
+                explained = sum(self._rise(other.ms) for other in kept)
+            if not is_sum or explained < self._rise(test.ms) / 2:
+                kept.append(test)
+        return sorted(kept, key=lambda test: -self._rise(test.ms))
+
+    def _describe(self, test: _Test, doubt: str = "") -> Change:
+        subject, ms, kind, until = test.subject, test.ms, "time", ""
+        name, src = subject.layer or subject.name, subject.src
+        if subject == _PYTHON:
+            (src, until), ms = self._largest_rise([run.gaps for run in self._runs])
+            kind = name = "python"
+            what = (
+                f"Python between {src or 'the start'} and {until or f'the end of the {self._per}'}"
+            )
+        elif subject == _DATA:
+            src, ms = self._largest_rise([run.fetches for run in self._runs])
+            kind = name = "data"
+            what = f"waiting for data{at(src)}"
+        elif subject == _STEP:
+            kind = name = "step"
+            what = "wall time"
+        else:
+            what = name
+            if test.sites:
+                site = max(test.sites, key=lambda site: self._rise(self._sum([site])))
+                src = site.src
+                what = f"layer {name} (most in {site.name})" if subject.layer else name
+            what += at(src)
+        base, head = self._of_base(ms), self._of_head(ms)
+        message = f"{what}: {from_to(base, head, 'ms')} a {self._per}"
+        if kind == "time":
+            message += f", {math.expm1(test.estimate.difference):+.0%} net of the machine's drift"
+        return Change(
+            kind,
+            name,
+            src or None,
+            round(base, 6),
+            round(head, 6),
+            "ms",
+            message + doubt,
+            subject.layer or None,
+            until or None,
+            test.estimate.p_value,
+        )
+
+    def _largest_rise(self, tables: list[dict[K, float]]) -> tuple[K, list[float]]:
+        columns = {key: [t.get(key, 0.0) for t in tables] for table in tables for key in table}
+        key = max(columns, key=lambda key: self._rise(columns[key]))
+        return key, columns[key]
+
+
+def _wall_ms(run: Times) -> float:
+    wall = run.step or run.median_step
+    # Ignored work may have overlapped the rest, and so be longer than the step.
+    return max(wall - run.ignored, wall / 100)
+
+
+def _part_of(site: Site) -> Site:
+    return Site(layer=site.layer) if site.layer else site
+
+
+def _with_shared_variance(tests: list[_Test]) -> list[_Test]:
+    if len(tests) < 3:
+        return tests
+    usual = statistics.median(test.estimate.variance for test in tests)
+    return [test._replace(estimate=test.estimate.leaning_on(usual)) for test in tests]
