@@ -74,7 +74,7 @@ def _describe(kind: str, group: list[_Row], per: str, is_certain: bool) -> Chang
             row.site,
         ),
     )
-    name, layer, src = changed[0].site
+    name, layer, src = (changed or group)[0].site
     base, head = sum(row.base for row in group), sum(row.head for row in group)
     unit = "bytes" if kind == "allocated" else "count"
     subject = f"layer {layer}" if layer else name or "MXNet calls"

@@ -162,6 +162,8 @@ def _notes(base: Profile | None, head: Profile, settings: Settings) -> Iterator[
             old, new = (side.environment.get(name, UNSET) for side in sides)
             if old != new or ALTERNATIVES in old:
                 yield f"The runs differ in {name}: {old} in the base, {new} in the head."
+        if head.capture.per == "step" and len({*base.steps, *head.steps}) > 1:
+            yield "The runs differ in length, so occasional work weighs differently in the means."
         if {run.run for run in base.times} & {run.run for run in head.times}:
             yield "The same run is on both sides."
     capture = head.capture

@@ -22,7 +22,6 @@ MAX_SITES = 100_000
 
 # A loader's workers run ahead of the steps, by as much as the scheduler lets them.
 _UNMEASURED_ROLES = ("DataLoader worker", "server", "scheduler")
-_STEADY_SHARE = 0.75
 _WINDOW_SETTINGS = ("MXPROF_STEPS", "MXPROF_START")
 
 
@@ -204,7 +203,7 @@ def _shapes(parts: list[_Part]) -> dict[Site, Inputs]:
                 for shapes, series in executions.shapes.items()
             }
             # Work in few steps, such as a last short batch, says little about its usual shapes.
-            least = _STEADY_SHARE * part.steps
+            least = rates.STEADY_SHARE * part.steps
             found[site] = Inputs(
                 known.steady.union(text for text, count in uses.items() if count >= least),
                 known.seen.union(text for text, count in uses.items() if count),

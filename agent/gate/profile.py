@@ -27,6 +27,7 @@ class Rate(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 
     `usual` is the median step's count and `burst` the range over steps. `noise` bounds the error
     of the mean if the steps vary at random. `spread` is how far one run's mean lies from it.
+    It is `erratic` unless nearly each step, of each run, has the usual count.
     """
 
     mean: float = 0.0
@@ -34,6 +35,7 @@ class Rate(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     burst: float = 0.0
     noise: float = 0.0
     spread: float = 0.0
+    erratic: bool = False
 
 
 class Inputs(Struct, frozen=True):

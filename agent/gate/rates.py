@@ -11,7 +11,11 @@ from mxprof.gate.profile import Rate
 ABSENT = Rate()
 ROUNDING = 1e-5
 
+STEADY_SHARE = 0.75
+
 _STANDARD_ERRORS = 4
+# MXNet makes its workspaces during the first few steps.
+_STEPS_TO_SETTLE = 8
 
 
 class Lengths(NamedTuple):
@@ -35,7 +39,8 @@ def of_steps(counts: Sequence[int], steps: int) -> Rate:
     squares = sum((count - mean) ** 2 for count in ordered) + zeros * mean**2
     error = math.sqrt(squares / (steps - 1) / steps) if burst else 0.0
     usual = ordered[middle] if middle >= 0 else 0
-    return Rate(mean, usual, burst, min(_STANDARD_ERRORS * error, burst))
+    is_erratic = (ordered.count(usual) if usual else zeros) < STEADY_SHARE * steps
+    return Rate(mean, usual, burst, min(_STANDARD_ERRORS * error, burst), erratic=is_erratic)
 
 
 def of_processes(rates: Sequence[Rate], weight: float) -> Rate:
@@ -44,6 +49,7 @@ def of_processes(rates: Sequence[Rate], weight: float) -> Rate:
         weight * sum(rate.usual for rate in rates),
         weight * sum(rate.burst for rate in rates),
         weight * sum(rate.noise for rate in rates),
+        erratic=any(rate.erratic for rate in rates),
     )
 
 
@@ -57,13 +63,18 @@ def of_runs(rates: Sequence[Rate], runs: Sequence[int]) -> Rate:
         max(rate.burst for rate in rates),
         max(rate.noise for rate in rates),
         spread if spread > ROUNDING else 0.0,
+        any(rate.erratic or rate.usual != rates[0].usual for rate in rates),
     )
 
 
 def certain_change(base: Rate, head: Rate, lengths: Lengths) -> float:
     """The change of the mean, or 0 where the runs' lengths or chance could explain it."""
     change = head.mean - base.mean
-    return change if abs(change) > _slack(base, head, lengths) + ROUNDING else 0.0
+    if abs(change) > _slack(base, head, lengths) + ROUNDING:
+        return change
+    # A few unusual steps must not hide a change to all the others.
+    is_settled = min(*lengths.base, *lengths.head) >= _STEPS_TO_SETTLE
+    return head.usual - base.usual if is_settled and not (base.erratic or head.erratic) else 0.0
 
 
 def _slack(base: Rate, head: Rate, lengths: Lengths) -> float:
