@@ -70,7 +70,7 @@ class Session:
         self._is_running = not self.config.paused
         self._builtin: BuiltinEngine | None = None
         self._sampler: Sampler | None = None
-        self._mode = 0
+        self.mode = 0
         self._shared_mode = mmap.mmap(-1, 1)
         self._parents_mode: mmap.mmap | None = None
 
@@ -86,7 +86,7 @@ class Session:
         self.identity.become_child(role)
         self.output.forget_file()
         self.steps.reset()
-        self._mode = 0
+        self.mode = 0
         self._parents_mode, self._shared_mode = self._shared_mode, mmap.mmap(-1, 1)
         self._builtin = self._sampler = None
         self._start_writer()
@@ -100,28 +100,30 @@ class Session:
     def _start_recording(self) -> None:
         self._choose_source()
         self.set_running(self._is_running)
-        self._sampler = Sampler(self._poll, lambda: bool(self._mode))
+        self._sampler = Sampler(self.catch_up, lambda: bool(self.mode))
 
     def _choose_source(self) -> None:
         if self.tap.engine == "builtin":
             self._builtin = BuiltinEngine(self.base._LIB)
-            self._builtin.set_mode(self._mode)
+            self._builtin.set_mode(self.mode)
         self.output.describe(**self.tap.description())
 
-    def _poll(self) -> None:
-        if self.tap.notice_refusal():
-            self._choose_source()
-        if self._builtin:
-            self._builtin.collect()
+    def catch_up(self) -> None:
+        """Takes in what the fallback source has, so that the totals and the file are up to now."""
+        with guarded("collect operator times"):
+            if self.tap.notice_refusal():
+                self._choose_source()
+            if self._builtin:
+                self._builtin.collect()
 
     def _apply(self) -> None:
         is_recording = self._is_running and self.steps.in_window
         self._set_mode(self._kinds | lib.MODE_RUNNING if is_recording else 0)
 
     def _set_mode(self, mode: int) -> None:
-        if mode == self._mode:
+        if mode == self.mode:
             return
-        self._mode = self._shared_mode[0] = mode
+        self.mode = self._shared_mode[0] = mode
         lib.mxp_set_mode(mode)
         if self._builtin:
             self._builtin.set_mode(mode)
@@ -129,7 +131,7 @@ class Session:
     def follow_parent(self) -> None:
         """A forked DataLoader worker has no steps or switches, so it records when its parent does."""
         if self._parents_mode is not None:
-            if self._parents_mode[0] and not self._mode:
+            if self._parents_mode[0] and not self.mode:
                 self.output.open()
             self._set_mode(self._parents_mode[0])
 
@@ -140,17 +142,13 @@ class Session:
         self._apply()
 
     def configure(self, kinds: int, filename: str | None) -> None:
-        self._poll()
+        self.catch_up()
         self._kinds = kinds
         self.output.choose(filename)
         self.set_running(self._is_running)
 
-    def catch_up(self) -> None:
-        """Brings the running totals up to now."""
-        self._poll()
-
     def flush(self) -> None:
-        self._poll()
+        self.catch_up()
         self.output.open()
         lib.mxp_flush()
 
@@ -167,14 +165,16 @@ class Session:
         with guarded("finish the trace"):
             if self._sampler:
                 self._sampler.stop()
-            self._poll()
+            self.catch_up()
             if self._builtin:
                 self._builtin.set_mode(0)
 
     def end(self, ending: int, status: int) -> None:
-        self._poll()
+        self.catch_up()
         if not self.output.paths:  # an older run's file must not pass for this one's
             self.output.open()
         lib.mxp_end(ending, status)
-        if ending != lib.END_EXEC and not (self.config.quiet or self.identity.has_profiled_ancestor):
+        if ending != lib.END_EXEC and not (
+            self.config.quiet or self.identity.has_profiled_ancestor
+        ):
             exit_summary.show(self.output, self.tap, self.steps)

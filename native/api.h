@@ -41,7 +41,8 @@ enum flag {
     FLAG_INFERENCE = 256, /* of a step */
     FLAG_CREATE = 512,    /* of a oneDNN primitive */
     FLAG_LAUNCH_ONLY = 1024,
-    FLAG_UNFINISHED = 2048
+    FLAG_UNFINISHED = 2048,
+    FLAG_SET_UP = 4096 /* of an owner: its work is part of no layer */
 };
 
 /* The first four are MXNet's own bits. A mode of 0 records nothing. */
@@ -80,10 +81,10 @@ bool mxp_export_calls(void);
 
 /* The tap. */
 struct mxp_layout {
-    bool start_callback;    /* asynchronous functions take a CallbackOnStart */
-    bool hidden_storage;    /* the storage profiler is not exported */
-    uint32_t ndarray_size;  /* sizeof(NDArray) */
-    uint32_t executor_node; /* offset of NodeAttrs in an OpExecutor, or 0 */
+    bool start_callback;      /* asynchronous functions take a CallbackOnStart */
+    bool hidden_storage;      /* the storage profiler is not exported */
+    uint32_t ndarray_size;    /* sizeof(NDArray) */
+    uint32_t node_offsets[4]; /* of NodeAttrs in each kind of executor in nodes.c, or 0 */
 };
 enum hook {
     HOOK_ENGINE = 1,

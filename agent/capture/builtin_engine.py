@@ -82,8 +82,9 @@ class BuiltinEngine:
             with tempfile.TemporaryDirectory(prefix="mxprof-") as folder:
                 path = os.path.join(folder, "builtin.json")
                 _configure(self._library, path, self._mode)
+                self._library.MXSetProfilerState(1)  # each dump disables the next until then
                 self._library.MXDumpProfile(0)
-                _configure(self._library, "", self._mode)
+                self.set_mode(self._mode)
                 with open(path, "rb") as file:
                     self._add_spans(file.read())
 
@@ -95,12 +96,14 @@ class BuiltinEngine:
             own_name = name.rpartition(b"::")[2]
             if phase == b"B":
                 start = moment
-            elif start >= self._since and own_name not in (*_BOOKKEEPING, b"pure_python"):
+            elif start >= self._since and own_name not in (*_BOOKKEEPING, b"", b"pure_python"):
                 kind = lib.CAT_OPERATOR if category == b"operator" else lib.CAT_CUSTOM
                 if own_name == b"ImperativeBulk" or own_name.startswith(b"[") or b"," in own_name:
                     kind = lib.CAT_BULK
                 tid = self._tids.setdefault(thread, _FIRST_TID + len(self._tids))
-                lib.mxp_foreign_span(kind, intern(name), 0 if _is_async(name) else tid, start, moment)
+                lib.mxp_foreign_span(
+                    kind, intern(name), 0 if _is_async(name) else tid, start, moment
+                )
 
 
 def _is_async(name: bytes) -> bool:

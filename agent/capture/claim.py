@@ -97,7 +97,11 @@ def _claim_in_turn(path: str, descriptor: int, run: Run, identity: Identity) -> 
     _lock(descriptor, _F_OFD_SETLKW, fcntl.F_WRLCK, _TURN_BYTE)
     try:
         header = _read_header(descriptor, compressed, cursor_offset)
-        if header and header.fields["run"] != run.id and not _is_concurrent(descriptor, header, run):
+        if (
+            header
+            and header.fields["run"] != run.id
+            and not _is_concurrent(descriptor, header, run)
+        ):
             header = None
         if header and not _may_join(header, run, identity):
             return None

@@ -29,8 +29,7 @@ class Sampler:
     def _run(self) -> None:
         process = None
         while not self._stop.acquire(timeout=_PERIOD_SECONDS):
-            with guarded("collect operator times"):
-                self._poll()
+            self._poll()
             if not self._is_recording():
                 process = None  # CPU use must not be averaged over the pause
                 continue

@@ -11,14 +11,14 @@ class Layout(NamedTuple):
     start_callback: bool = False
     hidden_storage: bool = False
     ndarray_size: int = 224
-    executor_node: int = 0
+    node_offsets: tuple[int, int, int, int] = (168, 168, 168, 168)
 
 
 # By (major, minor). A release that is not here gets its times from MXNet's own profiler.
 LAYOUTS = {
-    (1, 6): Layout(hidden_storage=True),
-    (1, 7): Layout(executor_node=168),
-    (1, 8): Layout(executor_node=168),
-    (1, 9): Layout(executor_node=168),
-    (2, 0): Layout(start_callback=True, ndarray_size=312),
+    (1, 6): Layout(hidden_storage=True, node_offsets=(488, 192, 0, 192)),
+    (1, 7): Layout(),
+    (1, 8): Layout(),
+    (1, 9): Layout(),
+    (2, 0): Layout(start_callback=True, ndarray_size=312, node_offsets=(0, 0, 0, 0)),
 }

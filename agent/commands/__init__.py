@@ -21,12 +21,14 @@ __all__ = ["UserError", "add_format_option", "main", "positive_integer", "warn"]
 
 # Only the chosen command's module is imported, so its help line has to live here.
 COMMANDS = {
+    "run": "profile a command, and all that it starts, as one run",
     "summary": "say where the time and the memory went",
     "report": "write the summary, with charts, as one HTML file",
     "diff": "compare a head with a base, and fail on a regression",
     "baseline": "reduce traces to a small file to commit, for diff",
     "compare": "run a base and a head command in turn, and compare them",
     "merge": "join several hosts' traces, or repair a torn one",
+    "doctor": "check that the agent and MXNet work in this environment",
 }
 
 EXIT_UNUSABLE = 2

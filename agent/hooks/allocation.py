@@ -25,6 +25,12 @@ def install(area: Area) -> None:
         if module.__name__ == "mxnet.ndarray.ndarray":
             patch(module.NDArray, "__setstate__", owning)
 
+    @area.on_import("mxnet.gluon.parameter")
+    def first_values(module: ModuleType) -> None:
+        # Deferred initialisation happens in a block's first call, but is no part of its forward.
+        setting_up = spanning(lib.CAT_OWNER, "", lib.FLAG_SET_UP)
+        patch(module.Parameter, "_finish_deferred_init", setting_up)
+
     @area.on_import("mxnet.symbol.symbol")
     def binding(module: ModuleType) -> None:
         for name in ("bind", "simple_bind"):

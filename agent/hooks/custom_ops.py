@@ -13,8 +13,17 @@ from typing import Any
 from mxprof.capture import source_lines
 from mxprof.capture.messages import guarded
 from mxprof.capture.native import intern, lib
-from mxprof.hooks.patching import Area, Args, Call, Hook, Kwargs, ObjectProxy, Wrapper
-from mxprof.hooks.patching import patch, spanning
+from mxprof.hooks.patching import (
+    Area,
+    Args,
+    Call,
+    Hook,
+    Kwargs,
+    ObjectProxy,
+    Wrapper,
+    patch,
+    spanning,
+)
 from mxprof.hooks.thread_state import this_thread
 
 

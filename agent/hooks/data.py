@@ -9,8 +9,17 @@ from typing import Any
 from mxprof.capture.messages import guarded
 from mxprof.capture.native import lib
 from mxprof.capture.steps import Steps
-from mxprof.hooks.patching import Area, Args, Call, Kwargs, ObjectProxy
-from mxprof.hooks.patching import family, is_hooked, patch, spanning
+from mxprof.hooks.patching import (
+    Area,
+    Args,
+    Call,
+    Kwargs,
+    ObjectProxy,
+    family,
+    is_hooked,
+    patch,
+    spanning,
+)
 from mxprof.hooks.thread_state import this_thread
 
 

@@ -38,7 +38,8 @@ bool mxp_can_compress(void) {
 }
 
 static void add_to_sum(struct gzip_sum *sum, const struct buffer *text) {
-    if (text->length) sum->crc = (uint32_t)zlib.crc32(sum->crc, text->bytes, (unsigned)text->length);
+    if (text->length)
+        sum->crc = (uint32_t)zlib.crc32(sum->crc, text->bytes, (unsigned)text->length);
     sum->length += text->length;
 }
 

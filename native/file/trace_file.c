@@ -84,8 +84,8 @@ static void sort_old_tail(const struct trace_file *file, const struct buffer *ol
             int pid = 0;
             uint32_t stay = 0;
             memcpy(head, line, length < sizeof head ? length : sizeof head - 1);
-            sscanf(head + sizeof process - 1, "\"pid\":%9d,\"tid\":%*9d,\"args\":{\"stay\":%9" SCNu32,
-                   &pid, &stay);
+            sscanf(head + sizeof process - 1,
+                   "\"pid\":%9d,\"tid\":%*9d,\"args\":{\"stay\":%9" SCNu32, &pid, &stay);
             destination = stay == file->stay ? NULL : is_alive(file, stay, pid) ? tail : body;
         }
         if (destination) buffer_add(destination, line, length);

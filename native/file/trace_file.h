@@ -27,7 +27,8 @@ struct trace_file *trace_file_open(const struct mxp_file *description);
 void trace_file_close(struct trace_file *file);
 
 /* Adds `body` to the body, which it may change, and replaces this stay's part of the tail.
- * Returns 0, or an errno value after leaving the file as it was. EILSEQ: it is no longer a trace. */
+ * Returns 0, or an errno value after leaving the file as it was. EILSEQ: it is no longer a trace.
+ */
 int trace_file_write(struct trace_file *file, struct buffer *body, const struct buffer *tail);
 
 #endif

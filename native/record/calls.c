@@ -47,7 +47,7 @@ void call_begin(struct open_call *open, const struct call_request *request) {
         call->origin.custom = request->scope;
         call->inside = 0;
         call->flags = (uint16_t)request->flags;
-    } else if (request->category == CAT_LAYER) {
+    } else if (request->category == CAT_LAYER || request->flags & FLAG_SET_UP) {
         call->origin.layer = request->scope;
     } else if (request->category == CAT_DISPATCH) {
         call->flags = (uint16_t)((call->flags & FLAG_BACKWARD) | request->flags);

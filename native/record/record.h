@@ -31,7 +31,8 @@ enum record_kind {
     REC_COUNTER,   /* detail: the domain; id: the key in args */
     REC_MARKER,    /* detail: the domain; value: the scope's letter */
     REC_PRIMITIVE, /* value: the duration; detail: the implementation; id: the problem */
-    REC_FOREIGN,   /* from MXNet's own profiler; id: the start; value: the end; detail: the tid or 0 */
+    REC_FOREIGN,   /* from MXNet's own profiler; id: the start; value: the end; detail: the tid or 0
+                    */
 };
 
 /* `words` words of payload fill the records that follow. */

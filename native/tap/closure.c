@@ -20,7 +20,7 @@ void function_destroy(struct mx_function *function) {
 
 static void report_skipped(const struct closure *closure) {
     uint64_t operators = !(closure->flags & (FLAG_MARKER | FLAG_BULK));
-    if (closure->long_lived) operators = closure->long_lived->segment->node_count;
+    if (closure->long_lived) operators = later(1, closure->long_lived->segment->node_count);
     rings_emit(&(struct record){.kind = REC_SKIP, .id = closure->id, .value = operators}, NULL);
 }
 

@@ -82,6 +82,9 @@ static void announce(struct closure *closure, uint32_t name, const struct push *
     size_t read = copy_variables(payload, push->reads, variables - written);
     copy_variables(payload + read, push->writes, written);
     size_t shape_words = nodes_shapes_for_push(push->name, payload + variables);
+    struct origin origin = call_origin(call);
+    /* Whichever operator first needs random numbers has them seeded, once for all. */
+    if (push->name && strncmp(push->name, "Resource", 8) == 0) origin.layer = 0;
     rings_emit(&(struct record){.kind = REC_PUSH,
                                 .flags = closure->flags,
                                 .words = (uint16_t)(variables + shape_words),
@@ -90,7 +93,7 @@ static void announce(struct closure *closure, uint32_t name, const struct push *
                                 .value = written,
                                 .name = name,
                                 .device = device_pack(push->context.type, push->context.id),
-                                .origin = call_origin(call)},
+                                .origin = origin},
                payload);
 }
 
@@ -160,7 +163,8 @@ static void push(void *engine, void *operator_handle, struct mx_context context,
     }
     const struct segment *segment = long_lived->segment;
     bool is_single = segment->node_count == 1;
-    announce(closure, is_single ? segment->nodes[0].operator_name : text_intern(segment->name),
+    uint32_t name = text_intern(*segment->name ? segment->name : "segment");
+    announce(closure, is_single ? segment->nodes[0].operator_name : name,
              &(struct push){NULL, is_single ? 0 : FLAG_SEGMENT, context, &segment->reads,
                             &segment->writes});
     EXPECT(INNER_NEW_OPERATOR, NO_INNER_CALL);

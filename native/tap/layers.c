@@ -65,7 +65,8 @@ static uint32_t find_recorded(const char *node) {
 
 /* A gradient's node is named after its forward node, plus "_backward" or the like. */
 static uint32_t find_in_graph(uint32_t graph, const char *node, bool backward) {
-    for (const char *end = node + strlen(node); end; end = memrchr(node, '_', (size_t)(end - node))) {
+    for (const char *end = node + strlen(node); end;
+         end = memrchr(node, '_', (size_t)(end - node))) {
         uint64_t hash = hash_bytes(graph, node, (size_t)(end - node));
         uint32_t layer = load(slot_for(nodes, NODE_SLOTS, hash), tag_of(hash));
         if (layer || !backward) return layer;

@@ -17,7 +17,7 @@ struct relocations {
 
 static struct {
     void *handle;
-    uintptr_t base;
+    uintptr_t base, size;
     const Elf64_Phdr *segments;
     size_t segment_count;
     const Elf64_Sym *symbols;
@@ -32,6 +32,8 @@ static int find_segments(struct dl_phdr_info *info, size_t size, void *link_map)
     if (info->dlpi_addr != map->l_addr || strcmp(info->dlpi_name, map->l_name) != 0) return 0;
     library.segments = info->dlpi_phdr;
     library.segment_count = info->dlpi_phnum;
+    for (const Elf64_Phdr *at = library.segments; at < library.segments + info->dlpi_phnum; at++)
+        if (at->p_type == PT_LOAD) library.size = at->p_vaddr + at->p_memsz; /* they ascend */
     return 1;
 }
 
@@ -74,8 +76,9 @@ static const Elf64_Phdr *segment_at(const void *address, Elf64_Word type) {
     return NULL;
 }
 
+/* The gaps count too: the 1.6.0 wheel is packed, and its code unfolds past its segment's end. */
 bool library_contains(const void *address) {
-    return segment_at(address, PT_LOAD) != NULL;
+    return (uintptr_t)address - library.base < library.size;
 }
 
 bool library_write(void **slot, void *value) {
@@ -141,8 +144,8 @@ void **library_find_vtable(const char *mangled_class) {
         if (ELF64_R_TYPE(entry->r_info) != R_X86_64_RELATIVE) continue;
         const char *target = *slot_of(entry);
         const Elf64_Phdr *segment = segment_at(target, PT_LOAD);
-        if (segment && !(segment->p_flags & PF_W) && strcmp(target, mangled_class) == 0)
-            type_info = slot_of(entry) - 1;
+        bool is_constant = library_contains(target) && !(segment && segment->p_flags & PF_W);
+        if (is_constant && strcmp(target, mangled_class) == 0) type_info = slot_of(entry) - 1;
     }
     for (const Elf64_Rela *entry = library.data.entries; entry < end && type_info; entry++) {
         if (ELF64_R_TYPE(entry->r_info) != R_X86_64_RELATIVE) continue;

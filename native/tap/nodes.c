@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/texts.h"
 #include "record/calls.h"
 #include "record/rings.h"
 #include "tap/closure.h"
@@ -132,22 +133,45 @@ uint32_t nodes_hook_imperative(void) {
 
 typedef void executor_run(struct mx_executor *executor, struct mx_run_context run, bool is_gpu);
 
+enum { EXECUTOR_KINDS = 4, EXECUTOR_RUN_SLOT = 3 };
+static executor_run *original_runs[EXECUTOR_KINDS];
+
 static bool is_mapped(const void *address) {
     uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
     return address && msync((void *)((uintptr_t)address & -page_size), 1, MS_ASYNC) == 0;
 }
 
-/* The offset is trusted once it has led to the name of the operator that is known to be there. */
-static const char *executor_node_name(const struct mx_executor *executor, uint32_t operator_name) {
-    static _Atomic enum { UNCHECKED, RIGHT, WRONG } offset_is;
-    if (!mxnet_layout.executor_node) return NULL;
-    const struct mx_node_attrs *attrs =
-        (const void *)((const char *)executor + mxnet_layout.executor_node);
-    if (offset_is == UNCHECKED) {
-        bool readable = is_mapped(attrs->op) && is_mapped(attrs->op->name) && is_mapped(attrs->name);
-        offset_is = readable && !strcmp(attrs->op->name, mxp_text(operator_name)) ? RIGHT : WRONG;
-    }
-    return offset_is == RIGHT ? attrs->name : NULL;
+static bool is_registered(const struct mx_op *op) {
+    int (*find)(const char *name, const struct mx_op **handle);
+    *ADDRESS_OF(find) = library_symbol("NNGetOpHandle");
+    const struct mx_op *found = NULL;
+    return find && is_mapped(op) && is_mapped(op->name) && find(op->name, &found) == 0 &&
+           found == op;
+}
+
+/* An offset is trusted once it has led to a registered operator. */
+static const struct mx_node_attrs *executor_attrs(size_t kind, const struct mx_executor *executor) {
+    static _Atomic enum { UNCHECKED, RIGHT, WRONG } offset_is[EXECUTOR_KINDS];
+    uint32_t offset = mxnet_layout.node_offsets[kind];
+    const struct mx_node_attrs *attrs = (const void *)((const char *)executor + offset);
+    if (offset_is[kind] == UNCHECKED)
+        offset_is[kind] =
+            offset && is_mapped(&attrs->name) && is_registered(attrs->op) && is_mapped(attrs->name)
+                ? RIGHT
+                : WRONG;
+    return offset_is[kind] == RIGHT ? attrs : NULL;
+}
+
+/* 1.6 gives the segments of a static graph no name, so there the executor must tell. */
+static struct segment_node next_node(struct running *running, const struct mx_node_attrs *attrs) {
+    const struct segment *segment = running->segment;
+    struct segment_node node = {0};
+    if (segment->node_count)
+        node = segment->nodes[running->next_node++];
+    else
+        node.operator_name = text_intern(attrs ? attrs->op->name : "(stateful operator)");
+    if (!node.node_name && attrs) node.node_name = attrs->name;
+    return node;
 }
 
 static size_t executor_shapes(const struct mx_executor *executor, uint64_t *words) {
@@ -165,25 +189,24 @@ struct open_node {
 
 /* After an exception the node stays open, so that the operator's error lands on it. */
 static void end_node(const struct open_node *open) {
-    if (open->has_span && open->returned)
-        rings_emit(&(struct record){.kind = REC_NODE_END}, NULL);
+    if (open->has_span && open->returned) rings_emit(&(struct record){.kind = REC_NODE_END}, NULL);
     if (open->has_span && vendor_active) vendor_pop();
     this_running.segment = open->segment;
 }
 
-static void run_node(executor_run *original, struct mx_executor *executor,
-                     const struct mx_run_context *run, bool is_gpu) {
+static void run_node(size_t kind, struct mx_executor *executor, const struct mx_run_context *run,
+                     bool is_gpu) {
     struct running *running = &this_running;
     const struct segment *segment = running->segment;
-    if (!segment || running->next_node >= segment->node_count) {
+    executor_run *original = original_runs[kind];
+    if (!segment || (segment->node_count && running->next_node >= segment->node_count)) {
         original(executor, *run, is_gpu);
         return;
     }
-    const struct segment_node *node = &segment->nodes[running->next_node++];
-    const char *name =
-        node->node_name ? node->node_name : executor_node_name(executor, node->operator_name);
+    struct segment_node node = next_node(running, executor_attrs(kind, executor));
+    const char *name = node.node_name;
     uint64_t shapes[MAX_SHAPE_WORDS];
-    struct record record = {.kind = REC_NODE_BEGIN, .id = running->id, .name = node->operator_name};
+    struct record record = {.kind = REC_NODE_BEGIN, .id = running->id, .name = node.operator_name};
     record.words = (uint16_t)executor_shapes(executor, shapes);
     record.origin.layer = name ? layers_find(running->graph, name, running->flags) : 0;
 
@@ -196,12 +219,9 @@ static void run_node(executor_run *original, struct mx_executor *executor,
     open.returned = true;
 }
 
-enum { EXECUTOR_KINDS = 4, EXECUTOR_RUN_SLOT = 3 };
-static executor_run *original_runs[EXECUTOR_KINDS];
-
 #define RUN_HOOK(kind)                                                                             \
     static void run_##kind(struct mx_executor *executor, struct mx_run_context run, bool is_gpu) { \
-        run_node(original_runs[kind], executor, &run, is_gpu);                                     \
+        run_node(kind, executor, &run, is_gpu);                                                    \
     }
 RUN_HOOK(0)
 RUN_HOOK(1)

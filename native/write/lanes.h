@@ -23,7 +23,8 @@ static inline uint32_t lane_take(struct lanes *lanes, enum lane_kind kind, uint6
 
 static inline void lane_release(struct lanes *lanes, uint32_t tid, uint64_t end) {
     uint32_t lane = tid - FIRST_LANE_TID;
-    if (tid >= FIRST_LANE_TID) lanes->free_from[lane / LANES_OF_A_KIND][lane % LANES_OF_A_KIND] = end;
+    if (tid >= FIRST_LANE_TID)
+        lanes->free_from[lane / LANES_OF_A_KIND][lane % LANES_OF_A_KIND] = end;
 }
 
 static inline const char *lane_name(uint32_t tid) {

@@ -86,8 +86,8 @@ static void change(struct memory *memory, const struct block *block, int64_t byt
     ledger_observe(block->test_owner->ledger);
 }
 
-void memory_allocate(struct memory *memory, const struct record *record,
-                     const struct origin *owner, struct ledger *test) {
+void memory_allocate(struct memory *memory, const struct record *record, const struct origin *owner,
+                     struct ledger *test) {
     struct device *device = device_for(memory, record->device);
     struct account *account =
         device ? ledger_account(&device->ledger, owner->src, owner->layer) : NULL;
@@ -188,13 +188,14 @@ void memory_write_peaks(const struct memory *memory, const struct event_sink *si
     buffer_add_text(out, "}");
 }
 
-void memory_copy_totals(struct memory *memory, uint64_t now, struct mxp_total *rows, size_t *count) {
+void memory_copy_totals(struct memory *memory, uint64_t now, struct mxp_total *rows,
+                        size_t *count) {
     struct device *device;
     for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
         if (!device->use.count) continue;
         accrue_use(memory, device, now);
-        double average = device->use.ns ? device->use.byte_ns / (double)device->use.ns
-                                        : (double)device->use.max;
+        double average =
+            device->use.ns ? device->use.byte_ns / (double)device->use.ns : (double)device->use.max;
         rows[(*count)++] = (struct mxp_total){.category = device->category,
                                               .name = device->counter_name,
                                               .is_counter = true,

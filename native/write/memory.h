@@ -12,8 +12,8 @@ struct memory {
 };
 
 /* `test` is the ledger of the test that owns the block, or NULL. */
-void memory_allocate(struct memory *memory, const struct record *record,
-                     const struct origin *owner, struct ledger *test);
+void memory_allocate(struct memory *memory, const struct record *record, const struct origin *owner,
+                     struct ledger *test);
 void memory_free(struct memory *memory, const struct record *record);
 void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now);
 

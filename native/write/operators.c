@@ -31,7 +31,8 @@ void operator_pushed(struct timeline *timeline, struct track *track, const struc
     struct op *op = graph_add(&timeline->graph, record->id);
     if (!op) return;
     op->pushed = record->time;
-    op->span = (struct span){.extra = record->device, .origin = record->origin, .flags = record->flags};
+    op->span =
+        (struct span){.extra = record->device, .origin = record->origin, .flags = record->flags};
     name_operator(&op->span, record->name);
     count_pending(timeline, op, 1);
     if (record->flags & FLAG_BULK) {
@@ -41,7 +42,8 @@ void operator_pushed(struct timeline *timeline, struct track *track, const struc
     }
 
     size_t variables = record->count + record->value;
-    graph_link(&timeline->graph, op, payload, record->count, payload + record->count, record->value);
+    graph_link(&timeline->graph, op, payload, record->count, payload + record->count,
+               record->value);
     op_set_shapes(op, payload + variables, record->words - variables);
     const struct span *call =
         track_innermost(track, 1u << CAT_DISPATCH | 1u << CAT_BLOCKING | 1u << CAT_KVSTORE);

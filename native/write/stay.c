@@ -58,8 +58,9 @@ static void add_to_sums(struct stay *stay, const struct span *span) {
                          .detail = is_users_category(span->category) ? span->detail : 0,
                          .flags = span->flags & (FLAG_BACKWARD | FLAG_ASYNC)};
     if (stay->sums.count < MAX_SUMS) model.origin = span->origin;
-    uint64_t key = hash_pair((uint64_t)model.category << 48 | (uint64_t)model.flags << 32 | model.name,
-                             (uint64_t)model.origin.src << 32 | model.origin.layer);
+    uint64_t key =
+        hash_pair((uint64_t)model.category << 48 | (uint64_t)model.flags << 32 | model.name,
+                  (uint64_t)model.origin.src << 32 | model.origin.layer);
     key = hash_pair(key, (uint64_t)model.origin.custom << 32 | model.detail) | 1;
     struct sum *sum = map_obtain(&stay->sums, key, sizeof *sum);
     if (!sum) return;

@@ -4,10 +4,13 @@
 
 static void write_state(const struct timeline *timeline, const struct process_state *state,
                         const struct event_sink *sink) {
-    static const char *const endings[] = {
-        [END_NONE] = "null",           [END_EXIT] = "\"exit\"", [END_EXCEPTION] = "\"exception\"",
-        [END_OS_EXIT] = "\"os._exit\"", [END_EXEC] = "\"exec\"", [END_SIGNAL] = "\"signal\"",
-        [END_LEFT] = "\"left\""};
+    static const char *const endings[] = {[END_NONE] = "null",
+                                          [END_EXIT] = "\"exit\"",
+                                          [END_EXCEPTION] = "\"exception\"",
+                                          [END_OS_EXIT] = "\"os._exit\"",
+                                          [END_EXEC] = "\"exec\"",
+                                          [END_SIGNAL] = "\"signal\"",
+                                          [END_LEFT] = "\"left\""};
     struct buffer *out = sink->out;
     /* trace_file.c recognises a process's lines by this beginning. */
     event_open_metadata(sink, "mxprof_process", sink->pid);

@@ -49,7 +49,9 @@ void timeline_finish_span(struct timeline *timeline, const struct track *track,
     }
     bool on_lane = span->tid >= FIRST_LANE_TID;
     stay_name_track(&timeline->stay, span->tid,
-                    on_lane ? lane_name(span->tid) : track && track->name ? track->name : "engine");
+                    on_lane                ? lane_name(span->tid)
+                    : track && track->name ? track->name
+                                           : "engine");
     stay_add_span(&timeline->stay, span);
 }
 
@@ -83,7 +85,8 @@ static void end_stretch(struct timeline *timeline, struct track *track, uint64_t
     graph_finish(&timeline->graph, stretch, timeline->open_waits);
 }
 
-static void begin_call(struct timeline *timeline, struct track *track, const struct record *record) {
+static void begin_call(struct timeline *timeline, struct track *track,
+                       const struct record *record) {
     if (record->category != CAT_API && !timeline->first_call) timeline->first_call = record->time;
     if (record->category != CAT_API && !track->name)
         track->name = record->category == CAT_CUSTOM ? "CustomOp" : "Python";
@@ -110,7 +113,8 @@ static void end_call(struct timeline *timeline, struct track *track, const struc
     track_unwind(timeline, track, depth);
 }
 
-static void begin_wait(struct timeline *timeline, struct track *track, const struct record *record) {
+static void begin_wait(struct timeline *timeline, struct track *track,
+                       const struct record *record) {
     end_stretch(timeline, track, record->time);
     timeline->open_waits += !track->wait_start;
     track->wait_start = record->time;
@@ -123,7 +127,8 @@ static void close_wait(struct timeline *timeline, struct track *track) {
     track->wait_start = 0;
     uint64_t oldest = UINT64_MAX;
     for (size_t i = 0; timeline->open_waits && i < timeline->track_count; i++)
-        if (timeline->tracks[i].wait_start) oldest = earlier(oldest, timeline->tracks[i].wait_start);
+        if (timeline->tracks[i].wait_start)
+            oldest = earlier(oldest, timeline->tracks[i].wait_start);
     graph_forget_before(&timeline->graph, oldest);
 }
 
@@ -181,8 +186,9 @@ static void add_step(struct timeline *timeline, const struct record *record) {
 }
 
 static void begin_task(struct timeline *timeline, const struct record *record) {
-    struct span *span =
-        timeline->tasks.count < LANES_OF_A_KIND ? map_obtain(&timeline->tasks, record->id, sizeof *span) : NULL;
+    struct span *span = timeline->tasks.count < LANES_OF_A_KIND
+                            ? map_obtain(&timeline->tasks, record->id, sizeof *span)
+                            : NULL;
     enum lane_kind kind = record->category == CAT_TEST ? LANE_TESTS : LANE_TASKS;
     if (span)
         *span = span_from(record, lane_take(&timeline->lanes, kind, record->time));

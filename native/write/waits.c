@@ -70,7 +70,8 @@ static uint64_t charge_worker(const struct walk *walk, const struct op *op, uint
                               uint64_t cursor) {
     uint64_t charged = 0;
     while ((op = graph_get(walk->graph, op->after_on_worker)) && op->released > ready) {
-        charged += charge(walk, op, length(later(op->work_start, ready), earlier(op->released, cursor)));
+        charged +=
+            charge(walk, op, length(later(op->work_start, ready), earlier(op->released, cursor)));
         cursor = earlier(cursor, op->work_start);
     }
     return charged;

@@ -1,0 +1,93 @@
+"""What a test cost, by source line, and whether that is within its budgets."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
+
+from mxprof import config, units
+from mxprof.capture import native
+from mxprof.capture.native import lib
+from mxprof.reports.escape import printable
+
+_PATIENCE_SECONDS = 300
+_LINES_SHOWN = 10
+
+
+class Charge(NamedTuple):
+    src: str
+    operators: int
+    operator_ms: float
+    syncs: int
+    blocked_ms: float
+    bytes_at_peak: int
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+_BUDGETS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "max_syncs": ("syncs", _number),
+    "max_ops": ("operators", _number),
+    "max_memory": ("bytes_at_peak", units.size),
+    "max_operator_ms": ("operator_ms", units.duration),
+}
+
+
+def wait_for_operators(tests: list[int]) -> bool:
+    """Only watches: waitall would raise other tests' errors here. False if time runs out."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for test in tests:
+        while lib.mxp_test_pending(test):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.002)
+    return True
+
+
+def charges(test: int) -> list[Charge]:
+    rows = native.fetch_rows("struct mxp_charge", lambda *room: lib.mxp_test_charges(test, *room))
+    return [
+        Charge(
+            native.text_of(row.src) or "(unknown line)",
+            *(row.operators, row.operator_ns / 1e6, row.syncs, row.blocked_ns / 1e6),
+            row.bytes_at_peak,
+        )
+        for row in rows
+    ]
+
+
+def total(bill: list[Charge], field: str) -> float:
+    return float(sum(getattr(charge, field) for charge in bill))
+
+
+def read_budgets(positional: tuple[Any, ...], given: Mapping[str, Any]) -> dict[str, float]:
+    """Raises a ValueError that says what is wrong with the mark."""
+    known = ", ".join(_BUDGETS)
+    if positional:
+        raise ValueError(f"the mxprof mark takes only keywords: {known}")
+    budgets = {}
+    for name, value in given.items():
+        if name not in _BUDGETS:
+            raise ValueError(f"the mxprof mark has no budget {name}. It has {known}")
+        limit = config.parse_size(value) if name == "max_memory" and type(value) is str else value
+        if isinstance(limit, (int, float)) and not isinstance(limit, bool) and limit >= 0:
+            budgets[name] = limit
+        elif value is not None:
+            example = ', or a size such as "200MB"' if name == "max_memory" else ""
+            raise ValueError(f"{name}={value!r} must be a number, 0 or more{example}")
+    return budgets
+
+
+def overruns(bill: list[Charge], budgets: Mapping[str, float]) -> Iterator[str]:
+    for name, limit in budgets.items():
+        field, show = _BUDGETS[name]
+        used = total(bill, field)
+        if used <= limit:
+            continue
+        yield f"over budget: {name} is {show(limit)}, but the test used {show(used)}"
+        shares = sorted(((getattr(line, field), line.src) for line in bill), reverse=True)
+        for share, src in shares[:_LINES_SHOWN]:
+            if share:
+                yield f"  {show(share):>10}  {printable(src)}"

@@ -1,0 +1,126 @@
+"""The hooks that run when the plugin is asked for."""
+
+from __future__ import annotations
+
+import collections
+import os
+import sys
+from typing import Any, Generator
+
+import pytest
+
+from mxprof import config as settings
+from mxprof import session, units
+from mxprof.capture import native
+from mxprof.capture.native import lib
+from mxprof.import_watch import watch
+from mxprof.pytest_plugin import bills
+from mxprof.reports.escape import printable
+
+_TESTS_SHOWN = 10
+_FIELDS = ("operator_ms", "operators", "syncs", "blocked_ms", "bytes_at_peak")
+
+
+class Profiling:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._runs: collections.Counter[str] = collections.Counter()
+        self._tests: list[int] = []
+        self._running = self._span = 0
+        self._blind_spot: str | None = None
+        self._rows: list[list[Any]] = []
+        self._files: list[str] = []
+        watch("mxnet.base", lambda _: self._open_span())  # a test may be the first to import it
+
+    def _open_span(self) -> None:
+        if self._running:
+            self._span = lib.mxp_task_begin(lib.CAT_TEST, 0, self._running)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+        """Fixtures are left out: a shared one would be charged to whichever test came first."""
+        self._runs[item.nodeid] += 1
+        again = f" (run {self._runs[item.nodeid]})" if self._runs[item.nodeid] > 1 else ""
+        self._running = native.intern(item.nodeid + again)
+        self._tests.append(self._running)
+        self._blind_spot = _blind_spot(item)
+        lib.mxp_set_test(self._running)
+        self._open_span()
+        yield
+        lib.mxp_task_end(self._span)
+        lib.mxp_set_test(0)
+        self._running = self._span = 0
+        self._blind_spot = self._blind_spot or _blind_spot(item)
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if report.when == "call" and report.passed and (problems := self._problems(item)):
+            report.outcome = "failed"
+            report.longrepr = "mxprof: " + "\n".join(problems)
+
+    def _problems(self, item: pytest.Item) -> list[str]:
+        budgets: dict[str, float] = {}
+        try:
+            for mark in reversed(list(item.iter_markers("mxprof"))):  # the closest wins
+                budgets.update(bills.read_budgets(mark.args, mark.kwargs))
+        except ValueError as error:
+            return [str(error)]
+        if not budgets:
+            return []
+        if self._blind_spot:
+            return [f"the budgets cannot be checked: {self._blind_spot}"]
+        if not bills.wait_for_operators(self._tests[-1:]):
+            return ["the budgets cannot be checked: the test's operators have not ended in minutes"]
+        return list(bills.overruns(bills.charges(self._tests[-1]), budgets))
+
+    def pytest_sessionfinish(self) -> None:
+        bills.wait_for_operators(self._tests)
+        for test in self._tests:
+            if bill := bills.charges(test):
+                self._rows.append([*(bills.total(bill, f) for f in _FIELDS), native.text_of(test)])
+        if session.current:
+            session.current.flush()
+            self._files += session.current.output.paths
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput["mxprof"] = [self._rows, self._files]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """A pytest-xdist worker has finished."""
+        rows, files = getattr(node, "workeroutput", {}).get("mxprof", ([], []))
+        self._rows += rows
+        self._files += files
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section("mxprof: dearest tests")
+        write = terminalreporter.write_line
+        if self._rows:
+            write(f"{'operators':>10} {'count':>9} {'syncs':>7} {'blocked':>10} {'memory':>10}")
+        else:
+            write("No test used MXNet.")
+        for ms, count, syncs, blocked, peak, name in sorted(self._rows)[::-1][:_TESTS_SHOWN]:
+            write(
+                f"{units.duration(ms):>10} {count:>9,.0f} {syncs:>7,.0f} "
+                f"{units.duration(blocked):>10} {units.size(peak):>10}  {printable(name)}"
+            )
+        for path in dict.fromkeys(self._files):
+            write(f"trace: {printable(os.path.relpath(path))}")
+
+
+def _blind_spot(item: pytest.Item) -> str | None:
+    """Why a test's bill would be too low."""
+    current = session.current
+    if item.get_closest_marker("mxprof") is None or "mxnet.base" not in sys.modules:
+        return None
+    if current is None:
+        return "the agent did not start. `mxprof doctor` says why"
+    if current.tap.engine != "tap":
+        return "MXNet's own profiler does not say which test queued an operator. See mxprof doctor"
+    everything = settings.Config().mode
+    if current.mode & everything != everything:
+        return (
+            "recording is paused or partial. Unset MXPROF_START, MXPROF_STEPS and "
+            "MXNET_PROFILER_MODE, and leave mx.profiler running"
+        )
+    return None
