@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import hashlib
+import math
 import statistics
 from typing import Callable, Iterator, NamedTuple
 
@@ -132,13 +133,17 @@ def _without_skipped_steps(trace: Trace, part: _Part) -> _Part:
     """A program that ends without a wait leaves the last steps' operators in the queue."""
     if not part.process.skipped_operators:
         return part
+    skipped = part.process.skipped_operators
     counts = part.recording.operator_counts.by_step(part.serials)
-    if part.serials is not None and counts:
-        usual = statistics.median_high(counts.values())
-        last = max(serial for serial, count in counts.items() if count >= usual)
-        whole = frozenset(serial for serial in part.serials if serial <= last)
-        if sum(count >= usual for count in counts.values()) > 1:
-            return part._replace(serials=whole)
+    whole = sorted(part.serials or ())
+    usual = statistics.median_low([counts.get(serial, 0) for serial in whole] or [0])
+    # If much was skipped, even the usual step may lack operators.
+    if skipped <= usual * max(len(whole) / 4, 1):
+        del whole[-math.ceil(skipped / usual) :]
+        while whole and counts.get(whole[-1], 0) < usual:
+            whole.pop()
+        if whole:
+            return part._replace(serials=frozenset(whole))
     raise TraceError(
         trace.path,
         f"the run is unfinished: {plural(part.process.skipped_operators, 'queued operator')} "

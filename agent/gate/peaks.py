@@ -3,38 +3,55 @@
 from __future__ import annotations
 
 from mxprof import units
-from mxprof.gate.profile import Peak, Profile
+from mxprof.gate.profile import Peak, Profile, Site
 from mxprof.gate.results import Change, Outcome, from_to
 from mxprof.gate.settings import Settings
 
 
 def compare_peaks(base: Profile, head: Profile, settings: Settings) -> Outcome:
     """Each run of the head has to be above each run of the base."""
-    outcome = Outcome()
+    outcome, queued = Outcome(), _queued_owners(base, head)
     for device in sorted({*base.peaks, *head.peaks}):
         old, new = (side.peaks.get(device, Peak(0, 0)) for side in (base, head))
         allowed = max(settings.memory_tolerance.of(old.lowest), settings.memory_floor)
-        if new.lowest - old.lowest > allowed and new.lowest > old.highest:
-            outcome.regressions.append(_describe(device, old, new))
-        elif abs(new.lowest - old.lowest) > allowed:
-            outcome.changes.append(_describe(device, old, new))
+        rise = new.lowest - old.lowest
+        if abs(rise) <= allowed:
+            continue
+        in_queue = sum(new.owners.get(site, 0) - old.owners.get(site, 0) for site in queued)
+        if rise < 0:
+            outcome.changes.append(_describe(device, old, new, set()))
+        elif new.lowest <= old.highest:
+            doubt = f"; but a run of the base reached {units.size(old.highest)}"
+            outcome.changes.append(_describe(device, old, new, set(), doubt))
+        elif rise - in_queue <= allowed:
+            doubt = "; but with no sync in a step, that depends on how far Python runs ahead"
+            outcome.changes.append(_describe(device, old, new, set(), doubt))
+        else:
+            outcome.regressions.append(_describe(device, old, new, queued))
     return outcome
 
 
-def _describe(device: str, old: Peak, new: Peak) -> Change:
+def _queued_owners(base: Profile, head: Profile) -> set[Site]:
+    """Where steps never wait, a line that allocates in each holds arrays for all queued steps."""
+    has_syncs = any(rate.usual for side in (base, head) for rate in side.syncs.values())
+    if has_syncs or head.capture.per == "run":
+        return set()
+    return {Site(src=site.src) for site, rate in head.allocated.items() if rate.usual}
+
+
+def _describe(device: str, old: Peak, new: Peak, blameless: set[Site], doubt: str = "") -> Change:
     message = f"peak of {device}: {from_to(old.lowest, new.lowest, 'bytes')}"
     sign = 1 if new.lowest > old.lowest else -1
     gains = {
         site: sign * (new.owners.get(site, 0) - old.owners.get(site, 0))
         for site in {**new.owners, **old.owners}
-        if site.src
+        if site.src and site not in blameless
     }
     owner = max(gains, key=gains.__getitem__) if any(g > 0 for g in gains.values()) else None
     if owner:
         held = from_to(old.owners.get(owner, 0), new.owners.get(owner, 0), "bytes")
         message += f"; {owner.src} holds {held} of it"
-    if old.lowest < new.lowest <= old.highest:
-        message += f"; but a run of the base reached {units.size(old.highest)}"
+    message += doubt
     return Change(
         "memory", device, owner.src if owner else None, old.lowest, new.lowest, "bytes", message
     )

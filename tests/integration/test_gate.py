@@ -112,7 +112,7 @@ def test_the_github_recipe_catches_a_sync_and_plain_python(tmp_path):
     done = project.run(commands, BASE_SHA="HEAD", GITHUB_STEP_SUMMARY=summary)
     assert done.returncode == 1, done.stderr
     assert summary.read_text().startswith("## mxprof. Failed")
-    assert f"| syncs | asscalar at {project.src('# peek')}: 0 -\\> 1" in summary.read_text()
+    assert f"| syncs | asnumpy at {project.src('# peek')}: 0 -\\> 1" in summary.read_text()
     # On a very noisy machine the pause is named as a doubt, and not as a regression.
     assert f"Python between {project.src('# before the pause')} and" in summary.read_text()
     assert len(list((project.folder / "traces").iterdir())) == 6
@@ -129,7 +129,7 @@ def test_the_gitlab_recipe_passes_its_baseline_and_fails_a_sync(tmp_path):
     project.write('["sync"]')
     done = project.run(commands)
     assert done.returncode == 1, done.stderr
-    assert f"asscalar at {project.src('# peek')}" in done.stdout
+    assert f"asnumpy at {project.src('# peek')}" in done.stdout
 
 
 def test_the_example_settings_are_accepted(base, tmp_path):

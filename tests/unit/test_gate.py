@@ -342,11 +342,34 @@ def test_one_run_cannot_stand_for_three(side):
 
 
 def test_steps_that_the_engine_never_finished_are_left_out(gate):
-    base = training_run(skipped_operators=24)
-    base.body = [e for e in base.body if e["cat"] != "operator" or e["args"]["step"] < 9]
-    found = gate(base, training_run())
-    assert (found.regressions, found.base.steps) == ([], [8])
+    def cut_at(step):
+        """From that step on, only the first of its eight operators ran."""
+        run = training_run(skipped_operators=7 * (12 - step))
+        late = [e for e in run.body if e["cat"] == "operator" and e["args"]["step"] >= step]
+        run.body = [event for event in run.body if event not in late] + late[::8]
+        return run
+
+    found = gate(cut_at(10), training_run())
+    assert (found.regressions, found.base.steps) == ([], [9])
     assert any("waitall" in note for note in found.notes)
+    with pytest.raises(UserError, match="63 queued operators never ran"):
+        gate(cut_at(3), training_run())
+
+
+def test_arrays_of_queued_steps_do_not_fail_the_peak(gate):
+    def never_waiting(held, allocates):
+        run = training_run(held=held)
+        run.body = [event for event in run.body if event["cat"] != "blocking"]
+        for event in run.body:
+            if event["cat"] == "data":
+                event["args"]["alloc"] = allocates
+        return run
+
+    found = gate(never_waiting(1_000_000, 1000), never_waiting(3_000_000, 1000))
+    assert not found.regressions
+    assert "Python runs ahead" in found.changes[0].message
+    found = gate(never_waiting(1_000_000, 0), never_waiting(3_000_000, 0))
+    assert [change.kind for change in found.regressions] == ["memory"]
 
 
 def test_differences_of_environment_are_pointed_out(gate):
