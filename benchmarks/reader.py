@@ -3,6 +3,7 @@
     python benchmarks/reader.py [--megabytes 1000] [--workload tiny|training]
 
 A short real run is recorded, and repeated in time until the file has the size asked for.
+The exit status is 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -15,7 +16,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 WORKLOADS = {
@@ -43,6 +43,14 @@ for _ in range(10):
 }
 TARGET_EVENTS_PER_SECOND = 500_000
 TARGET_MEGABYTES = 300
+# The command reports its own peak, because a child's ru_maxrss starts from its parent's.
+COMMAND = """
+import sys
+from mxprof.commands import main
+status = main()
+print(open("/proc/self/status").read(), file=sys.stderr)
+sys.exit(status)
+"""
 
 
 def record(folder: Path, workload: str) -> list[str]:
@@ -53,59 +61,73 @@ def record(folder: Path, workload: str) -> list[str]:
 
 
 def write_repeated(lines: list[str], path: Path, size: int) -> None:
+    """Each copy has later times and step numbers than the one before."""
     events = [line.rstrip(", ") for line in lines[1:-1]]
     timed = [event for event in events if '"ts":' in event]
     metadata = [event for event in events if '"ts":' not in event]
-    # Alternately text, and a time to be moved.
-    pieces = re.split(r'(?<="ts":)([\d.]+)', ",\n".join(timed))
-    times = [float(piece) for piece in pieces[1::2]]
-    period = max(event["ts"] + event.get("dur", 0) for event in map(json.loads, timed))
-    period -= min(times)
+    spans = [event for event in map(json.loads, timed) if event["ph"] == "X"]
+    period = max(span["ts"] + span["dur"] for span in spans) - min(span["ts"] for span in spans)
+    steps = sum(span["cat"] == "step" for span in spans)
+    # In turn: text, a key, and its number.
+    pieces = re.split(r'("ts":|"step":|"index":)([\d.]+)', ",\n".join(timed))
+    numbers = [(key == '"ts":', float(value)) for key, value in zip(pieces[1::3], pieces[2::3])]
     with path.open("w") as file:
         file.write(lines[0] + "\n" + ",\n".join(metadata))
-        offset = 0.0
+        copy = 0
         while file.tell() < size:
-            pieces[1::2] = [f"{start + offset:.3f}" for start in times]
+            pieces[2::3] = [
+                f"{value + copy * period:.3f}" if is_time else f"{value + copy * steps:.0f}"
+                for is_time, value in numbers
+            ]
             file.write(",\n" + "".join(pieces))
-            offset += period
+            copy += 1
         file.write("\n]}")
 
 
-def measure(path: Path) -> tuple[int, float, float]:
-    """Events read, and the whole command's seconds and peak megabytes."""
-    command = [sys.executable, "-m", "mxprof", "summary", "--format", "json", str(path)]
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    if status:
-        sys.exit("mxprof summary failed")
-    return json.loads(output)["run"]["events"], seconds, usage.ru_maxrss * 1024 / 1e6
+def measure(path: Path) -> tuple[int, float, float, float]:
+    """Events read, and the whole command's seconds, CPU seconds and peak megabytes."""
+    command = [sys.executable, "-c", COMMAND, "summary", "--format", "json", str(path)]
+    before = os.times()
+    done = subprocess.run(command, capture_output=True, text=True)
+    after = os.times()
+    peak = re.search(r"VmHWM:\s*(\d+) kB", done.stderr)
+    if done.returncode or not peak:
+        sys.exit(f"mxprof summary failed:\n{done.stderr}")
+    cpu = after.children_user + after.children_system
+    cpu -= before.children_user + before.children_system
+    events = json.loads(done.stdout)["run"]["events"]
+    return events, after.elapsed - before.elapsed, cpu, int(peak[1]) * 1024 / 1e6
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--megabytes", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--workload", choices=WORKLOADS, action="append")
     args = parser.parse_args()
-    print(f"Targets: {TARGET_EVENTS_PER_SECOND:,} events/s, under {TARGET_MEGABYTES} MB\n")
-    print("| Workload | File MB | Events | Median seconds | Events/s | Peak MB |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print(
+        f"Targets: {TARGET_EVENTS_PER_SECOND:,} events a second, in under {TARGET_MEGABYTES} MB. "
+        f"Times are the median of {args.repeats}.\n"
+    )
+    print("| Trace | File MB | Events | Seconds | CPU seconds | Events a second | Peak MB | Met |")
+    print("|---|--:|--:|--:|--:|--:|--:|---|")
+    met = []
     for workload in args.workload or WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "large.json")
             write_repeated(record(Path(folder), workload), path, args.megabytes * 10**6)
-            events, times, peaks = zip(*(measure(path) for _ in range(args.repeats)))
+            events, times, cpu_times, peaks = zip(*(measure(path) for _ in range(args.repeats)))
             seconds = statistics.median(times)
+            speed = events[0] / seconds
+            met.append(speed >= TARGET_EVENTS_PER_SECOND and max(peaks) < TARGET_MEGABYTES)
             print(
                 f"| {workload} | {path.stat().st_size / 1e6:,.0f} | {events[0]:,} | {seconds:.1f} "
-                f"| {events[0] / seconds:,.0f} | {max(peaks):.0f} |",
+                f"| {statistics.median(cpu_times):.1f} | {speed:,.0f} | {max(peaks):.0f} "
+                f"| {'yes' if met[-1] else 'NO'} |",
                 flush=True,
             )
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

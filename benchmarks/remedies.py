@@ -1,6 +1,6 @@
 """Shows, for each kind of finding, that mxprof reports it and that its remedy helps.
 
-    python benchmarks/remedies.py [--repeats 5] [KIND ...]
+    python benchmarks/remedies.py [--repeats 3] [KIND ...]
 
 Each example is profiled with and without the remedy, to see the finding come and go. The gain
 is then measured with the profiler off. The exit status is 1 if a remedy did not do its job.
@@ -22,7 +22,7 @@ from mxprof.trace import Trace
 PRELUDE = """
 import resource, sys, time
 import numpy
-from mxnet import autograd, gluon, nd
+from mxnet import autograd, gluon, nd, operator
 from mxnet.gluon import nn
 
 REMEDIED = sys.argv[1] == "after"
@@ -111,6 +111,24 @@ def loop():
 timed(loop)
 """,
     ),
+    "slow-custom-op": (
+        "nd.softmax in place of a CustomOp",
+        "ms",
+        """
+class Softmax(operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        rows = [numpy.exp(row) / numpy.exp(row).sum() for row in in_data[0].asnumpy()]
+        self.assign(out_data[0], req[0], nd.array(numpy.stack(rows)))
+@operator.register("row_softmax")
+class SoftmaxProp(operator.CustomOpProp):
+    def create_operator(self, ctx, shapes, dtypes):
+        return Softmax()
+net, _ = perceptron(64, 2)
+batch = nd.ones((2048, 64))
+softmax = nd.softmax if REMEDIED else lambda x: nd.Custom(x, op_type="row_softmax")
+timed(lambda: [softmax(net(batch)).wait_to_read() for _ in range(20)])
+""",
+    ),
     "memory-growth": (
         "Keep numbers, not arrays",
         "MB",
@@ -173,7 +191,7 @@ def try_remedy(folder: Path, kind: str, repeats: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kinds", metavar="KIND", nargs="*", help=", ".join(EXAMPLES))
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     for kind in set(args.kinds) - set(EXAMPLES):
         parser.error(f"{kind} is no kind of finding; choose from {', '.join(EXAMPLES)}")

@@ -21,20 +21,17 @@ _VERDICTS = {
 }
 
 
-def break_down(
-    wall: float, held: Held, busy: float, model_share: float, in_traffic: float
-) -> Breakdown:
+def break_down(wall: float, held: Held, busy: float, in_traffic: float) -> Breakdown:
     """Python's time, except that what a saturated engine hides is charged to the engine.
 
-    `model_share` is the part of the operator time that is the model's. The rest may be the
-    loader's own operators, which cannot hide the wait for their batch. `in_traffic` is the time
+    The loader's own operators cannot hide the wait for their batch. `in_traffic` is the time
     with communication in flight, given where Python did not wait for it.
     """
     scale = min(wall / held.total(), 1.0) if held.total() > 0 else 1.0
     compute, communication = held.compute * scale, held.communication * scale
     dispatch, data = held.dispatch * scale, held.data * scale
     python = max(wall - held.total(), 0.0)
-    loading = min(data, busy * (1 - model_share))
+    loading = min(data, busy, held.loading)
     overlappable = dispatch + data + python
     if max(busy - loading, in_traffic) >= SATURATED * wall and overlappable > 0:
         hidden_by_compute = min(max(busy - loading - compute, 0.0), overlappable)

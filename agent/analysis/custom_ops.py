@@ -12,6 +12,7 @@ MAX_SUB_OPERATORS = 500
 class _CustomOp:
     def __init__(self) -> None:
         self.body = Tally()
+        self.src: str | None = None
         self.blocked_us = 0.0
         self.sub_operators: Table[tuple[str, str | None], Tally] = Table(
             Tally, (OTHERS, None), MAX_SUB_OPERATORS
@@ -26,7 +27,9 @@ class CustomOps:
         """Counts `Custom Operator` spans."""
         owner, _, part = name.rpartition("::")
         if part == BODY:
-            self._ops[owner].body.add(count, us)
+            op = self._ops[owner]
+            op.body.add(count, us)
+            op.src = op.src or src
         elif not is_async:  # A CustomOp inside this one has a row of its own.
             self._ops[owner].sub_operators[part, src].add(count, us)
 
@@ -37,6 +40,7 @@ class CustomOps:
         rows = [
             CustomOpRow(
                 name,
+                op.src,
                 op.body.count,
                 python_ms=ms(max(op.body.us - op.blocked_us, 0.0)),
                 blocked_ms=ms(op.blocked_us),

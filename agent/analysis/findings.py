@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Iterator
 
 from mxprof.analysis.memory import Curve
-from mxprof.analysis.results import Finding, MemoryUse, PrimitiveRow, WaitRow
+from mxprof.analysis.results import CustomOpRow, Finding, MemoryUse, PrimitiveRow, WaitRow
 from mxprof.analysis.tally import Tally, largest_first
 from mxprof.analysis.timeline import Timing
 from mxprof.units import duration, plural, size
@@ -57,7 +57,7 @@ def _sync_every_step(timing: Timing, waits: list[WaitRow]) -> Iterator[Finding]:
     if not regular or time.share(stake) < SYNC_SHARE:
         return
     src, tally = regular[0]
-    call = next(((row.via or row.calls)[0] for row in waits if row.src == src), "A call")
+    call = next((row.longest_call for row in waits if row.src == src), "A call")
     others = f" ({plural(len(regular) - 1, 'more line')} too)" if len(regular) > 1 else ""
     yield Finding(
         "sync-every-step",
@@ -152,6 +152,25 @@ def _slow_python(timing: Timing) -> Iterator[Finding]:
         remedy="Move that code out of the loop, vectorise it, or run it in DataLoader workers. "
         "cProfile or py-spy shows which function it is.",
         at_stake_ms=round(stake, 3),
+    )
+
+
+def of_custom_ops(rows: list[CustomOpRow], extent_ms: float) -> Iterator[Finding]:
+    """`rows` are one process's, and `extent_ms` is how long it used MXNet."""
+    regular = [row for row in rows if row.count >= MIN_STEPS]
+    python_ms = sum(row.python_ms for row in regular)
+    if not 0 < PYTHON_SHARE * extent_ms <= python_ms:
+        return
+    slowest = max(regular, key=lambda row: row.python_ms)
+    yield Finding(
+        "slow-custom-op",
+        f"Python code in custom operators takes {min(python_ms / extent_ms, 1):.0%} of the time, "
+        f"most in {slowest.name}{_at(slowest.src)}.",
+        slowest.src,
+        evidence=f"It ran {plural(slowest.count, 'time')}, with "
+        f"{duration(slowest.python_ms / slowest.count)} of Python each, waits left out.",
+        remedy="Write it with MXNet's own operators, in a HybridBlock. Or else vectorise its body.",
+        at_stake_ms=round(min(python_ms, extent_ms), 3),
     )
 
 

@@ -22,18 +22,22 @@ Gap = Tuple[Optional[str], Optional[str]]
 
 
 class Held:
-    """Microseconds by what held the thread. The rest of the wall time is other Python."""
+    """Microseconds by what held the thread. The rest of the wall time is other Python.
 
-    __slots__ = ("communication", "compute", "data", "dispatch")
+    `loading` is no part of the total: it is how long the engine worked for the loader.
+    """
+
+    __slots__ = ("communication", "compute", "data", "dispatch", "loading")
 
     def __init__(self) -> None:
-        self.compute = self.dispatch = self.data = self.communication = 0.0
+        self.compute = self.dispatch = self.data = self.communication = self.loading = 0.0
 
     def add(self, other: Held, weight: float = 1.0) -> None:
         self.compute += other.compute * weight
         self.dispatch += other.dispatch * weight
         self.data += other.data * weight
         self.communication += other.communication * weight
+        self.loading += other.loading * weight
 
     def total(self) -> float:
         return self.compute + self.dispatch + self.data + self.communication
@@ -67,16 +71,17 @@ def account(
 ) -> Held:
     """Divides the time from `start` to `end` among one thread's calls, in order of their ends.
 
-    Each moment goes to the innermost call, except that a batch fetch keeps all inside it.
+    Each moment goes to the innermost call, except that a batch fetch keeps what is inside it.
     """
     held = Held()
-    dispatched: dict[str | None, int] = collections.defaultdict(int)
-    dispatch_us, eager = 0.0, 0
-    next_start, next_src = end, None
-    # Backwards, a call comes before those nested in it.
-    outer: list[tuple[float, str]] = []
+    queueing: list[Span] = []
+    in_fetches: list[Span] = []
+    dispatch_us = 0.0
+    # Backwards, a call comes before those nested in it. These describe the latest outermost one.
+    next_start, next_src, next_part = end, None, ""
+    nested: list[tuple[float, str]] = []
     for call in reversed(calls):
-        call_start, category, args = call.ts, call.cat, call.args
+        call_start = call.ts
         call_end = call_start + call.dur
         if call_end <= start:
             break
@@ -84,40 +89,43 @@ def account(
             continue
         if call_start < start:
             call_start = start
-        while outer and call_start < outer[-1][0]:
-            outer.pop()
-        if outer:
-            inside = outer[-1][1]
-            if inside == "data":
-                continue
+        part = call.cat
+        if part == "kvstore" and ("push" in call.name or "pull" in call.name):
+            part = "dispatch"  # These only queue the traffic.
+        if call_start < next_start:
+            gap = next_start - call_end
+            if gap > FRONT_END_US:
+                places.gaps[call.args.src, next_src].add(1, gap)
+            elif gap > 0.0:
+                dispatch_us += gap
+            else:
+                call_end = next_start
+            us = call_end - call_start
+            next_start, next_src, next_part = call_start, call.args.src, part
+            if nested:
+                nested.clear()
+        else:
+            while nested and call_start < nested[-1][0]:
+                nested.pop()
+            inside = nested[-1][1] if nested else next_part
             us = min(call_end, end) - call_start
             if inside == "dispatch":
                 dispatch_us -= us
             elif inside == "kvstore":
                 held.communication -= us
+                part = "kvstore" if part == "blocking" else part
             else:
+                if inside == "data":
+                    in_fetches.append(call)
                 continue
-        else:
-            inside = ""
-            gap = next_start - call_end
-            if gap > FRONT_END_US:
-                places.gaps[args.src, next_src].add(1, gap)
-            elif gap > 0:
-                dispatch_us += gap
-            else:
-                call_end = next_start
-            us = call_end - call_start
-            next_start, next_src = call_start, args.src
-        outer.append((call_start, category))
-        if category == "dispatch":
+            nested.append((call_start, part))
+        if part == "dispatch":
             dispatch_us += us
-            dispatched[args.src] += 1
-            if args.layer is not None and call.name != "CachedOp":
-                eager += 1
-        elif category == "data":
+            queueing.append(call)
+        elif part == "data":
             held.data += us
-            places.fetches[args.src].add(1, us)
-        elif category == "kvstore" or inside == "kvstore":
+            places.fetches[call.args.src].add(1, us)
+        elif part == "kvstore":
             held.communication += us
         else:
             dispatch_us += _account_wait(call, us, held, places)
@@ -128,10 +136,32 @@ def account(
         dispatch_us += gap
     held.dispatch = max(dispatch_us, 0.0)
     held.communication = max(held.communication, 0.0)
-    places.eager_layer_dispatches += eager
-    for src, count in dispatched.items():
-        places.dispatches[src].count += count
+    held.loading, behind_others = loader_waits(in_fetches)
+    behind_others = min(behind_others, held.data)
+    held.data -= behind_others
+    held.compute += behind_others
+    _count_dispatches(queueing, places)
     return held
+
+
+def _count_dispatches(calls: list[Span], places: Places) -> None:
+    for src, count in collections.Counter([call.args.src for call in calls]).items():
+        places.dispatches[src].count += count
+    in_layers = [call.name for call in calls if call.args.layer is not None]
+    places.eager_layer_dispatches += len(in_layers) - in_layers.count("CachedOp")
+
+
+def loader_waits(calls: list[Span]) -> tuple[float, float]:
+    """How long a loader's calls waited for its own operators, and behind the model's."""
+    own_lines = {call.args.src for call in calls if call.cat == "dispatch"}
+    waits = [call for call in calls if call.cat == "blocking"]
+    behind_others = sum(
+        cause.us
+        for wait in waits
+        for cause in wait.args.waited_for
+        if cause.why == "queued-behind" and cause.src not in own_lines
+    )
+    return max(sum(wait.dur for wait in waits) - behind_others, 0.0), max(behind_others, 0.0)
 
 
 def _account_wait(wait: Span, us: float, held: Held, places: Places) -> float:

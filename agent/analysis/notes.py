@@ -84,7 +84,7 @@ def about_the_steps(timing: Timing) -> Iterator[str]:
             f"the last step was queued. At the engine's pace a step takes "
             f"{duration(steps.sustained_ms)}."
         )
-    if timing.share_of_work < 0.5:
+    if timing.share_of_work < 0.7:
         yield (
             f"{1 - timing.share_of_work:.0%} of the engine's work came after the last step, "
             "and the verdict does not cover it."

@@ -74,7 +74,7 @@ class Operators:
         self._pending_count = 0
         self.work_us = 0.0
         self.layered_us = 0.0
-        self.model_us = 0.0
+        self.outside_layers: Table[str, Tally] = Table(Tally, OTHERS)
 
     def add(self, spans: list[Span]) -> None:
         pending = self._pending
@@ -108,9 +108,8 @@ class Operators:
         self.work_us += us
         if src is not None:
             self.lines[src].add(count, us)
-        if layer_name is not None or backward:
-            self.model_us += us
         if layer_name is None:
+            self.outside_layers[name].add(count, us)
             return
         self.layered_us += us
         layer = self._layers[layer_name]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 
 from mxprof.analysis.breakdown import SATURATED, verdict
+from mxprof.analysis.custom_ops import CustomOps
 from mxprof.analysis.memory import Curve
 from mxprof.analysis.results import MemoryUse, ProcessRow, ms
 from mxprof.analysis.tally import OTHERS, Table, Tally
@@ -25,6 +26,7 @@ class ProcessAnalysis:
     def __init__(self, pid: int, detailed: bool) -> None:
         self.timeline = Timeline(pid, resolution=8192 if detailed else 128)
         self.operators = Tally()
+        self.custom_ops = CustomOps()
         self.curves: Table[str, Curve] = Table(
             lambda: Curve(600 if detailed else 32), OTHERS, _MAX_DEVICES
         )

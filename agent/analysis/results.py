@@ -61,9 +61,12 @@ class CauseRow(Struct):
 
 
 class WaitRow(Struct):
+    """`longest_call` is the one that waited longest, as in `asnumpy via Accuracy.update`."""
+
     src: str | None
     count: int
     total_ms: float
+    longest_call: str
     calls: list[str]
     via: list[str]
     custom: str | None
@@ -79,6 +82,7 @@ class SubOperatorRow(Struct):
 
 class CustomOpRow(Struct):
     name: str
+    src: str | None
     count: int
     python_ms: float
     blocked_ms: float
@@ -253,6 +257,7 @@ class Summary(Struct, kw_only=True):
     breakdown: Breakdown = field(default_factory=Breakdown)
     operator_ms: float = 0.0
     layer_coverage: float = 0.0
+    largest_outside_layers: str | None = None
     operators: list[OperatorRow] = []
     layers: list[LayerRow] = []
     lines: list[LineRow] = []

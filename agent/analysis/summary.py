@@ -20,7 +20,7 @@ from mxprof.trace.reader import not_a_trace
 
 _DETAILED_PROCESSES = 32
 _MAX_ERRORS = 100
-_CALLS = frozenset(("dispatch", "blocking", "data", "kvstore"))
+_OTHER_CALLS = frozenset(("blocking", "data", "kvstore"))
 
 
 def summarize(trace: Trace, pid: int | None = None, rank: int | None = None) -> Summary:
@@ -115,8 +115,11 @@ class _Analysis:
 
     def add(self, batch: Batch) -> None:
         by_process: dict[int, list[Span]] = collections.defaultdict(list)
-        for span in batch.spans:
-            by_process[span.pid].append(span)
+        if len(self._trace.processes) == 1 and batch.spans:
+            by_process[batch.spans[0].pid] = batch.spans
+        else:
+            for span in batch.spans:
+                by_process[span.pid].append(span)
         for pid, spans in by_process.items():
             self._add_spans(self._process(pid), spans)
             self._release_idle_processes(pid)
@@ -133,7 +136,10 @@ class _Analysis:
             self._processes[idle_pid].timeline.release_calls()
 
     def _add_spans(self, process: ProcessAnalysis, spans: list[Span]) -> None:
-        groups: dict[str, list[Span]] = collections.defaultdict(list)
+        # This loop sees every span, so the two common categories skip the look-ups.
+        operators: list[Span] = []
+        dispatches: list[Span] = []
+        groups = collections.defaultdict(list, operator=operators, dispatch=dispatches)
         calls = []
         for span in spans:
             args = span.args
@@ -144,9 +150,15 @@ class _Analysis:
                 self._other_spans[span.cat, span.name].add(1, span.dur)
                 continue
             category = span.cat
-            groups[category].append(span)
-            if category in _CALLS:
+            if category == "operator":
+                operators.append(span)
+            elif category == "dispatch":
+                dispatches.append(span)
                 calls.append(span)
+            else:
+                groups[category].append(span)
+                if category in _OTHER_CALLS:
+                    calls.append(span)
         process.timeline.add_calls(calls)
         for category, group in groups.items():
             self._add_group(process, category, group)
@@ -158,7 +170,7 @@ class _Analysis:
             process.timeline.add_operators(spans)
             work = [s.dur for s in spans if not (s.args.is_async and is_communication(s.name))]
             process.operators.add(len(spans), sum(work))
-            self._has_launch_times |= True in [span.args.launch_only for span in spans]
+            self._has_launch_times |= bool([s for s in spans if s.args.launch_only])
         elif category == "dispatch":
             lines = self._dispatch_lines
             for span in spans:
@@ -167,13 +179,13 @@ class _Analysis:
             self._waits.add(spans)
             for span in spans:
                 if span.args.custom is not None:
-                    self._custom_ops.add_wait(span.args.custom, span.dur)
+                    self._add_custom_wait(process, span.args.custom, span.dur)
         elif category == "step":
             for span in spans:
                 process.timeline.add_step(span)
         elif category == "Custom Operator":
             for span in spans:
-                self._custom_ops.add(span.name, span.args.src, span.args.is_async, 1, span.dur)
+                self._add_custom(process, span.name, span.args.src, span.args.is_async, 1, span.dur)
             process.timeline.add_custom_bodies([s for s in spans if s.name.endswith(BODY)])
             process.timeline.add_operators([s for s in spans if not s.name.endswith(BODY)])
         elif category == "mkldnn":
@@ -185,6 +197,24 @@ class _Analysis:
         elif category != "layer":
             for span in spans:
                 self._add_other(category, span.name, span.args.src, 1, span.dur)
+
+    def _add_custom(
+        self,
+        process: ProcessAnalysis,
+        name: str,
+        src: str | None,
+        is_async: bool,
+        count: int,
+        us: float,
+    ) -> None:
+        for custom_ops in (self._custom_ops, process.custom_ops):
+            custom_ops.add(name, src, is_async, count, us)
+        if src is not None and not name.endswith(BODY):
+            self._operators.lines[src].add(count, us)
+
+    def _add_custom_wait(self, process: ProcessAnalysis, owner: str, us: float) -> None:
+        for custom_ops in (self._custom_ops, process.custom_ops):
+            custom_ops.add_wait(owner, us)
 
     def _add_other(self, category: str, name: str, src: str | None, count: int, us: float) -> None:
         self._other_spans[category, name].add(count, us)
@@ -202,11 +232,11 @@ class _Analysis:
         elif total.cat == "blocking":
             self._waits.add_total(total)
             if total.custom is not None:
-                self._custom_ops.add_wait(total.custom, us)
+                self._add_custom_wait(process, total.custom, us)
         elif total.cat == "step":
             process.timeline.steps_off_timeline += count
         elif total.cat == "Custom Operator":
-            self._custom_ops.add(total.name, total.src, total.is_async, count, us)
+            self._add_custom(process, total.name, total.src, total.is_async, count, us)
         elif total.cat == "mkldnn":
             self._primitives.add_total(total)
         elif total.cat not in ("bulk", "layer"):
@@ -230,6 +260,9 @@ class _Analysis:
             verdict_reason="The trace has no completed work to judge.",
             operator_ms=ms(operators.work_us),
             layer_coverage=operators.share(operators.layered_us),
+            largest_outside_layers=next(
+                (name for name, _ in largest_first(operators.outside_layers)), None
+            ),
             operators=operators.operator_rows(),
             layers=operators.layer_rows(),
             lines=self._line_rows(waits),
@@ -259,11 +292,10 @@ class _Analysis:
         return summary
 
     def _add_processes(self, summary: Summary) -> None:
-        model_share = self._operators.share(self._operators.model_us)
         timings = {}
         for pid, process in self._trace.processes.items():
             analysis = self._process(pid)
-            timing = timings[pid] = analysis.timeline.timing(model_share)
+            timing = timings[pid] = analysis.timeline.timing()
             memory = memory_of_process(process, analysis.curves)
             summary.processes.append(analysis.row(process, timing, memory))
             for device, use in memory.items():
@@ -280,6 +312,10 @@ class _Analysis:
         summary.steps, summary.breakdown = timing.steps, timing.breakdown
         summary.verdict, summary.verdict_reason = judge(timing)
         summary.findings += findings.of_timing(timing, summary.waits)
+        main = self._process(summary.main_pid)
+        summary.findings += findings.of_custom_ops(
+            main.custom_ops.rows(), main.timeline.extent_ms()
+        )
         summary.notes += notes.about_the_steps(timing)
         summary.notes += mark_stragglers(summary.processes, timings)
         run = summary.run

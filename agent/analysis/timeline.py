@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from mxprof.analysis.breakdown import add_up, break_down
 from mxprof.analysis.distribution import Distribution
-from mxprof.analysis.holding import ROUNDING_US, Held, Places, account
+from mxprof.analysis.holding import ROUNDING_US, Held, Places, account, loader_waits
 from mxprof.analysis.occupancy import Occupancy
 from mxprof.analysis.operators import is_communication
 from mxprof.analysis.results import Breakdown, StepGroup, Steps, ms
@@ -90,14 +90,29 @@ class _Thread:
         self.whole_places = Places()
 
     def take_until(self, end: float) -> list[Span]:
-        count = 0
-        for call in self.calls:
-            if call.ts + call.dur > end + ROUNDING_US:
-                break
-            count += 1
+        """The calls are in order of their ends, so this bisects."""
+        count, above = 0, len(self.calls)
+        while count < above:
+            middle = (count + above) // 2
+            if self.calls[middle].ts + self.calls[middle].dur > end + ROUNDING_US:
+                above = middle
+            else:
+                count = middle + 1
         taken = self.calls[:count]
         del self.calls[:count]
         return taken
+
+    def return_to_fetch(self, calls: list[Span]) -> None:
+        """Calls that were settled early may turn out to lie inside a fetch that ended later."""
+        early = self.early
+        fetch = early and next((call for call in calls if call.cat == "data"), None)
+        if not early or not fetch or fetch.ts >= early.end or early.wall <= 0:
+            return
+        inside = min(early.end - fetch.ts, early.wall)
+        before, early.held = early.held, Held()
+        early.held.add(before, 1 - inside / early.wall)
+        early.held.data += inside
+        self.early_places.fetches[fetch.args.src].us += inside
 
 
 class Timing(Struct):
@@ -140,8 +155,11 @@ class Timeline:
             self._first_dispatch = min(starts, default=math.inf)
         self._last_call = max(self._last_call, calls[-1].ts + calls[-1].dur)
         by_thread: dict[int, list[Span]] = collections.defaultdict(list)
-        for call in calls:
-            by_thread[call.tid].append(call)
+        if len({call.tid for call in calls}) == 1:
+            by_thread[calls[0].tid] = calls
+        else:
+            for call in calls:
+                by_thread[call.tid].append(call)
         for tid, own in by_thread.items():
             thread = self._threads.get(tid) or self._new_thread(tid)
             thread.calls += own
@@ -167,7 +185,8 @@ class Timeline:
             traffic = (s for s in spans if s.args.is_async and is_communication(s.name))
             self._traffic.add([(span.ts, span.ts + span.dur) for span in traffic])
         self._busy.add(running)
-        ends = {span.args.step: span.ts + span.dur for span in spans}
+        last_of_step = {span.args.step: span for span in spans}
+        ends = {step: span.ts + span.dur for step, span in last_of_step.items()}
         self._first_operator = min(self._first_operator, spans[0].ts)
         self._last_operator = max(self._last_operator, *ends.values())
         self._work_ends.update(ends)
@@ -195,6 +214,7 @@ class Timeline:
         for tid, calls in taken.items():
             thread = self._threads[tid]
             if tid == driver:
+                thread.return_to_fetch(calls)
                 early, own_start = thread.early, start
                 if early and early.end > start:
                     held.add(early.held, min((early.end - start) / (early.wall or 1.0), 1.0))
@@ -202,6 +222,8 @@ class Timeline:
                     own_start = min(early.end, end)
                 held.add(account(calls, own_start, end, thread.last_src, places))
                 series.last_src = calls[-1].args.src if calls else series.last_src
+            else:
+                held.loading += loader_waits(calls)[0]
             if thread.early:
                 thread.early, thread.early_places = None, Places()
             self._settle(thread, calls, end)
@@ -234,6 +256,7 @@ class Timeline:
 
     def _settle_early(self, thread: _Thread) -> None:
         calls, thread.calls = thread.calls, []
+        thread.return_to_fetch(calls)
         end = calls[-1].ts + calls[-1].dur
         start = thread.settled_until
         if start == -math.inf:
@@ -255,19 +278,24 @@ class Timeline:
         if calls:
             thread.last_src = calls[-1].args.src
 
-    def timing(self, model_share: float) -> Timing:
+    def extent_ms(self) -> float:
+        """From the first dispatch or operator to the last."""
+        start = min(self._first_dispatch, self._first_operator)
+        return ms(max(self._last_operator - start, self._last_call - start, 0.0))
+
+    def timing(self, model_share: float = 1.0) -> Timing:
         """Call this once, after the last batch."""
         kind = next((kind for kind in ("train", "inference") if kind in self._series), None)
         steps = Steps(count=self.steps_off_timeline, kind=kind)
         if kind is None:
-            return self._timing_of_whole_run(steps, model_share)
+            return self._timing_of_whole_run(steps)
         series = self._series[kind]
         steps.count += series.count
         if series.warmup:
-            steps.warmup = self._break_down(series.warmup, model_share, False)
+            steps.warmup = self._break_down(series.warmup, False)
             steps.median_ms = steps.p95_ms = ms(series.warmup.wall / series.warmup.count)
         if not series.groups:
-            return self._timing_of_whole_run(steps, model_share)
+            return self._timing_of_whole_run(steps)
         start, end = series.groups[0].start, series.groups[-1].end
         work_start = max(self._work_ends.get(series.first_serial - 1, start), start)
         work_end = max(self._work_ends.get(series.last_serial, end), end, work_start)
@@ -280,7 +308,7 @@ class Timeline:
         steps.sustained_ms = ms(max(wall + lag_gained, 0.0) / steps.measured)
         ran_ahead = work_end - end > 2 * wall / steps.measured
         steps.series = [
-            StepGroup(group.first, group.count, self._break_down(group, model_share, ran_ahead))
+            StepGroup(group.first, group.count, self._break_down(group, ran_ahead))
             for group in series.groups
         ]
         all_work = self._busy.total()
@@ -294,7 +322,7 @@ class Timeline:
             step_src=series.last_src,
         )
 
-    def _timing_of_whole_run(self, steps: Steps, model_share: float) -> Timing:
+    def _timing_of_whole_run(self, steps: Steps) -> Timing:
         """From the first dispatch to the last operator."""
         saw_python = self._first_dispatch < math.inf
         start = self._first_dispatch if saw_python else self._first_operator
@@ -306,25 +334,25 @@ class Timeline:
             held = Held()
             held.compute = self._busy.between(start, end)
             whole.extend(end, 0, end - start, held)
-            return Timing(steps, self._break_down(whole, 1.0, False), Places(), saw_python=False)
+            return Timing(steps, self._break_down(whole, False), Places(), saw_python=False)
         thread = self._threads[max(self._threads, key=self._rank_without_steps)]
         self._has_measured_step = False
         self._settle(thread, thread.calls, end)
         whole.extend(end, 0, end - start, thread.whole)
         ran_ahead = end > self._last_call
-        return Timing(steps, self._break_down(whole, model_share, ran_ahead), thread.whole_places)
+        return Timing(steps, self._break_down(whole, ran_ahead), thread.whole_places)
 
     def _rank_without_steps(self, tid: int) -> tuple[bool, float]:
         thread = self._threads[tid]
         return thread.model_calls > 0, thread.whole.total() + sum(c.dur for c in thread.calls)
 
-    def _break_down(self, stretch: _Stretch, model_share: float, ran_ahead: bool) -> Breakdown:
+    def _break_down(self, stretch: _Stretch, ran_ahead: bool) -> Breakdown:
         # Steps of the other kind may lie between those of a group.
         own = stretch.wall / (stretch.end - stretch.start) if stretch.end > stretch.start else 0.0
         busy = self._busy.between(stretch.start, stretch.end) * own
         traffic = self._traffic.between(stretch.start, stretch.end) * own if ran_ahead else 0.0
-        return break_down(stretch.wall, stretch.held, busy, model_share, traffic)
+        return break_down(stretch.wall, stretch.held, busy, traffic)
 
 
 def _count_model_calls(calls: list[Span]) -> int:
-    return sum(1 for call in calls if call.args.layer is not None or call.name in _GRAPH_CALLS)
+    return len([call for call in calls if call.args.layer is not None or call.name in _GRAPH_CALLS])

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from typing import Optional, Tuple
+
 from mxprof.analysis.results import CauseRow, WaitRow, ms
 from mxprof.analysis.tally import OTHERS, Table, Tally, largest_first
 from mxprof.trace.model import Span, Total
 
 MAX_CAUSES_OF_LINE = 200
-MAX_CALLS_OF_LINE = 8
+MAX_CALLS_OF_LINE = 16
+
+# The blocking call, and the MXNet function through which the user's line reached it.
+_Call = Tuple[str, Optional[str]]
 
 
 class _Line(Tally):
-    __slots__ = ("calls", "causes", "custom", "via")
+    __slots__ = ("calls", "causes", "custom")
 
     def __init__(self) -> None:
         super().__init__()
         self.custom: str | None = None
-        self.calls: Table[str, Tally] = Table(Tally, OTHERS, MAX_CALLS_OF_LINE)
-        self.via: Table[str, Tally] = Table(Tally, OTHERS, MAX_CALLS_OF_LINE)
+        self.calls: Table[_Call, Tally] = Table(Tally, (OTHERS, None), MAX_CALLS_OF_LINE)
         self.causes: Table[tuple[str, str | None, str], Tally] = Table(
             Tally, (OTHERS, None, "depends-on"), MAX_CAUSES_OF_LINE
         )
@@ -30,17 +34,15 @@ class Waits:
     def add(self, spans: list[Span]) -> None:
         for span in spans:
             args = span.args
-            line = self._count(args.src, span.name, args.custom, 1, span.dur)
-            if args.via:
-                line.via[args.via].us += span.dur
+            line = self._count(args.src, (span.name, args.via), args.custom, 1, span.dur)
             for cause in args.waited_for:
                 line.causes[cause.name, cause.src, cause.why].us += cause.us
 
     def add_total(self, total: Total) -> None:
-        self._count(total.src, total.name, total.custom, total.count, total.total_us)
+        self._count(total.src, (total.name, None), total.custom, total.count, total.total_us)
 
     def _count(
-        self, src: str | None, call: str, custom: str | None, count: int, us: float
+        self, src: str | None, call: _Call, custom: str | None, count: int, us: float
     ) -> _Line:
         line = self._lines[src]
         line.add(count, us)
@@ -49,19 +51,22 @@ class Waits:
         return line
 
     def rows(self) -> list[WaitRow]:
-        rows = [
-            WaitRow(
-                src,
-                line.count,
-                ms(line.us),
-                calls=[call for call, _ in largest_first(line.calls)],
-                via=[function for function, _ in largest_first(line.via)],
-                custom=line.custom,
-                waited_for=[
-                    CauseRow(name, cause_src, ms(tally.us), why)
-                    for (name, cause_src, why), tally in largest_first(line.causes)
-                ],
-            )
-            for src, line in self._lines.items()
-        ]
+        rows = [_row(src, line) for src, line in self._lines.items()]
         return sorted(rows, key=lambda row: -row.total_ms)
+
+
+def _row(src: str | None, line: _Line) -> WaitRow:
+    calls = [call for call, _ in largest_first(line.calls)]
+    return WaitRow(
+        src,
+        line.count,
+        ms(line.us),
+        longest_call=" via ".join(filter(None, calls[0])),
+        calls=list(dict.fromkeys(name for name, _ in calls)),
+        via=list(dict.fromkeys(via for _, via in calls if via)),
+        custom=line.custom,
+        waited_for=[
+            CauseRow(name, cause_src, ms(tally.us), why)
+            for (name, cause_src, why), tally in largest_first(line.causes)
+        ],
+    )

@@ -7,12 +7,12 @@ from typing import Callable, Iterator, NamedTuple
 
 from mxprof import units
 from mxprof.analysis.results import LayerRow, MemoryUse, StepGroup
+from mxprof.reports.layer_names import without_repeats
 from mxprof.reports.sections import PART_NAMES
 
 WIDTH, HEIGHT = 520, 220
 LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 16, 10, HEIGHT - 24
 
-_MAX_LAYER_DEPTH = 12
 _SMALLEST_LAYER_SHARE = 0.0002
 
 
@@ -138,7 +138,7 @@ def icicle(layers: list[LayerRow]) -> list[Tile]:
     root = _Block()
     for layer in layers:
         blocks = [root]
-        for name in layer.name.split("/", _MAX_LAYER_DEPTH):
+        for name in without_repeats(layer.name):
             blocks.append(blocks[-1].children.setdefault(name, _Block()))
         for block in blocks:
             block.forward_ms += layer.forward_ms

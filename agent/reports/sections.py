@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Callable, Iterator, NamedTuple
 
 from mxprof import units
+from mxprof.analysis.breakdown import SATURATED
 from mxprof.analysis.notes import describe_end
 from mxprof.analysis.results import Breakdown, Summary, WaitRow
+from mxprof.reports import layer_names
 
 PART_NAMES = {
     "compute": "Compute",
@@ -116,6 +118,8 @@ def _steps(summary: Summary) -> Iterator[Section]:
     rows.append(row("Engine busy, meanwhile", lambda time: time.engine_busy_ms))
     columns = ["Part", "Mean ms a step" if steps.measured else "ms", "Share", "Warm-up ms"]
     lead = describe_steps(summary)
+    if time.share(time.engine_busy_ms) >= SATURATED:
+        lead += " Python that runs while the engine is this busy counts as compute."
     yield Section("steps", "Where the time goes", lead, columns[: len(rows[0].cells)], rows)
 
 
@@ -179,10 +183,16 @@ def _operators(summary: Summary) -> Iterator[Section]:
 
 
 def _layers(summary: Summary) -> Iterator[Section]:
+    names = layer_names.for_display([row.name for row in summary.layers])
+    lead = f"{summary.layer_coverage:.0%} of the operator time belongs to a layer."
+    if summary.largest_outside_layers and summary.layer_coverage < 0.95:
+        lead += f" The largest operator outside them is {summary.largest_outside_layers}."
+    if any(name != shown for name, shown in names.items()):
+        lead += " Names leave out repeated prefixes."
     rows = [
         Row(
             [
-                _text(row.name),
+                _text(names[row.name]),
                 _ms(row.forward_ms),
                 _ms(row.backward_ms),
                 _share(row.share),
@@ -196,13 +206,16 @@ def _layers(summary: Summary) -> Iterator[Section]:
     yield Section(
         "layers",
         "Layers",
-        f"{summary.layer_coverage:.0%} of the operator time belongs to a layer.",
+        lead,
         ["Layer", "Forward ms", "Backward ms", "Share", "Main operator", "Runs", "Input shapes"],
         rows,
     )
 
 
 def _lines(summary: Summary) -> Iterator[Section]:
+    lead = "An operator counts for the line of your own code that queued it, whenever it ran."
+    if summary.custom_ops:
+        lead += " The line that calls a CustomOp includes the lines of its body."
     rows = [
         Row(
             [
@@ -217,7 +230,7 @@ def _lines(summary: Summary) -> Iterator[Section]:
     yield Section(
         "lines",
         "Source lines",
-        "An operator counts for the line that queued it, whenever it ran.",
+        lead,
         ["Line", "Function", "Operators", "Operator ms", "Dispatch ms", "Blocked ms", "Data ms"],
         rows,
     )
@@ -246,9 +259,9 @@ def _waits(summary: Summary) -> Iterator[Section]:
 
 
 def _call(wait: WaitRow) -> str:
-    via = f" via {', '.join(wait.via)}" if wait.via else ""
+    others = ", and others" if len(wait.calls) > 1 or len(wait.via) > 1 else ""
     inside = f" in {wait.custom}" if wait.custom else ""
-    return f"{', '.join(wait.calls)}{via}{inside}"
+    return f"{wait.longest_call}{inside}{others}"
 
 
 def _causes(wait: WaitRow) -> Iterator[list[Cell]]:
@@ -318,7 +331,7 @@ def _memory(summary: Summary) -> Iterator[Section]:
                     _text(src or "(others, or unknown)"),
                     _size(size),
                     _share(size / use.peak_bytes),
-                    _text(", ".join(layers[:2]) + (", ..." if layers[2:] else "")),
+                    _text(_some_layers(layers)),
                 ]
             )
             for src, size, layers in owners or [(None, use.peak_bytes, [])]
@@ -326,6 +339,11 @@ def _memory(summary: Summary) -> Iterator[Section]:
         columns = ["Allocated by", "Held at the peak", "Share", "Largest layers"]
         title, lead = f"Memory on {device}", describe_memory(summary, device)
         yield Section("memory", title, lead, columns, rows)
+
+
+def _some_layers(layers: list[str]) -> str:
+    shown = layer_names.for_display(layers[:2]).values()
+    return ", ".join([*shown, "..."] if layers[2:] else shown)
 
 
 def _onednn(summary: Summary) -> Iterator[Section]:

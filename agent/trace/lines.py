@@ -84,15 +84,16 @@ class LineLayout(Layout):
         """Runs of whole lines, and then whatever follows the last newline."""
         rest = b""
         for chunk in self._chunks:
-            if len(rest) + len(chunk.partition(b"\n")[0]) > MAX_EVENT_BYTES:
+            first_end = chunk.find(b"\n")
+            if len(rest) + (len(chunk) if first_end < 0 else first_end) > MAX_EVENT_BYTES:
                 if (rest + chunk).strip(b" \0") not in (b"", b"]}"):
                     raise self._too_large()
                 rest = rest.strip(b" \0")
-            lines, newline, partial = chunk.rpartition(b"\n")
-            if newline:
-                yield rest + lines + newline
+            whole = chunk.rfind(b"\n") + 1
+            if whole:
+                yield rest + memoryview(chunk)[:whole]
                 rest = b""
-            rest += partial
+            rest += chunk[whole:]
         yield rest
 
     def _read_opening(self, line: bytes) -> None:
@@ -109,12 +110,15 @@ class LineLayout(Layout):
     def _decode_whole(self, block: bytes, decode: Callable[[bytes], list[T]]) -> list[T] | None:
         if self._first_break or self._closed:
             return None
-        events, newline, closing = block.rstrip().rpartition(b"\n")
-        closes = closing == b"]}"
-        if not closes:
-            events += newline + closing
+        events: bytes | memoryview
+        if block.endswith(b"},\n"):  # Nearly every block, so spare it the copies.
+            events, closes = memoryview(block)[:-2], False
+        else:
+            text = block.rstrip()
+            closes = text.rpartition(b"\n")[2] == b"]}"
+            events = (text[:-3] if closes else text).rstrip(b",\r")
         try:
-            decoded = decode(b"[%b]" % events.rstrip(b",\r"))
+            decoded = decode(b"".join((b"[", events, b"]")))
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return None
         self._closed = closes

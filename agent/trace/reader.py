@@ -142,24 +142,29 @@ class Trace:
         self.event_count += len(events)
         spans: list[Span] = []
         counters: list[Counter] = []
+        pid = None
+        limit, minus_limit = MAX_NUMBER, -MAX_NUMBER
         for event in events:
             if type(event) is Span:
-                args = event.args
-                if not (0.0 <= event.dur < MAX_NUMBER and -MAX_NUMBER < event.ts < MAX_NUMBER):
+                if not (
+                    event.dur >= 0.0 and event.ts > minus_limit and event.ts + event.dur < limit
+                ):
                     raise self._out_of_range(event.name)
+                if event.pid != pid:
+                    pid = self._process(event.pid).pid
+                args = event.args
                 if args.waited_for:
-                    self._check_range(event.name, *(cause.us for cause in args.waited_for))
+                    self._check_range(event.name, *[cause.us for cause in args.waited_for])
                 if not args.unfinished:
                     spans.append(event)
                 elif len(self.unfinished) < MAX_UNFINISHED:
                     self.unfinished.append(event)
             elif type(event) is Counter:
                 self._check_range(event.name, event.ts, event.args.bytes)
+                self._process(event.pid)
                 counters.append(event)
             elif type(event) is Metadata:
                 self._note(event)
-        for pid in {span.pid for span in spans}.union(counter.pid for counter in counters):
-            self._process(pid)
         if not self._is_of_mxnet:
             self._is_of_mxnet = any(span.cat in _MXNET_CATEGORIES for span in spans)
         return Batch(spans, counters)

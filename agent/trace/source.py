@@ -10,7 +10,7 @@ from typing import BinaryIO, Callable, Iterator
 
 from mxprof.errors import UserError
 
-CHUNK_BYTES = 256 * 1024
+CHUNK_BYTES = 96 * 1024  # A chunk and its decoded events stay in the CPU's cache.
 GZIP_MAGIC = b"\x1f\x8b"
 
 _OTHER_ARCHIVES = {

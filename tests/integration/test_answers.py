@@ -84,7 +84,9 @@ def test_tiny_operators_make_the_run_dispatch_bound(tmp_path):
     finding = summary["findings"][0]
     assert summary["verdict"] == "dispatch-bound"
     assert (finding["kind"], finding["src"]) == ("tiny-operators", run.src("# the addition"))
-    assert row(summary["lines"], finding["src"], "src")["operators"] == 3000
+    additions = row(summary["operators"], "_npi_add_scalar")
+    assert additions["count"] == 3000
+    assert 3000 * additions["median_ms"] < summary["breakdown"]["wall_ms"] / 2
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -109,7 +109,8 @@ def test_each_operator_is_a_range_on_the_thread_that_ran_it(training, protocol):
     assert (counts["sin"], counts["_backward_FullyConnected"]) == (800, 8)
     assert by_thread(found, counts) == spans_by_thread(trace.spans("operator"))
     assert len({r.tid for r in found if r.name == "sin"}) >= 4
-    assert {r.domain for r in found} == {"mxprof"}
+    # oneDNN sends ITT tasks of its own.
+    assert {r.domain for r in found} - {"dnnl::primitive::execute"} == {"mxprof"}
     assert training.warnings == []
 
 

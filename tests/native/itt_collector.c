@@ -61,9 +61,16 @@ static void *handler_for(const struct function *function) {
     return function->fallback;
 }
 
+static bool is_in_mxnet(void *address) {
+    Dl_info place;
+    return dladdr(address, &place) && strstr(place.dli_fname, "libmxnet");
+}
+
 void __itt_api_init(char *client, int groups) {
     assert(FIELD(client, uint64_t, 0) == 0x30DAEE0DECABABED && FIELD(client, long, MAJOR_AT) == 3);
-    assert(groups & GROUP_STRUCTURE && FIELD(client, int, STATE_AT) == STATE_LOADED);
+    assert(groups & GROUP_STRUCTURE);
+    /* The oneDNN inside MXNet is a client too. Its older ITT leaves the state unset. */
+    assert(FIELD(client, int, STATE_AT) == STATE_LOADED || is_in_mxnet(client));
     assert(dlsym(FIELD(client, void *, LIBRARY_AT), __func__) == (void *)__itt_api_init);
 
     pthread_mutex_t *mutex = &FIELD(client, pthread_mutex_t, MUTEX_AT);

@@ -129,7 +129,10 @@ def test_a_custom_op_is_split_and_counted_once(tmp_path):
         19,
     )
     assert sum(op["total_ms"] for op in summary["operators"]) == summary["operator_ms"] == 50
-    assert sum(line["operator_ms"] for line in summary["lines"]) == 50
+    assert [(line["src"], line["operator_ms"]) for line in summary["lines"][:2]] == [
+        ("a.py:9", 50),
+        ("a.py:3", 19),
+    ]
     assert summary["layers"][0]["total_ms"] == 50
     assert summary["breakdown"]["engine_busy_ms"] == approx(50, abs=0.1)
 
@@ -197,10 +200,52 @@ def test_a_loader_that_runs_operators_is_still_the_loader(tmp_path):
 def test_nested_calls_go_to_the_innermost(tmp_path):
     trace = Builder().process().span("dispatch", "boolean_mask", 0, 10)
     trace.wait(1, 8, "a.py:1", ("dot", "a.py:0", 8), name="implicit_wait")
-    trace.span("kvstore", "push", 10, 20).span("dispatch", "sgd_update", 12, 3)
+    trace.span("kvstore", "init", 10, 20).span("dispatch", "sgd_update", 12, 3)
     trace.wait(20, 5, "a.py:2", name="implicit_wait").operator("dot", 29, 1)
     expected = {"compute": 8, "dispatch": 5, "communication": 17}
     assert parts(trace.summary(tmp_path)["breakdown"]) == expected
+
+
+def test_a_push_only_queues_its_traffic(tmp_path):
+    trace = Builder().process().span("dispatch", "backward", 0, 1).span("kvstore", "pushpull", 1, 9)
+    assert parts(trace.operator("dot", 9, 1).summary(tmp_path)["breakdown"]) == {"dispatch": 10}
+
+
+def test_a_slow_loader_does_not_matter_while_the_optimizer_keeps_the_engine_busy(tmp_path):
+    trace = Builder().process()
+    for index in range(5):
+        now = 50 * index
+        trace.span("data", "DataLoader", now, 45, src="a.py:3")
+        trace.span("dispatch", "CachedOp", now + 45, 5).step(index, now, 50)
+        trace.operator("dot", now, 25, layer="net").operator("adam_update", now + 25, 24)
+    summary = trace.summary(tmp_path)
+    assert (summary["verdict"], summary["findings"]) == ("compute-bound", [])
+    assert summary["largest_outside_layers"] == "adam_update"
+
+
+def test_a_fetch_that_is_queued_behind_the_model_waits_for_compute(tmp_path):
+    trace = Builder().process()
+    for index in range(5):
+        now = 50 * index
+        behind = ("_backward_dot", "a.py:7", 30, "queued-behind")
+        trace.wait(now + 1, 30, "a.py:3", behind, name="_sync_copyfrom")
+        trace.span("data", "DataLoader", now, 40, src="a.py:3").operator("_backward_dot", now, 31)
+        trace.span("dispatch", "CachedOp", now + 40, 10).step(index, now, 50)
+    expected = {"compute": 120, "data": 40, "dispatch": 40}
+    assert parts(trace.summary(tmp_path)["breakdown"]) == expected
+
+
+def test_a_fetch_with_more_calls_than_are_kept_is_still_a_fetch(tmp_path, monkeypatch):
+    monkeypatch.setattr(timeline, "_MAX_PENDING_CALLS", 50)
+    monkeypatch.setattr("mxprof.trace.source.CHUNK_BYTES", 4096)
+    trace = Builder().process()
+    for index in range(4):
+        now = 100 * index
+        for sample in range(800):
+            trace.span("dispatch", "resize", now + 1 + sample / 10, 0.09)
+        trace.span("data", "DataLoader", now, 90, src="a.py:3")
+        trace.span("dispatch", "CachedOp", now + 90, 10).step(index, now, 100)
+    assert parts(trace.summary(tmp_path)["breakdown"]) == {"data": 270, "dispatch": 30}
 
 
 def test_a_busier_loader_thread_is_not_taken_for_the_training_thread(tmp_path):
@@ -321,6 +366,14 @@ def test_memory_growth(tmp_path, level, expected):
     trace = training(steps=14)
     for counter in (event for event in trace.body if event["ph"] == "C"):
         counter["args"]["bytes"] += level(int(counter["ts"] // 20_500))
+    assert kinds(trace.summary(tmp_path)) == expected
+
+
+@pytest.mark.parametrize(("python_ms", "expected"), [(15, ["slow-custom-op"]), (2, [])])
+def test_python_in_a_custom_op(tmp_path, python_ms, expected):
+    trace = training()
+    for step in range(6):
+        trace.span("Custom Operator", "Lag::pure_python", 20 * step, python_ms, CUSTOM_THREAD)
     assert kinds(trace.summary(tmp_path)) == expected
 
 

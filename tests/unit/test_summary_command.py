@@ -84,6 +84,18 @@ def test_sorting_filtering_and_cutting(run):
     assert "Layers" not in text
 
 
+def test_long_layer_names_lose_their_repeats_unless_they_would_become_alike(run, tmp_path):
+    stage = "resnetv10/resnetv10/resnetv10_stage4"
+    names = [f"{stage}/resnetv10_stage4/resnetv10_stage4_conv1", stage, f"{stage}/resnetv10_stage4"]
+    trace = Builder().process()
+    for number, name in enumerate([*names, "net/features/0/0"]):
+        trace.operator("Convolution", 10 * number, 9 - number, layer=name)
+    trace.write(tmp_path / "profile.json")
+    shown = [line.split()[0] for line in run("summary", "--only", "layers").splitlines()[-4:]]
+    assert shown == ["resnetv10/stage4/conv1", *names[1:], "net/features/0/0"]
+    assert json.loads(run("summary", "--format", "json"))["layers"][0]["name"] == names[0]
+
+
 def test_one_rank_can_be_read_alone(run, tmp_path):
     trace = training(Builder().process(10, "worker", 0))
     training(trace.process(11, "worker", 1), steps=3).write(tmp_path / "profile.json")
