@@ -129,7 +129,7 @@ class Session:
             self._builtin.set_mode(mode)
 
     def follow_parent(self) -> None:
-        """A forked DataLoader worker has no steps or switches, so it records when its parent does."""
+        """A forked DataLoader worker has no steps, so it records when its parent does."""
         if self._parents_mode is not None:
             if self._parents_mode[0] and not self.mode:
                 self.output.open()

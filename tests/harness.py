@@ -1,17 +1,24 @@
 """Runs real programs under the agent, in subprocesses, and loads what they leave."""
 
 import collections
+import contextlib
 import gzip
 import json
 import os
 import subprocess
 import sys
 import textwrap
+import time
+from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRIPTS = ROOT / "tests" / "scripts"
 TIMEOUT = 240
+
+
+def mxnet_release():
+    return tuple(int(part) for part in metadata.version("mxnet").split(".")[:2])
 
 
 def clean_env(**variables):
@@ -56,6 +63,17 @@ class Trace:
     def counts(self, cat="operator"):
         return collections.Counter(span["name"] for span in self.spans(cat))
 
+    def only(self, cat, name=None):
+        (span,) = self.spans(cat, name)
+        return span
+
+    def roles(self):
+        """The last word on each process's role, by pid."""
+        return {info["pid"]: info["args"]["role"] for info in self.metadata("mxprof_info")}
+
+    def stays(self):
+        return [event["args"] for event in self.metadata("mxprof_process")]
+
     def metadata(self, name):
         return [e for e in self.events if e["ph"] == "M" and e["name"] == name]
 
@@ -80,6 +98,36 @@ class Run:
         lines = self.script.read_text(encoding="utf-8").splitlines()
         (number,) = [n for n, line in enumerate(lines, 1) if marker in line]
         return f"{self.script.name}:{number}"
+
+
+def end_of(span):
+    return span["ts"] + span["dur"]
+
+
+def encloses(outer, inner):
+    """Times have three decimals, which floats round."""
+    return outer["ts"] <= inner["ts"] + 1e-3 and end_of(inner) <= end_of(outer) + 1e-3
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + TIMEOUT
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+@contextlib.contextmanager
+def running(folder, script, *arguments, **variables):
+    """The profiled process, with pipes. It is killed if it outlives the block."""
+    command = [sys.executable, script_in(folder, script).name, *arguments]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    env = profiled_env(**variables)
+    with subprocess.Popen(command, cwd=folder, env=env, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def run_command(folder, command, env):

@@ -63,7 +63,8 @@ def _caveats(tap: Tap, steps: Steps) -> Iterator[str]:
     yield from tap.missing
     found = steps.trained or steps.inferred
     if steps.window is not None and found <= steps.window.start:
-        yield f"MXPROF_STEPS starts at step {steps.window.start}, but the run had {plural(found, 'step')}"
+        had = plural(found, "step")
+        yield f"MXPROF_STEPS starts at step {steps.window.start}, but the run had {had}."
 
 
 def _files(output: Output) -> Iterator[str]:

@@ -29,8 +29,7 @@ class Tracing:
         below = place.path[len(self._root.path) :] + leaf
         other = self.nodes.setdefault(node, below)
         if other != below:  # two blocks use one name, so only what holds both is certain
-            shared = os.path.commonprefix([f"{other}/", f"{below}/"])
-            self.nodes[node] = shared.rpartition("/")[0]
+            self.nodes[node] = os.path.commonpath([f"{other}/", f"{below}/"]).rstrip("/")
 
     def settle(self, place: Place) -> None:
         """The nodes numbered since the last call are this block's."""

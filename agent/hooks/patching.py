@@ -26,7 +26,7 @@ ObjectProxy: Any = wrapt.ObjectProxy
 
 
 class _BoundHook(_BoundFunctionWrapper):  # type: ignore[misc]
-    def __reduce_ex__(self, protocol: int) -> Any:
+    def __reduce_ex__(self, protocol: object) -> Any:
         holder, name = self._self_parent._self_place
         return getattr, (holder if self._self_instance is None else self._self_instance, name)
 
@@ -43,7 +43,7 @@ class _BoundHook(_BoundFunctionWrapper):  # type: ignore[misc]
 class Hook(_FunctionWrapper):  # type: ignore[misc]
     __bound_function_wrapper__ = _BoundHook
 
-    def __reduce_ex__(self, protocol: int) -> Any:
+    def __reduce_ex__(self, protocol: object) -> Any:
         return getattr(self.__wrapped__, "__qualname__", None) or self.__wrapped__.__reduce_ex__(2)
 
     def __copy__(self) -> Any:
@@ -97,9 +97,9 @@ def is_hooked(function: Any) -> bool:
     return function is not None
 
 
-def family(root: type) -> Iterator[type]:
+def family(root: type[Any]) -> Iterator[type[Any]]:
     yield root
-    for child in type.__subclasses__(root):
+    for child in root.__subclasses__():
         yield from family(child)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 import os
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any
 
 from mxprof import config
 from mxprof.capture import aggregates, native
@@ -89,7 +89,7 @@ class _Control:
             self.configure(settings)
         return _SUCCESS
 
-    def switch(self, action: Callable[[int], None]) -> Call:
+    def switch(self, action: Call) -> Call:
         def wrapper(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
             value, for_server = (getattr(number, "value", number) for number in args[:2])
             if for_server:

@@ -1,0 +1,26 @@
+"""oneDNN's verbose lines become spans, and still reach stdout."""
+
+import pytest
+
+from harness import encloses, mxnet_release, profile
+
+SCRIPT = """
+from mxnet import nd
+image, weight = nd.ones((1, 8, 32, 32)), nd.ones((8, 8, 3, 3))
+nd.Convolution(image, weight, kernel=(3, 3), num_filter=8, no_bias=True).wait_to_read()
+"""
+
+
+@pytest.mark.core
+def test_each_line_is_a_span_inside_its_operator(tmp_path):
+    variable = "MKLDNN_VERBOSE" if mxnet_release() < (2, 0) else "DNNL_VERBOSE"
+    run = profile(tmp_path, SCRIPT, **{variable: 2})
+    lines = [line.split(",") for line in run.stdout.splitlines() if ",info," not in line]
+    spans = run.trace.spans("mkldnn")
+    printed = [(fields[1].partition(":")[0], fields[3]) for fields in lines]
+    assert [(span["args"]["phase"], span["name"]) for span in spans] == printed
+    assert (("exec", "convolution") in printed) == (mxnet_release() > (1, 6))  # 1.6 lacks oneDNN
+    operator = run.trace.only("operator", "Convolution")
+    for span, fields in zip(spans, lines):
+        assert encloses(operator, span) and span["tid"] == operator["tid"]
+        assert span["dur"] == pytest.approx(float(fields[-1]) * 1000, rel=0.05, abs=2)

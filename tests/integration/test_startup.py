@@ -1,0 +1,107 @@
+"""The variables that switch the agent on and off, and the built-in profiler with it."""
+
+import json
+import sys
+
+import pytest
+
+from harness import clean_env, profile, profiled_env, run_command, unprofiled
+
+ONE_EXP = "from mxnet import nd\nnd.exp(nd.ones(1)).wait_to_read()\n"
+SHOW_VARIABLE = "import os\nos.system('echo $MXNET_PROFILER_AUTOSTART')\n"
+
+
+@pytest.mark.parametrize("value", [pytest.param("true", marks=pytest.mark.core), ' "ON"\r'])
+def test_a_word_switches_it_on_and_children_still_see_it(tmp_path, value):
+    run = profile(tmp_path, ONE_EXP + SHOW_VARIABLE, MXNET_PROFILER_AUTOSTART=value)
+    assert run.trace.counts()["exp"] == 1 and not run.warnings
+    assert run.stdout.strip() == value.strip()
+
+
+@pytest.mark.parametrize("value, warnings", [("false", 0), ("0", 0), ("maybe", 1)])
+def test_off_is_only_hidden_from_the_library(tmp_path, value, warnings):
+    loaded = "import sys\nprint('wrapt' in sys.modules, 'mxprof._native' in sys.modules)"
+    run = profile(tmp_path, ONE_EXP + SHOW_VARIABLE + loaded, MXNET_PROFILER_AUTOSTART=value)
+    assert run.stdout == f"{value}\nFalse False\n" and not run.path.exists()
+    assert len(run.warnings) == warnings
+
+
+def test_without_mxnet_a_process_gains_a_run_id_and_nothing_else(tmp_path):
+    code = (
+        "import json, os, sys, importlib.util; importlib.util.find_spec('mxnet');"
+        "print(json.dumps([[*os.environ], [*sys.modules], os.listdir('/proc/self/task')]))"
+    )
+    (on_env, on_modules, threads), (off_env, off_modules, _) = (
+        json.loads(run_command(tmp_path, [sys.executable, "-c", code], env).stdout)
+        for env in (profiled_env(), clean_env())
+    )
+    assert set(on_env) - set(off_env) == {"MXNET_PROFILER_AUTOSTART", "MXPROF_RUN"}
+    assert not [name for name in off_modules if "mxprof" in name]
+    ours = {"mxprof", "mxprof.bootstrap", "mxprof.variables", "mxprof.import_watch"}
+    assert set(on_modules) - set(off_modules) == ours
+    assert len(threads) == 1 and not list(tmp_path.iterdir())
+
+
+def test_disabled_leaves_the_built_in_profiler_alone(tmp_path):
+    run = profile(tmp_path, ONE_EXP, MXPROF_DISABLE=1)
+    assert "otherData" not in json.loads(run.path.read_text()) and "mxprof" not in run.stderr
+
+
+@pytest.mark.parametrize("before", ["", "import mxnet\n"], ids=["in time", "late"])
+def test_attach(tmp_path, before):
+    run = unprofiled(
+        tmp_path, before + "import mxprof\nmxprof.attach()\nmxprof.attach()\n" + ONE_EXP
+    )
+    assert run.trace.counts()["exp"] == run.trace.counts("dispatch")["exp"] == 1
+    assert ("came after MXNet" in run.stderr) == bool(before) and not run.warnings
+
+
+def test_each_bad_value_is_one_warning_and_the_default_applies(tmp_path):
+    bad = {
+        "MXNET_PROFILER_MODE": "all",
+        "MXPROF_OUTPUT": "{date}.json",
+        "MXPROF_START": "later",
+        "MXPROF_STEPS": "-3:",
+        "MXPROF_MAX_SIZE": "big",
+        "MXPROF_QUIET": "hush",
+        "MXPROF_DISABLE": "perhaps",
+        "MXPROF_ENGINE": "steam",
+        "MXPROF_OUPTUT": "x.json",
+    }
+    child = (
+        "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import mxnet'], check=True)"
+    )
+    run = profile(tmp_path, ONE_EXP + child, **bad)
+    assert sorted(line.split()[2].split("=")[0] for line in run.warnings) == sorted(bad)
+    assert "Did you mean MXPROF_OUTPUT?" in run.stderr
+    assert run.trace.counts()["exp"] == 1
+
+
+def test_settings_are_recorded_and_secrets_are_not(tmp_path):
+    run = profile(
+        tmp_path,
+        "import os\nos.environ['MXNET_EXEC_BULK_EXEC_TRAIN'] = '0'\n" + ONE_EXP,
+        *("--epochs", "3", "--api-key", "hush1", "--token=hush2", "s3://me:hush3@bucket"),
+        DATABASE_PASSWORD="hush4",
+        MXPROF_QUIET="yes",
+    )
+    (info,) = run.trace.metadata("mxprof_info")
+    assert info["args"]["settings"] == {"MXNET_EXEC_BULK_EXEC_TRAIN": "0"}
+    assert info["args"]["engine"] == "tap" and info["args"]["command"][2:4] == ["--epochs", "3"]
+    assert "hush" not in run.path.read_text() and run.stderr == ""
+
+
+def test_capture_and_reading_share_no_dependencies(tmp_path):
+    listing = "import sys\nprint(*{name.partition('.')[0] for name in sys.modules})\n"
+    on, off = (
+        set(start(tmp_path, ONE_EXP + listing).stdout.split()) for start in (profile, unprofiled)
+    )
+    ours = {"mxprof", "wrapt", "psutil", "cffi", "_cffi_backend"}
+    assert on - off - sys.stdlib_module_names <= ours
+    reading = (
+        "import sys\nfrom mxprof.commands import main\n"
+        "assert main(['report', 'profile.json', '-o', 'report.html']) == 0\n"
+        "main(['diff', 'profile.json', 'profile.json'])\n"
+        "print({'mxnet', 'numpy', 'mxprof._native'} & set(sys.modules))"
+    )
+    assert unprofiled(tmp_path, reading).stdout.endswith("set()\n")
