@@ -73,8 +73,10 @@ class Workload:
         self.name, self._folder, self._rounds = name, folder / name, rounds
         self._unchanged_count = rounds * UNCHANGED_IN_ROUND + 1
         for checkout, lead in (("first", ""), ("second", "\n" * 3)):
-            (self._folder / checkout).mkdir(parents=True, exist_ok=True)
-            (self._folder / checkout / SCRIPT.name).write_text(lead + SCRIPT.read_text())
+            script = self._folder / checkout / SCRIPT.name
+            if not script.exists():  # Kept runs go with the script that made them.
+                script.parent.mkdir(parents=True, exist_ok=True)
+                script.write_text(lead + SCRIPT.read_text())
 
     def record(self) -> None:
         self._run("quiet-0", 0)
@@ -137,7 +139,8 @@ class Workload:
         if plant.kind in ("sync", "memory", "python"):
             lines = (self._folder / "second" / SCRIPT.name).read_text().splitlines()
             (number,) = [n for n, text in enumerate(lines, 1) if f"# plant: {plant.kind}" in text]
-            return change.kind.startswith(plant.kind) and change.src == f"{SCRIPT.name}:{number}"
+            place = os.path.basename(change.src or "")
+            return change.kind.startswith(plant.kind) and place == f"{SCRIPT.name}:{number}"
         kinds = {"layer": ("operators",), "wider": ("shapes", "time"), "slower": ("time",)}
         return change.kind in kinds[plant.kind] and self._layer(plant) in change.name.split("/")
 

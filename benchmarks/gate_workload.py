@@ -14,11 +14,11 @@ from mxnet.gluon import nn
 
 WORKLOAD, STEPS = sys.argv[1], int(sys.argv[2])
 PLANT, AMOUNT = (sys.argv[3], float(sys.argv[4])) if sys.argv[3:] else ("", 0.0)
-WINDOW = 40
+WINDOW, STRIDE = 400, 8
 
 
 class Smooth(gluon.HybridBlock):
-    """A moving average. A longer window costs more, with the same operators and shapes."""
+    """Adds the top moving average. A longer window costs more, with the same shapes."""
 
     def __init__(self):
         super().__init__()
@@ -26,8 +26,9 @@ class Smooth(gluon.HybridBlock):
 
     def hybrid_forward(self, F, x):
         row = F.reshape(x, (1, 1, 1, -1))
-        mean = F.Pooling(row, kernel=(1, 2 * self.half + 1), pad=(0, self.half), pool_type="avg")
-        return F.reshape_like(mean, x)
+        window, pad = (1, 2 * self.half + 1), (0, self.half)
+        means = F.Pooling(row, kernel=window, pad=pad, stride=(1, STRIDE), pool_type="avg")
+        return F.broadcast_add(x, F.max(means))
 
 
 def planted(block, plant):

@@ -99,7 +99,7 @@ def _record(args: argparse.Namespace, side: str, number: int, path: str) -> None
         command,
         shell=True,
         cwd=getattr(args, f"{side}_dir"),
-        env=profiled_environment({"MXPROF_OUTPUT": os.path.abspath(path), "MXPROF_QUIET": "1"}),
+        env=_environment(getattr(args, f"{side}_dir"), os.path.abspath(path)),
         stdin=subprocess.DEVNULL,
         stdout=_STDERR,
     )
@@ -111,3 +111,13 @@ def _record(args: argparse.Namespace, side: str, number: int, path: str) -> None
             f"the {side} command wrote no trace; it has to import MXNet in a Python that has "
             "mxprof (see `mxprof doctor`), and leave MXPROF_OUTPUT and the file name as they are"
         )
+
+
+def _environment(folder: str, output: str) -> dict[str, str]:
+    """A run's source paths are relative to the folder in which its environment is made."""
+    here = os.getcwd()
+    os.chdir(folder)
+    try:
+        return profiled_environment({"MXPROF_OUTPUT": output, "MXPROF_QUIET": "1"})
+    finally:
+        os.chdir(here)

@@ -46,6 +46,7 @@ class _Line(_Row):
     src: str
     function: str = ""
     digest: str = ""
+    copies_in: bool = False
     operators: List[_Work] = []
     syncs: List[_Work] = []
     allocated: List[_Work] = []
@@ -124,7 +125,7 @@ def text_of(profile: Profile) -> str:
 
 
 def _lines_of(profile: Profile) -> List[_Line]:
-    lines = {src: _Line(src, *line) for src, line in profile.lines.items()}
+    lines = {src: _Line(src, *line, src in profile.copying) for src, line in profile.lines.items()}
     for table in ("operators", "syncs", "allocated"):
         for site, rate in sorted(getattr(profile, table).items()):
             is_constant = rate == Rate(rate.mean, rate.mean)
@@ -235,6 +236,8 @@ def _profile_of(path: str, file: _File) -> Profile:
 def _add_line(profile: Profile, line: _Line) -> None:
     if line.src:
         profile.lines[line.src] = Line(line.function, line.digest)
+    if line.copies_in:
+        profile.copying |= {line.src}
     for table in ("operators", "syncs", "allocated"):
         for work in getattr(line, table):
             site, count = Site(work.name, work.layer, line.src), work.count

@@ -40,7 +40,7 @@ def compare_counts(kind: str, base: Profile, head: Profile, tolerance: Tolerance
         is_certain = abs(certain) > rates.ROUNDING
         # In runs of different lengths, an uncertain change is most likely just that difference.
         if is_certain or (lengths.are_equal and abs(_net(group)) > rates.ROUNDING):
-            change = _describe(kind, group, head.capture.per, is_certain)
+            change = _describe(kind, group, head, is_certain)
             is_culprit = fails and is_certain and certain > 0
             (outcome.regressions if is_culprit else outcome.changes).append(change)
     return outcome
@@ -65,7 +65,7 @@ def _groups(rows: list[_Row]) -> list[list[_Row]]:
     return sorted(groups.values(), key=lambda group: (-abs(_net(group)), group[0].site))
 
 
-def _describe(kind: str, group: list[_Row], per: str, is_certain: bool) -> Change:
+def _describe(kind: str, group: list[_Row], side: Profile, is_certain: bool) -> Change:
     changed = sorted(
         (row for row in group if abs(row.head - row.base) > rates.ROUNDING),
         key=lambda row: (
@@ -78,15 +78,19 @@ def _describe(kind: str, group: list[_Row], per: str, is_certain: bool) -> Chang
     base, head = sum(row.base for row in group), sum(row.head for row in group)
     unit = "bytes" if kind == "allocated" else "count"
     subject = f"layer {layer}" if layer else name or "MXNet calls"
+    if not (name or layer or src):
+        subject = "outside operators, as by nd.array"
+        if side.copying:
+            subject += f" (data is copied in at {', '.join(sorted(side.copying)[:_NAMES_SHOWN])})"
     if layer and name:
         names = list(dict.fromkeys(row.site.name for row in changed))
         subject += f" ({', '.join(names[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)})"
-    message = f"{subject}{at(src)}: {from_to(base, head, unit)} {kind} a {per}"
+    message = f"{subject}{at(src)}: {from_to(base, head, unit)} {kind} a {side.capture.per}"
     if not is_certain:
         message += "; it varies too much between steps or runs to be sure"
     return Change(
         kind,
-        layer or name or src or "unknown",
+        layer or name or src or subject,
         src or None,
         base,
         head,

@@ -44,6 +44,7 @@ def in_terms_of(profile: Profile, reference: Profile, mark: str = REMOVED) -> Pr
         operators=renamed(profile.operators),
         syncs=renamed(profile.syncs),
         allocated=renamed(profile.allocated),
+        copying=frozenset(map(line, profile.copying)),
         shapes=renamed(profile.shapes),
         peaks={key: replace(p, owners=renamed(p.owners)) for key, p in profile.peaks.items()},
         times=[

@@ -62,6 +62,7 @@ def measure(trace: Trace, whole_run: bool = False) -> Profile:
             "compare whole runs with --per run",
         )
     peaks = _peaks(parts, curves)
+    copies = _rates(parts, weight, lambda recording: recording.copies)
     counted = [part.steps for part in parts] if by_step else []
     profile = Profile(
         [trace.path],
@@ -72,6 +73,7 @@ def measure(trace: Trace, whole_run: bool = False) -> Profile:
         operators=operators,
         syncs=_rates(parts, weight, lambda recording: recording.syncs),
         allocated=_rates(parts, weight, lambda recording: recording.allocated),
+        copying=frozenset(site.src for site, rate in copies.items() if rate.usual and site.src),
         shapes=_shapes(parts),
         peaks=peaks,
         times=[_times(trace, parts, weight)],
@@ -291,7 +293,7 @@ def _lines_used(profile: Profile) -> list[str]:
     owners = (site for peak in profile.peaks.values() for site in peak.owners)
     sites = (*profile.operators, *profile.syncs, *profile.allocated, *owners)
     used = {*(site.src for site in sites), *times.fetches, *(s for gap in times.gaps for s in gap)}
-    return sorted(used - {""})
+    return sorted(used.union(profile.copying) - {""})
 
 
 def _notes(trace: Trace, parts: list[_Part], recordings: dict[int, Recording]) -> Iterator[str]:

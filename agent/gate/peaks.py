@@ -36,7 +36,8 @@ def _queued_owners(base: Profile, head: Profile) -> set[Site]:
     has_syncs = any(rate.usual for side in (base, head) for rate in side.syncs.values())
     if has_syncs or head.capture.per == "run":
         return set()
-    return {Site(src=site.src) for site, rate in head.allocated.items() if rate.usual}
+    lines = head.copying.union(site.src for site, rate in head.allocated.items() if rate.usual)
+    return {Site(src=src) for src in lines}
 
 
 def _describe(device: str, old: Peak, new: Peak, blameless: set[Site], doubt: str = "") -> Change:

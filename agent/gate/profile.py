@@ -94,7 +94,11 @@ class Times(Struct):
 
 
 class Profile(Struct):
-    """`steps` has the number of measured steps of each run. `layers` is in order of execution."""
+    """`steps` has the number of measured steps of each run. `layers` is in order of execution.
+
+    `copying` has the lines that copy data in during most steps. The arrays that they make are in
+    `allocated` without a line, as no span surrounds their allocation.
+    """
 
     sources: List[str]
     capture: Capture
@@ -105,6 +109,7 @@ class Profile(Struct):
     operators: Dict[Site, Rate] = {}
     syncs: Dict[Site, Rate] = {}
     allocated: Dict[Site, Rate] = {}
+    copying: FrozenSet[str] = frozenset()
     shapes: Dict[Site, Inputs] = {}
     peaks: Dict[str, Peak] = {}
     times: List[Times] = []

@@ -78,6 +78,7 @@ class Recording:
         self.bodies: dict[Site, Executions] = collections.defaultdict(Executions)
         self.syncs: dict[Site, Series] = collections.defaultdict(Series)
         self.allocated: dict[Site, Series] = collections.defaultdict(Series)
+        self.copies: dict[Site, Series] = collections.defaultdict(Series)
         self.operator_counts = Series()
         self.serials: dict[str, list[int]] = {}
         self.step_count = 0
@@ -105,8 +106,9 @@ class Recording:
             if category in _CALLS:
                 calls.append(span)
                 # Copying a batch in is a blocking call too, but it does not drain the engine.
-                if category == "blocking" and "copyfrom" not in span.name:
-                    self.syncs[Site(span.name, "", src)].add(args.step, 1)
+                if category == "blocking":
+                    table = self.copies if "copyfrom" in span.name else self.syncs
+                    table[Site(span.name, "", src)].add(args.step, 1)
             elif category == "Custom Operator" and span.name.endswith(BODY):
                 bodies.append(span)
                 self.bodies[Site(span.name)].add(span)

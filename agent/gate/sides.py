@@ -58,6 +58,7 @@ def combine(profiles: Sequence[Profile], whole_run: bool = False) -> Profile:
         operators=_rates([run.operators for run in runs], counts),
         syncs=_rates([run.syncs for run in runs], counts),
         allocated=_rates([run.allocated for run in runs], counts),
+        copying=frozenset().union(*(run.copying for run in runs)),
         shapes=_shapes(runs),
         peaks=_peaks(runs),
         times=[times for run in runs for times in run.times],

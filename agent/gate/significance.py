@@ -1,4 +1,4 @@
-"""Student's t-test for a few runs a side. The standard library has no t distribution."""
+"""A t-test for a few runs a side, with the machine's slowness in each run as a covariate."""
 
 from __future__ import annotations
 
@@ -14,21 +14,39 @@ MAX_RUNS = 100
 # as if that came from this many more degrees of freedom, and is never taken to be below 1%.
 _PRIOR_FREEDOM = 4
 _LEAST_VARIANCE = 0.01**2
+# Operators feel a slow machine unequally: one may lose twice as much as another. This is the
+# standard deviation of that response, as a share of the expected one.
+_RESPONSE_DOUBT = 0.5
+
+
+class Drift(NamedTuple):
+    """The machine's log slowness: the head's less the base's, and its squares within the sides.
+
+    `response` is by how much a log time rises with it; `doubt` is that response's prior variance.
+    """
+
+    between: float = 0.0
+    within: float = 0.0
+    response: float = 0.0
+    doubt: float = 1.0
 
 
 class Estimate(NamedTuple):
-    """The difference of two means, and the variance of one run."""
+    """The difference of two means net of drift, and the variance of one run."""
 
     difference: float
     variance: float
     freedom: int
     base_runs: int
     head_runs: int
+    drift: Drift
 
     @property
     def error(self) -> float:
-        variance = max(self.variance, _LEAST_VARIANCE)
-        return math.sqrt(variance * (1 / self.base_runs + 1 / self.head_runs))
+        variance, drift = max(self.variance, _LEAST_VARIANCE), self.drift
+        of_response = 1 / (drift.within / variance + 1 / drift.doubt)
+        of_means = variance * (1 / self.base_runs + 1 / self.head_runs)
+        return math.sqrt(of_means + of_response * drift.between**2)
 
     @property
     def p_value(self) -> float:
@@ -52,19 +70,53 @@ class Estimate(NamedTuple):
 
     def runs_needed(self, level: float) -> int:
         """How many runs a side would make this difference significant, up to MAX_RUNS."""
-        prior = self.freedom - (self.base_runs + self.head_runs - 2)
+        had = self.base_runs + self.head_runs
         for runs in range(min(self.base_runs, self.head_runs) + 1, MAX_RUNS):
-            more = self._replace(freedom=2 * runs - 2 + prior, base_runs=runs, head_runs=runs)
+            more = self._replace(
+                freedom=max(self.freedom + 2 * runs - had, 1),
+                base_runs=runs,
+                head_runs=runs,
+                drift=self.drift._replace(within=self.drift.within * 2 * runs / had),
+            )
             if more.p_value <= level:
                 return runs
         return MAX_RUNS
 
 
-def estimate(base: Sequence[float], head: Sequence[float]) -> Estimate:
-    base_mean, head_mean = statistics.fmean(base), statistics.fmean(head)
-    squares = sum((x - base_mean) ** 2 for x in base) + sum((x - head_mean) ** 2 for x in head)
-    freedom = len(base) + len(head) - 2
-    return Estimate(head_mean - base_mean, squares / freedom, freedom, len(base), len(head))
+def estimate(
+    logs: Sequence[float], slowness: Sequence[float], split: int, expected_response: float
+) -> Estimate:
+    """Both sequences have the base's runs up to `split`, and then the head's.
+
+    The response to the machine's slowness is fitted within the sides, and leans on
+    `expected_response` as far as the runs leave it open.
+    """
+    (rise, ys), (between, xs) = _centred(logs, split), _centred(slowness, split)
+    within, product = sum(x * x for x in xs), sum(x * y for x, y in zip(xs, ys))
+    doubt = max(_RESPONSE_DOUBT * expected_response, 1e-6) ** 2
+
+    def squares(response: float) -> float:
+        return sum((y - response * x) ** 2 for x, y in zip(xs, ys))
+
+    freedom = len(logs) - 2
+    noise = max(squares(product / within if within else 0.0) / (freedom - 1), _LEAST_VARIANCE)
+    weight = noise / doubt
+    response = (product + weight * expected_response) / (within + weight)
+    fitted = within / (within + weight)
+    return Estimate(
+        rise - response * between,
+        squares(response) / (freedom - fitted),
+        round(freedom - fitted),
+        split,
+        len(logs) - split,
+        Drift(between, within, response, doubt),
+    )
+
+
+def _centred(values: Sequence[float], split: int) -> tuple[float, list[float]]:
+    """The head's mean less the base's, and each value less the mean of its side."""
+    base, head = statistics.fmean(values[:split]), statistics.fmean(values[split:])
+    return head - base, [value - (base if i < split else head) for i, value in enumerate(values)]
 
 
 def upper_tail(t: float, freedom: int) -> float:

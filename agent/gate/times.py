@@ -26,6 +26,7 @@ _LEAST_SHARE = 0.01
 # Times this short are mostly the cost of starting an operator.
 _LEAST_REFERENCE_MS = 0.02
 _MAX_REFERENCES = 64
+_MAX_LOG = 50.0
 # How much slower a machine may become between two batches of runs, where nothing shows it.
 _UNSEEN_DRIFT = 0.3
 _PYTHON = Site("(Python)")
@@ -102,7 +103,7 @@ class _Comparison:
         outcome = Outcome([self._describe(test) for test in self._without_echoes(proven)])
         limits = [test.estimate.least_difference(level) for test in tests[: len(parts)]]
         detectable = (
-            max(math.expm1(min(statistics.median(limits), 20)), self._settings.time_tolerance)
+            max(math.expm1(min(statistics.median(limits), _MAX_LOG)), self._settings.time_tolerance)
             if limits
             else None
         )
@@ -117,10 +118,16 @@ class _Comparison:
     ) -> TimeVerdict:
         if suspects:
             needed = min(test.estimate.runs_needed(level) for test in suspects)
-            reason = (
-                f"{units.plural(len(suspects), 'part')} may be slower, but the runs vary too much "
-                f"to tell; about {needed} runs a side would do."
-            )
+            doubt = f"{units.plural(len(suspects), 'part')} may be slower, but"
+            if needed == significance.MAX_RUNS:
+                reason = (
+                    f"{doubt} the machine's speed differed too much to tell; run both sides in "
+                    "turn with `mxprof compare`, or on a quieter machine."
+                )
+                return TimeVerdict("inconclusive", reason, None, detectable)
+            reason = f"{doubt} the runs vary too much to tell; about {needed} runs a side would do."
+            if not self._interleaved:
+                reason += " Runs in turn, as from `mxprof compare`, share the machine's drift."
             return TimeVerdict("inconclusive", reason, needed, detectable)
         steps = [_wall_ms(run) for run in self._runs]
         if self._rose(steps, self._settings.time_floor, self._settings.time_tolerance):
@@ -174,12 +181,12 @@ class _Comparison:
         return references
 
     def _slowness(self, sites: Iterable[Site]) -> list[float] | None:
-        """The machine's in each run, as the median over the parts that lack `sites`."""
+        """The machine's log slowness in each run: the median over the parts that lack `sites`."""
         own = set(map(_part_of, sites))
         others = [logs for part, logs in self._references.items() if part not in own]
         if not others:
             return None
-        return [math.exp(statistics.median(column)) for column in zip(*others)]
+        return [statistics.median(column) for column in zip(*others)]
 
     def _test(
         self, subject: Site, ms: list[float], sites: list[Site], floor: float, offset: float = 0.0
@@ -188,19 +195,21 @@ class _Comparison:
         tolerance = self._settings.time_tolerance
         raw = [value + offset for value in ms]
         slowness = None if subject == _STEP else self._slowness(sites)
-        if slowness:
-            adjusted = [value / slow + offset for value, slow in zip(ms, slowness)]
-        else:
-            adjusted = raw
+        if not slowness:
+            slowness = [0.0] * len(ms)
             tolerance += 0.0 if self._interleaved else _UNSEEN_DRIFT
-        logs = [math.log(value) for value in adjusted]
+        logs = [math.log(value) for value in raw]
+        estimate = significance.estimate(logs, slowness, self._split, sum(ms) / sum(raw))
+        adjusted = [
+            math.exp(max(min(log - estimate.drift.response * slow, _MAX_LOG), -_MAX_LOG))
+            for log, slow in zip(logs, slowness)
+        ]
         is_suspect = (
             self._rose(adjusted, floor, tolerance)
             and min(adjusted[self._split :]) > max(adjusted[: self._split])
             # A part's share also grows when the others get faster.
             and self._rose(raw, floor / 4, tolerance / 4)
         )
-        estimate = significance.estimate(logs[: self._split], logs[self._split :])
         return _Test(subject, ms, sites, estimate, is_suspect)
 
     def _operator_floor(self) -> float:
@@ -287,7 +296,8 @@ class _Comparison:
         base, head = self._of_base(ms), self._of_head(ms)
         message = f"{what}: {from_to(base, head, 'ms')} a {self._per}"
         if kind == "time":
-            message += f", {math.expm1(test.estimate.difference):+.0%} net of the machine's drift"
+            net = math.expm1(min(test.estimate.difference, _MAX_LOG))
+            message += f", {net:+.0%} net of the machine's drift"
         return Change(
             kind,
             name,

@@ -14,7 +14,7 @@ from mxprof.gate import rates, significance
 from mxprof.gate.judge import judge
 from mxprof.gate.quantities import Tolerance
 from mxprof.gate.settings import Settings
-from mxprof.gate.sides import load_side
+from mxprof.gate.sides import combine, load_side
 
 
 @pytest.fixture
@@ -215,12 +215,18 @@ def test_a_dearer_layer_is_named_whatever_the_machine_does(gate, speeds):
 def test_unchanged_code_on_a_noisy_machine_passes(side):
     chance = random.Random(2)
     speeds = [chance.lognormvariate(0, 0.3) for _ in range(24)]
-    runs = three(speeds, noise=0.15, steps=4)
+    runs = [side(run) for run in three(speeds, noise=0.15, steps=4)]
     alarms = 0
-    for _ in range(40):
+    for _ in range(200):
         drawn = chance.sample(runs, 6)
-        alarms += bool(judge(side(drawn[:3]), side(drawn[3:]), Settings()).regressions)
-    assert alarms <= 1
+        alarms += bool(judge(combine(drawn[:3]), combine(drawn[3:]), Settings()).regressions)
+    assert alarms <= 4
+
+
+def test_a_layer_that_suffers_more_from_a_slow_machine_is_not_blamed(gate):
+    found = gate(three(noise=0.01), three([1.3] * 3, 9, 0.01, layers=dearer("conv1", 1.4)))
+    assert (found.verdict, found.regressions) == ("inconclusive", [])
+    assert "mxprof compare" in found.time.reason
 
 
 def test_a_slower_machine_is_inconclusive_unless_the_sides_took_turns(gate):
@@ -368,6 +374,10 @@ def test_arrays_of_queued_steps_do_not_fail_the_peak(gate):
     found = gate(never_waiting(1_000_000, 1000), never_waiting(3_000_000, 1000))
     assert not found.regressions
     assert "Python runs ahead" in found.changes[0].message
+    copying = [never_waiting(held, 0) for held in (1_000_000, 3_000_000)]
+    for run, step in itertools.product(copying, range(12)):
+        run.wait(step, 0.001, src("fetch"), name="_sync_copyfrom", step=step)
+    assert not gate(*copying).regressions
     found = gate(never_waiting(1_000_000, 0), never_waiting(3_000_000, 0))
     assert [change.kind for change in found.regressions] == ["memory"]
 
