@@ -22,13 +22,11 @@ class Smooth(gluon.HybridBlock):
 
     def __init__(self):
         super().__init__()
-        self.half = round(WINDOW / 2 * (1 + AMOUNT * (PLANT == "slower")))
+        half = round(WINDOW / 2 * (1 + AMOUNT * (PLANT == "slower")))
+        self.average = planted(nn.AvgPool2D((1, 2 * half + 1), (1, STRIDE), (0, half)), "slower")
 
     def hybrid_forward(self, F, x):
-        row = F.reshape(x, (1, 1, 1, -1))
-        window, pad = (1, 2 * self.half + 1), (0, self.half)
-        means = F.Pooling(row, kernel=window, pad=pad, stride=(1, STRIDE), pool_type="avg")
-        return F.broadcast_add(x, F.max(means))
+        return F.broadcast_add(x, F.max(self.average(F.reshape(x, (1, 1, 1, -1)))))
 
 
 def planted(block, plant):
@@ -52,7 +50,7 @@ def perceptron():
         planted(nn.Dense(width(384), "relu"), "wider"),
         nn.Dense(320, "relu"),
         *extra(lambda: nn.Dense(320, "relu")),
-        planted(Smooth(), "slower"),
+        Smooth(),
         nn.Dense(256, "relu"),
         nn.Dense(10),
     ]
@@ -70,7 +68,7 @@ def convolutions():
         nn.MaxPool2D(),
         nn.Conv2D(24, 3, padding=1, activation="relu"),
         *extra(lambda: nn.Conv2D(24, 3, padding=1)),
-        planted(Smooth(), "slower"),
+        Smooth(),
         nn.GlobalAvgPool2D(),
         nn.Dense(10),
     ]
@@ -87,7 +85,7 @@ def recurrent():
         planted(nn.Dense(width(512), "tanh", flatten=False), "wider"),
         nn.Dense(96, "tanh", flatten=False),
         *extra(lambda: nn.Dense(96, "tanh", flatten=False)),
-        planted(Smooth(), "slower"),
+        Smooth(),
         nn.Dense(10),
     ]
     batch = nd.random.randint(0, 1000, (16, 24)).astype("float32"), nd.zeros(16)

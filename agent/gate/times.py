@@ -204,11 +204,12 @@ class _Comparison:
             math.exp(max(min(log - estimate.drift.response * slow, _MAX_LOG), -_MAX_LOG))
             for log, slow in zip(logs, slowness)
         ]
+        # A part's share also grows when the others get faster, so the raw time must rise too.
+        is_marginal = not self._rose(adjusted, floor, 1.5 * tolerance)
         is_suspect = (
             self._rose(adjusted, floor, tolerance)
             and min(adjusted[self._split :]) > max(adjusted[: self._split])
-            # A part's share also grows when the others get faster.
-            and self._rose(raw, floor / 4, tolerance / 4)
+            and self._rose(raw, floor / 4, tolerance if is_marginal else tolerance / 4)
         )
         return _Test(subject, ms, sites, estimate, is_suspect)
 
