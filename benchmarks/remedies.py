@@ -1,6 +1,6 @@
 """Shows, for each kind of finding, that mxprof reports it and that its remedy helps.
 
-    python benchmarks/remedies.py [--repeats 3] [KIND ...]
+    python benchmarks/remedies.py [--repeats 5] [KIND ...]
 
 Each example is profiled with and without the remedy, to see the finding come and go. The gain
 is then measured with the profiler off. The exit status is 1 if a remedy did not do its job.
@@ -22,7 +22,7 @@ from mxprof.trace import Trace
 PRELUDE = """
 import resource, sys, time
 import numpy
-from mxnet import autograd, gluon, nd, operator
+from mxnet import autograd, cpu, gluon, nd, operator
 from mxnet.gluon import nn
 
 REMEDIED = sys.argv[1] == "after"
@@ -55,8 +55,8 @@ EXAMPLES = {
         "Read the loss every 20 steps",
         "ms",
         """
-_, step = perceptron(512, 4)
-batch = nd.ones((256, 512))
+_, step = perceptron(256, 4)
+batch = nd.ones((256, 256))
 def loop():
     total = nd.zeros(1)
     for number in range(60):
@@ -73,11 +73,11 @@ timed(loop)
         """
 def read_sample(number):
     time.sleep(0.0003)  # Stands for a read from slow storage.
-    return numpy.ones(1024, "float32")
-_, step = perceptron(1024, 4)
-samples = gluon.data.SimpleDataset(range(128 * 30)).transform(read_sample)
-loader = gluon.data.DataLoader(samples, 128, num_workers=4 * REMEDIED)
-timed(lambda: [step(batch).asscalar() for batch in loader])
+    return numpy.ones(512, "float32")
+_, step = perceptron(512, 4)
+samples = gluon.data.SimpleDataset(range(64 * 30)).transform(read_sample)
+loader = gluon.data.DataLoader(samples, 64, num_workers=4 * REMEDIED)
+timed(lambda: [step(batch.as_in_context(cpu())).asscalar() for batch in loader])
 """,
     ),
     "not-hybridized": (
@@ -101,8 +101,8 @@ timed(lambda: rows.norm(axis=1) if REMEDIED else nd.concat(*[row.norm() for row 
         "Vectorise the preparation with NumPy",
         "ms",
         """
-_, step = perceptron(512, 4)
-raw = numpy.random.rand(256, 512).astype("float32")
+_, step = perceptron(128, 2)
+raw = numpy.random.rand(1024, 128).astype("float32")
 def loop():
     for _ in range(15):
         scaled = raw / 255 if REMEDIED else [[value / 255 for value in row] for row in raw.tolist()]
@@ -158,18 +158,36 @@ timed(lambda: [net(images).wait_to_read() for _ in range(10)])
     ),
 }
 STAGES = ("before", "after")
+# Importing MXNet takes longer than any example, so the timed runs are forked after one import.
+RUN_EACH_STAGE = """
+import os, sys
+import mxnet
+for stage in sys.argv[1:]:
+    if os.fork() == 0:
+        sys.argv[1:] = [stage]
+        exec(open("example.py").read())
+        sys.exit()
+    if os.wait()[1]:
+        sys.exit("the example failed")
+"""
 
 
-def run(folder: Path, stage: str, **variables: str) -> str:
+def run(folder: Path, *arguments: str, **variables: str) -> str:
     # One thread for operators leaves a core for Python, even on a small machine.
     env = {**os.environ, "OMP_NUM_THREADS": "1", "MXNET_PROFILER_AUTOSTART": "0", **variables}
-    command = [sys.executable, "example.py", stage]
-    return subprocess.check_output(command, cwd=folder, env=env, text=True)
+    return subprocess.check_output([sys.executable, *arguments], cwd=folder, env=env, text=True)
 
 
 def is_reported(folder: Path, stage: str, kind: str) -> bool:
     verbose = "1" if kind.startswith("onednn") else "0"
-    run(folder, stage, MXNET_PROFILER_AUTOSTART="1", MXPROF_QUIET="1", DNNL_VERBOSE=verbose)
+    run(
+        folder,
+        "example.py",
+        stage,
+        MXNET_PROFILER_AUTOSTART="1",
+        MXPROF_QUIET="1",
+        DNNL_VERBOSE=verbose,
+    )
     findings = summarize(Trace(folder / "profile.json")).findings
     return any(finding.kind == kind for finding in findings)
 
@@ -178,8 +196,8 @@ def try_remedy(folder: Path, kind: str, repeats: int) -> bool:
     remedy, unit, example = EXAMPLES[kind]
     (folder / "example.py").write_text(PRELUDE + example)
     found_before, found_after = (is_reported(folder, stage, kind) for stage in STAGES)
-    pairs = [[float(run(folder, stage)) for stage in STAGES] for _ in range(repeats)]
-    before, after = map(statistics.median, zip(*pairs))
+    figures = list(map(float, run(folder, "-c", RUN_EACH_STAGE, *STAGES * repeats).split()))
+    before, after = statistics.median(figures[::2]), statistics.median(figures[1::2])
     print(
         f"| `{kind}` | {remedy} | {before:,.0f} {unit} | {after:,.0f} {unit} "
         f"| {'yes' if found_before else 'NO'} | {'NO' if found_after else 'yes'} |",
@@ -191,7 +209,7 @@ def try_remedy(folder: Path, kind: str, repeats: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kinds", metavar="KIND", nargs="*", help=", ".join(EXAMPLES))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     for kind in set(args.kinds) - set(EXAMPLES):
         parser.error(f"{kind} is no kind of finding; choose from {', '.join(EXAMPLES)}")

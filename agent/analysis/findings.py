@@ -53,8 +53,8 @@ def _sync_every_step(timing: Timing, waits: list[WaitRow]) -> Iterator[Finding]:
     blocked_ms = sum(tally.us for _, tally in regular) / 1000
     # Without the sync, Python could do its own work while the engine does this step's.
     idle_ms = time.wall_ms - time.engine_busy_ms - time.communication_ms
-    stake = min(blocked_ms, idle_ms)
-    if not regular or time.share(stake) < SYNC_SHARE:
+    stake = min(blocked_ms, idle_ms, time.dispatch_ms + time.data_ms + time.python_ms)
+    if not regular or not time.engine_busy_ms or time.share(stake) < SYNC_SHARE:
         return
     src, tally = regular[0]
     call = next((row.longest_call for row in waits if row.src == src), "A call")

@@ -94,5 +94,5 @@ def about_the_steps(timing: Timing) -> Iterator[str]:
 def about_bulks(count: int, total_ms: float) -> str:
     return (
         f"The operator table lacks {duration(total_ms)} in {plural(count, 'bulked segment')}, "
-        "whose operators the built-in profiler does not time. mxprof's own capture does."
+        "whose operators the built-in profiler does not time. They are under Other spans."
     )

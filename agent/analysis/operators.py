@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import math
-from typing import Optional, Tuple
+from array import array
+from typing import Optional, Sequence, Tuple
 
 from mxprof.analysis.distribution import Distribution
 from mxprof.analysis.results import LayerRow, OperatorRow, ShapeRow, ms
@@ -13,7 +14,7 @@ from mxprof.trace.model import Shapes, Span, Total
 
 MAX_SHAPES_OF_OPERATOR = 200
 MAX_SHAPES = 5000
-_PENDING_DURATIONS = 100_000
+_PENDING_DURATIONS = 30_000
 _PENDING_KEYS = 20_000
 
 # name, src, layer, backward, async, shapes
@@ -70,7 +71,7 @@ class Operators:
         self._layers: Table[str, _Layer] = Table(_Layer, OTHERS)
         self._shape_count = 0
         # Durations wait here, so that the tables are updated once for many spans.
-        self._pending: dict[_Key, list[float]] = collections.defaultdict(list)
+        self._pending: dict[_Key, array[float]] = collections.defaultdict(lambda: array("d"))
         self._pending_count = 0
         self.work_us = 0.0
         self.layered_us = 0.0
@@ -96,7 +97,7 @@ class Operators:
         self._pending.clear()
         self._pending_count = 0
 
-    def _count(self, key: _Key, count: int, us: float, durations: list[float]) -> None:
+    def _count(self, key: _Key, count: int, us: float, durations: Sequence[float]) -> None:
         name, src, layer_name, backward, is_async, shapes = key
         operator = self._operators[name]
         operator.is_async |= is_async

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 
-from mxprof.analysis.breakdown import SATURATED, verdict
+from mxprof.analysis.breakdown import DOMINANT, verdict
 from mxprof.analysis.custom_ops import CustomOps
 from mxprof.analysis.memory import Curve
 from mxprof.analysis.results import MemoryUse, ProcessRow, ms
@@ -61,7 +61,7 @@ class ProcessAnalysis:
 def judge(timing: Timing) -> tuple[str, str]:
     time = timing.breakdown
     busy = time.share(time.engine_busy_ms)
-    if timing.saw_python or busy >= SATURATED:
+    if timing.saw_python or busy >= DOMINANT:
         return verdict(time)
     return "mixed", (
         f"Operators ran {busy:.0%} of the time; this trace does not show what Python did."

@@ -61,7 +61,10 @@ class CauseRow(Struct):
 
 
 class WaitRow(Struct):
-    """`longest_call` is the one that waited longest, as in `asnumpy via Accuracy.update`."""
+    """`longest_call` is the one that waited longest, as in `asnumpy via Accuracy.update`.
+
+    `off_timeline_ms` is the part of `total_ms` that came after the timeline stopped.
+    """
 
     src: str | None
     count: int
@@ -70,6 +73,7 @@ class WaitRow(Struct):
     calls: list[str]
     via: list[str]
     custom: str | None
+    off_timeline_ms: float
     waited_for: list[CauseRow]
 
 

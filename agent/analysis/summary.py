@@ -191,12 +191,22 @@ class _Analysis:
         elif category == "mkldnn":
             self._primitives.add(spans)
         elif category == "bulk":
-            self._bulks.add(len(spans), sum(span.dur for span in spans))
-            if self._trace.header.format != "mxprof":
+            if self._has_opaque_bulks(spans[0].pid):
                 process.timeline.add_operators(spans)
+                for span in spans:
+                    self._add_bulk(span.name, 1, span.dur)
         elif category != "layer":
             for span in spans:
                 self._add_other(category, span.name, span.args.src, 1, span.dur)
+
+    def _has_opaque_bulks(self, pid: int) -> bool:
+        """MXNet's own profiler times a bulk as a whole, and not the operators in it."""
+        trace = self._trace
+        return trace.header.format != "mxprof" or trace.processes[pid].info.engine == "builtin"
+
+    def _add_bulk(self, name: str, count: int, us: float) -> None:
+        self._bulks.add(count, us)
+        self._other_spans["bulk", name].add(count, us)
 
     def _add_custom(
         self,
@@ -239,7 +249,10 @@ class _Analysis:
             self._add_custom(process, total.name, total.src, total.is_async, count, us)
         elif total.cat == "mkldnn":
             self._primitives.add_total(total)
-        elif total.cat not in ("bulk", "layer"):
+        elif total.cat == "bulk":
+            if self._has_opaque_bulks(total.pid):
+                self._add_bulk(total.name, count, us)
+        elif total.cat != "layer":
             self._add_other(total.cat, total.name, total.src, count, us)
 
     def summary(self) -> Summary:
@@ -323,7 +336,7 @@ class _Analysis:
         run.versions, run.settings = info.versions, info.settings
 
     def _notes_on_operators(self) -> Iterator[str]:
-        if self._bulks.count and self._trace.header.format == "builtin":
+        if self._bulks.count:
             yield notes.about_bulks(self._bulks.count, ms(self._bulks.us))
         if self._has_launch_times:
             yield notes.LAUNCH_TIMES

@@ -16,7 +16,10 @@ from mxprof.analysis.results import Breakdown, StepGroup, Steps, ms
 from mxprof.trace.model import Span
 
 MAX_STEP_GROUPS = 240
-_MAX_PENDING_CALLS = 20_000
+# Calls that stay in the CPU's cache are read much faster. But a fetch ends after all the calls
+# inside it, so a process that fetches keeps more.
+_MAX_PENDING_CALLS = 1000
+_MAX_PENDING_CALLS_OF_LOADER = 20_000
 _MAX_THREADS = 64
 _MAX_WORK_ENDS = 4096
 _GRAPH_CALLS = {"CachedOp", "backward", "grad", "Executor.forward", "Executor.backward"}
@@ -142,7 +145,7 @@ class Timeline:
         self._work_ends: dict[int, float] = {}
         self._first_dispatch = self._first_operator = math.inf
         self._last_operator = self._last_call = -math.inf
-        self._has_measured_step = False
+        self._has_measured_step = self._has_fetched = False
         self.steps_off_timeline = 0
 
     def add_calls(self, calls: list[Span]) -> None:
@@ -154,6 +157,7 @@ class Timeline:
             starts = (call.ts for call in calls if call.cat == "dispatch")
             self._first_dispatch = min(starts, default=math.inf)
         self._last_call = max(self._last_call, calls[-1].ts + calls[-1].dur)
+        self._has_fetched = self._has_fetched or "data" in [call.cat for call in calls]
         by_thread: dict[int, list[Span]] = collections.defaultdict(list)
         if len({call.tid for call in calls}) == 1:
             by_thread[calls[0].tid] = calls
@@ -246,7 +250,8 @@ class Timeline:
 
     def end_batch(self) -> None:
         """Bounds the calls that wait for the end of their step."""
-        while sum(len(thread.calls) for thread in self._threads.values()) > _MAX_PENDING_CALLS:
+        limit = _MAX_PENDING_CALLS_OF_LOADER if self._has_fetched else _MAX_PENDING_CALLS
+        while sum(len(thread.calls) for thread in self._threads.values()) > limit:
             self._settle_early(max(self._threads.values(), key=lambda thread: len(thread.calls)))
 
     def release_calls(self) -> None:
@@ -256,7 +261,8 @@ class Timeline:
 
     def _settle_early(self, thread: _Thread) -> None:
         calls, thread.calls = thread.calls, []
-        thread.return_to_fetch(calls)
+        if self._has_fetched:
+            thread.return_to_fetch(calls)
         end = calls[-1].ts + calls[-1].dur
         start = thread.settled_until
         if start == -math.inf:

@@ -16,11 +16,12 @@ _Call = Tuple[str, Optional[str]]
 
 
 class _Line(Tally):
-    __slots__ = ("calls", "causes", "custom")
+    __slots__ = ("calls", "causes", "custom", "off_timeline_us")
 
     def __init__(self) -> None:
         super().__init__()
         self.custom: str | None = None
+        self.off_timeline_us = 0.0
         self.calls: Table[_Call, Tally] = Table(Tally, (OTHERS, None), MAX_CALLS_OF_LINE)
         self.causes: Table[tuple[str, str | None, str], Tally] = Table(
             Tally, (OTHERS, None, "depends-on"), MAX_CAUSES_OF_LINE
@@ -39,7 +40,10 @@ class Waits:
                 line.causes[cause.name, cause.src, cause.why].us += cause.us
 
     def add_total(self, total: Total) -> None:
-        self._count(total.src, (total.name, None), total.custom, total.count, total.total_us)
+        known = (call for call in self._lines[total.src].calls if call[0] == total.name)
+        call = next(known, (total.name, None))  # Totals do not say through which function.
+        line = self._count(total.src, call, total.custom, total.count, total.total_us)
+        line.off_timeline_us += total.total_us
 
     def _count(
         self, src: str | None, call: _Call, custom: str | None, count: int, us: float
@@ -65,6 +69,7 @@ def _row(src: str | None, line: _Line) -> WaitRow:
         calls=list(dict.fromkeys(name for name, _ in calls)),
         via=list(dict.fromkeys(via for _, via in calls if via)),
         custom=line.custom,
+        off_timeline_ms=ms(line.off_timeline_us),
         waited_for=[
             CauseRow(name, cause_src, ms(tally.us), why)
             for (name, cause_src, why), tally in largest_first(line.causes)

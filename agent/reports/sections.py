@@ -149,6 +149,7 @@ def _errors(summary: Summary) -> Iterator[Section]:
 
 
 def _operators(summary: Summary) -> Iterator[Section]:
+    which = "Operators outside bulks" if summary.run.engine == "builtin" else "Operators"
     rows = [
         Row(
             [
@@ -176,7 +177,7 @@ def _operators(summary: Summary) -> Iterator[Section]:
     yield Section(
         "operators",
         "Operators",
-        f"Operators ran for {units.duration(summary.operator_ms)} in all, warm-up included.",
+        f"{which} ran for {units.duration(summary.operator_ms)} in all, warm-up included.",
         ["Operator", "Count", "Total ms", "Share", "Median ms", "p95 ms"],
         rows,
     )
@@ -213,6 +214,7 @@ def _layers(summary: Summary) -> Iterator[Section]:
 
 
 def _lines(summary: Summary) -> Iterator[Section]:
+    knows_lines = summary.run.engine == "tap"
     lead = "An operator counts for the line of your own code that queued it, whenever it ran."
     if summary.custom_ops:
         lead += " The line that calls a CustomOp includes the lines of its body."
@@ -221,8 +223,9 @@ def _lines(summary: Summary) -> Iterator[Section]:
             [
                 _text(row.src),
                 _text(row.function),
-                _count(row.operators),
-                *map(_ms, (row.operator_ms, row.dispatch_ms, row.blocked_ms, row.data_ms)),
+                _count(row.operators) if knows_lines else _ms(None),
+                _ms(row.operator_ms if knows_lines else None),
+                *map(_ms, (row.dispatch_ms, row.blocked_ms, row.data_ms)),
             ]
         )
         for row in summary.lines
@@ -276,8 +279,11 @@ def _causes(wait: WaitRow) -> Iterator[list[Cell]]:
     if rest and rest_ms >= least:
         yield [_text(f"for {len(rest):,} more"), _BLANK, _BLANK, _ms(rest_ms)]
     unexplained_ms = wait.total_ms - sum(cause.total_ms for cause in wait.waited_for)
+    unexplained_ms -= wait.off_timeline_ms
     if wait.waited_for and unexplained_ms >= 5 * least:
         yield [_text("copying, wake-up and the rest"), _BLANK, _BLANK, _ms(unexplained_ms)]
+    if wait.off_timeline_ms:
+        yield [_text("after the timeline stopped"), _BLANK, _BLANK, _ms(wait.off_timeline_ms)]
 
 
 def _custom_ops(summary: Summary) -> Iterator[Section]:
@@ -325,13 +331,16 @@ def _memory(summary: Summary) -> Iterator[Section]:
         if use.peak_bytes <= 0:
             continue
         owners = [(owner.src, owner.bytes, owner.layers) for owner in use.at_peak]
+        names = layer_names.for_display([name for owner in use.at_peak for name in owner.layers])
         rows = [
             Row(
                 [
                     _text(src or "(others, or unknown)"),
                     _size(size),
                     _share(size / use.peak_bytes),
-                    _text(_some_layers(layers)),
+                    _text(
+                        ", ".join(names[name] for name in layers[:2]) + ", ..." * (len(layers) > 2)
+                    ),
                 ]
             )
             for src, size, layers in owners or [(None, use.peak_bytes, [])]
@@ -339,11 +348,6 @@ def _memory(summary: Summary) -> Iterator[Section]:
         columns = ["Allocated by", "Held at the peak", "Share", "Largest layers"]
         title, lead = f"Memory on {device}", describe_memory(summary, device)
         yield Section("memory", title, lead, columns, rows)
-
-
-def _some_layers(layers: list[str]) -> str:
-    shown = layer_names.for_display(layers[:2]).values()
-    return ", ".join([*shown, "..."] if layers[2:] else shown)
 
 
 def _onednn(summary: Summary) -> Iterator[Section]:

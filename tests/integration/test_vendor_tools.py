@@ -117,9 +117,10 @@ def test_each_operator_is_a_range_on_the_thread_that_ran_it(training, protocol):
 @each_protocol
 def test_layers_are_nested_ranges_on_the_calling_thread(training, protocol):
     trace, found = training.trace, ranges(training, protocol)
-    assert by_thread(found, trace.counts("layer")) == spans_by_thread(trace.spans("layer"))
+    layers = [{**span, "name": span["args"]["layer"]} for span in trace.spans("layer")]
+    assert by_thread(found, {span["name"] for span in layers}) == spans_by_thread(layers)
     assert [r.inside for r in found if r.name == "net"] == [()] * 4
-    assert {r.inside for r in found if r.name == "hidden"} == {("net",)}
+    assert {r.inside for r in found if r.name == "net/hidden"} == {("net",)}
 
 
 def test_an_itt_name_is_created_at_most_once_by_each_thread(training):

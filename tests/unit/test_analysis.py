@@ -86,6 +86,7 @@ def test_totals_past_the_size_limit_are_added(tmp_path):
     assert row(summary["layers"], "net/conv0")["forward_ms"] == 85
     assert (summary["waits"][0]["count"], summary["waits"][0]["total_ms"]) == (15, 340)
     assert (summary["steps"]["count"], summary["dropped_events"]) == (15, 3)
+    assert summary["waits"][0]["off_timeline_ms"] == 200
     assert "MXPROF_MAX_SIZE" in " ".join(summary["notes"])
 
 
@@ -236,7 +237,7 @@ def test_a_fetch_that_is_queued_behind_the_model_waits_for_compute(tmp_path):
 
 
 def test_a_fetch_with_more_calls_than_are_kept_is_still_a_fetch(tmp_path, monkeypatch):
-    monkeypatch.setattr(timeline, "_MAX_PENDING_CALLS", 50)
+    monkeypatch.setattr(timeline, "_MAX_PENDING_CALLS_OF_LOADER", 50)
     monkeypatch.setattr("mxprof.trace.source.CHUNK_BYTES", 4096)
     trace = Builder().process()
     for index in range(4):
@@ -338,6 +339,15 @@ def test_the_slow_rank_is_named_though_all_steps_take_as_long(tmp_path):
 def test_a_healthy_run_has_no_findings(tmp_path):
     summary = training(steps=20, data=1).summary(tmp_path)
     assert (summary["findings"], summary["notes"]) == ([], [])
+
+
+def test_a_slow_wake_up_is_no_reason_to_remove_a_sync(tmp_path):
+    trace = Builder().process()
+    for index in range(9):
+        now = 30 * index
+        trace.span("dispatch", "CachedOp", now, 1).operator("dot", now + 1, 20, step=index)
+        trace.wait(now + 1, 29, "a.py:2", ("dot", "a.py:1", 20)).step(index, now, 30)
+    assert kinds(trace.summary(tmp_path)) == []
 
 
 def test_findings_are_ranked_by_the_time_at_stake(tmp_path):

@@ -1,0 +1,100 @@
+"""Works out a summary's figures a second time, naively, from a trace's raw events."""
+
+import collections
+import statistics
+
+from pytest import approx
+
+
+def sums(rows, key):
+    totals = collections.Counter()
+    for args in rows:
+        totals[key(args)] += args["total_us"] / 1000
+    return totals
+
+
+def column(rows, key, value):
+    return {row[key]: row[value] for row in rows if row[value]}
+
+
+def close_to(totals):
+    return approx({key: ms for key, ms in totals.items() if key is not None and ms}, abs=1e-4)
+
+
+def check_summary(summary, trace):
+    """`trace` is a harness.Trace. Completed spans and totals both become rows like totals."""
+    spans = [span for span in trace.spans() if not span.get("args", {}).get("unfinished")]
+    rows = [{**span, **span.get("args", {}), "count": 1, "total_us": span["dur"]} for span in spans]
+    totals = [{**event["args"], "pid": event["pid"]} for event in trace.metadata("mxprof_totals")]
+    of = collections.defaultdict(list)
+    for row in rows + totals:
+        of[row["cat"]].append(row)
+    assert summary["run"]["events"] == len(trace.events)
+    check_operators(summary, of["operator"], of["Custom Operator"])
+    check_waits(summary, of["blocking"])
+    check_custom_ops(summary, of["Custom Operator"], of["blocking"])
+    check_steps(summary, [step for step in of["step"] if step["pid"] == summary["main_pid"]])
+    check_memory(summary, trace)
+
+
+def check_operators(summary, operators, custom):
+    counts = collections.Counter()
+    for operator in operators:
+        counts[operator["name"]] += operator["count"]
+    assert counts and column(summary["operators"], "name", "count") == counts
+    by_name = sums(operators, lambda operator: operator["name"])
+    assert column(summary["operators"], "name", "total_ms") == close_to(by_name)
+    assert summary["operator_ms"] == approx(sum(by_name.values()))
+    for row in summary["operators"]:
+        times = [op["dur"] / 1000 for op in operators if op["name"] == row["name"] and "dur" in op]
+        assert row["median_ms"] == (approx(statistics.median(times), abs=1e-5) if times else None)
+    for direction, backward in (("forward_ms", None), ("backward_ms", True)):
+        own = [operator for operator in operators if operator.get("backward") == backward]
+        by_layer = sums(own, lambda operator: operator.get("layer"))
+        assert column(summary["layers"], "name", direction) == close_to(by_layer)
+    inner = [span for span in custom if not span["name"].endswith("::pure_python")]
+    by_line = sums(operators + inner, lambda operator: operator.get("src"))
+    assert column(summary["lines"], "src", "operator_ms") == close_to(by_line)
+
+
+def check_waits(summary, waits):
+    by_line = close_to(sums(waits, lambda wait: wait.get("src")))
+    known = [row for row in summary["waits"] if row["src"]]
+    assert column(known, "src", "total_ms") == by_line
+    assert column(summary["lines"], "src", "blocked_ms") == by_line
+    for row in summary["waits"]:
+        own = [wait for wait in waits if wait.get("src") == row["src"]]
+        explained = sum(cause["us"] for wait in own for cause in wait.get("waited_for", ())) / 1000
+        assert row["count"] == sum(wait["count"] for wait in own)
+        assert sum(cause["total_ms"] for cause in row["waited_for"]) == approx(explained, abs=1e-3)
+        assert explained <= row["total_ms"] + 1e-3
+
+
+def check_custom_ops(summary, spans, waits):
+    blocked = sums(waits, lambda wait: wait.get("custom"))
+    parts = sums(spans, lambda span: tuple(span["name"].split("::")))
+    assert {row["name"] for row in summary["custom_ops"]} == {owner for owner, _ in parts}
+    for row in summary["custom_ops"]:
+        name, body = row["name"], parts[row["name"], "pure_python"]
+        inner = sum(ms for (owner, _), ms in parts.items() if owner == name) - body
+        expected = (body - blocked[name], blocked[name], inner)
+        found = (row["python_ms"], row["blocked_ms"], row["operator_ms"])
+        assert found == approx(expected, abs=1e-4)
+
+
+def check_steps(summary, steps):
+    assert summary["steps"]["count"] == sum(step["count"] for step in steps)
+    times = [step["dur"] / 1000 for step in steps if step.get("index")]
+    time = summary["breakdown"]
+    assert summary["steps"]["median_ms"] == approx(statistics.median(times))
+    assert time["wall_ms"] == approx(sum(times))
+    parts = ("compute", "dispatch", "data", "communication", "python")
+    assert sum(time[f"{part}_ms"] for part in parts) == approx(time["wall_ms"], abs=1e-3)
+
+
+def check_memory(summary, trace):
+    peaks = [stay["args"]["memory"].get("cpu/0", {}) for stay in trace.metadata("mxprof_process")]
+    use = summary["memory"]["cpu/0"]
+    levels = [e["args"]["bytes"] for e in trace.events if e.get("name") == "Memory: cpu/0"]
+    assert use["peak_bytes"] == max([*levels, *(peak.get("peak_bytes", 0) for peak in peaks)])
+    assert sum(owner["bytes"] for owner in use["at_peak"]) in (0, use["peak_bytes"])
