@@ -85,6 +85,15 @@ static void end_stretch(struct timeline *timeline, struct track *track, uint64_t
     graph_finish(&timeline->graph, stretch, timeline->open_waits);
 }
 
+/* nd.array() allocates and then copies. Its line is on the copy's span, so that gets the bytes. */
+static void adopt_loose_bytes(struct timeline *timeline, struct track *track, struct span *span) {
+    if (track->loose.src == span->origin.src && track->loose.step == span->origin.step) {
+        span->allocated = earlier(track->loose.bytes, timeline->loose_bytes);
+        timeline->loose_bytes -= span->allocated;
+    }
+    track->loose.bytes = 0;
+}
+
 static void begin_call(struct timeline *timeline, struct track *track,
                        const struct record *record) {
     if (record->category != CAT_API && !timeline->first_call) timeline->first_call = record->time;
@@ -97,6 +106,7 @@ static void begin_call(struct timeline *timeline, struct track *track,
     }
     struct open_span *open = track_push(track, record->id);
     if (open) open->call = span_from(record, track->tid);
+    if (open && record->category != CAT_API) adopt_loose_bytes(timeline, track, &open->call);
     if (open && record->category == CAT_CUSTOM) begin_stretch(timeline, track, record->time);
 }
 
@@ -155,9 +165,13 @@ static void allocate(struct timeline *timeline, struct track *track, const struc
     struct span *span = track_innermost(track, ~(1u << CAT_API | 1u << CAT_NONE));
     bool in_operator = span && track->stack[track->depth - 1].op;
     const struct origin *owner = in_operator ? &span->origin : &record->origin;
-    if (timeline->memory.is_recorded)
-        *(span && !(span->flags & FLAG_MARKER) ? &span->allocated : &timeline->loose_bytes) +=
-            record->value;
+    uint64_t bytes = timeline->memory.is_recorded ? record->value : 0;
+    if (span && !(span->flags & FLAG_MARKER)) {
+        span->allocated += bytes;
+    } else {
+        timeline->loose_bytes += bytes;
+        track->loose = (struct loose_bytes){owner->src, owner->step, bytes};
+    }
     struct bill *bill = charges_bill(&timeline->bills, owner->test);
     memory_allocate(&timeline->memory, record, owner, bill ? &bill->memory : NULL);
 }

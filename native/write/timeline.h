@@ -26,6 +26,10 @@ struct track {
     uint64_t last_run, last_end;
     uint64_t wait_start, wait_marker;
     bool waits_on_everything;
+    struct loose_bytes {
+        uint32_t src, step;
+        uint64_t bytes;
+    } loose;                        /* the latest allocation outside any span */
     uint64_t stretch, last_stretch; /* of a CustomOp's Python, between its waits */
 };
 

@@ -63,7 +63,7 @@ def test_a_file_for_each_rank_and_commands_to_the_server(tmp_path):
     files = sorted((tmp_path / socket.gethostname()).iterdir())
     assert [file.name for file in files] == ["5.json", "6.json", "7.json", "8.json"]
     served = Trace(tmp_path / "rank0_server.json")
-    assert set(served.roles().values()) == {"server"} and served.counts()["sgd_update"] == 8
+    assert set(served.roles().values()) == {"server"} and served.counts()["multi_sgd_update"] == 8
 
     merged = mxprof(tmp_path, "merge", *files, "-o", "all.json")
     assert merged.returncode == 0, merged.stderr

@@ -60,7 +60,7 @@ def test_exported_copied_shared_and_recurrent_blocks(tmp_path):
         cells = gluon.rnn.SequentialRNNCell(prefix="cells_")
         cells.add(gluon.rnn.RNNCell(2, prefix="cell_"))
         cells.initialize()
-        cells(x, cells.begin_state(1))  # recurrent
+        cells(x, cells.begin_state(batch_size=1))  # recurrent
         nd.FullyConnected(x, x, num_hidden=1, no_bias=True)  # bare
         nd.waitall()
         """,

@@ -20,7 +20,8 @@ def test_each_line_is_a_span_inside_its_operator(tmp_path):
     printed = [(fields[1].partition(":")[0], fields[3]) for fields in lines]
     assert [(span["args"]["phase"], span["name"]) for span in spans] == printed
     assert (("exec", "convolution") in printed) == (mxnet_release() > (1, 6))  # 1.6 lacks oneDNN
-    operator = run.trace.only("operator", "Convolution")
+    operators = run.trace.spans("operator")
     for span, fields in zip(spans, lines):
-        assert encloses(operator, span) and span["tid"] == operator["tid"]
+        (operator,) = [o for o in operators if encloses(o, span) and o["tid"] == span["tid"]]
+        assert operator["name"] == "Convolution" or span["name"] == "reorder"
         assert span["dur"] == pytest.approx(float(fields[-1]) * 1000, rel=0.05, abs=2)

@@ -130,10 +130,10 @@ def test_every_route_is_one_dispatch_and_every_wait_one_span(tmp_path):
         executor.backward(a)
         b = nd.ones(3)
         b.attach_grad()
-        for differentiate in (nd.NDArray.backward, autograd.backward, lambda y: autograd.grad(y, b)):
+        for derive in (nd.NDArray.backward, autograd.backward, lambda y: autograd.grad(y, b)):
             with autograd.record():
                 y = nd.sin(b)
-            differentiate(y)  # gradient
+            derive(y)  # gradient
         bool(a.sum() > 0)  # truth
         repr(a)  # text
         pickle.dumps(a)  # pickled
@@ -174,6 +174,7 @@ def test_a_wait_tells_what_it_needed_from_what_held_the_worker(tmp_path):
         import mxnet as mx
         from mxnet import nd
         big, elsewhere = nd.ones((1500, 1500)), nd.ones((1500, 1500), ctx=mx.cpu(1))
+        nd.dot(nd.ones(1), nd.ones(1))  # seeds the random generators, on the first worker
         nd.waitall()
         nd.dot(elsewhere, elsewhere)  # on another worker
         nd.dot(big, big)  # in the way
@@ -233,11 +234,11 @@ def test_wrapped_functions_pickle_copy_and_raise_as_before(tmp_path):
         import mxnet as mx
         from mxnet import autograd, gluon, nd
         a = nd.ones(2)
+        copiers = (lambda x: pickle.loads(pickle.dumps(x)), copy.copy, copy.deepcopy)
         for function in (nd.waitall, nd.save, autograd.grad, mx.random.seed, signal.signal,
                          os._exit, mx.operator.register):
-            copies = pickle.loads(pickle.dumps(function)), copy.copy(function), copy.deepcopy(function)
-            print([other is function for other in copies], function.__name__)
-        for copied in (lambda x: pickle.loads(pickle.dumps(x)), copy.copy, copy.deepcopy):
+            print([copied(function) is function for copied in copiers], function.__name__)
+        for copied in copiers:
             print(copied(a.asnumpy)(), copied(nd.NDArray.asnumpy)(a), copied(a).asnumpy())
         print(inspect.signature(a.backward), inspect.signature(gluon.Trainer.step))
         print(a.asnumpy == a.asnumpy, inspect.ismethod(a.asnumpy), nd.waitall.__doc__)

@@ -54,7 +54,7 @@ nd.dot(x, x), nd.exp(x), nd.exp(x)
 nd.waitall()
 profiler.set_state("stop")
 orders = [(key, up) for key in ("total", "avg", "min", "max", "count") for up in (False, True)]
-sorted_ways = [json.loads(profiler.dumps(format="json", sort_by=key, ascending=up)) for key, up in orders]
+sorted_ways = [json.loads(profiler.dumps(False, "json", *order)) for order in orders]
 print(json.dumps([orders, sorted_ways, profiler.dumps(reset=True), profiler.dumps(format="json")]))
 """
 
@@ -112,9 +112,9 @@ def test_memory_is_right_when_recording_starts_late_and_its_average_is_real(tmp_
     use = json.loads(run.stdout)["Memory: cpu/0"]
     assert (use["Min"], use["Max"]) == (40_000, 140_000) and 40_000 < use["Avg"] < 66_000
     peak = run.trace.stays()[0]["memory"]["cpu/0"]
-    assert {owner["src"]: owner["bytes"] for owner in peak["at_peak"]} == {
+    assert {owner.get("src"): owner["bytes"] for owner in peak["at_peak"]} == {
         run.src("spike = "): 100_000_000,
-        run.src("resident = "): 40_000_000,
+        None: 40_000_000,  # no line is looked up while nothing is recorded
     }
 
 
@@ -142,7 +142,8 @@ def test_each_flag_switches_its_kind(tmp_path):
     kinds = ("symbolic", "imperative", "api", "memory")
     code = f"""
 for wanted in {kinds}:
-    profiler.set_config(filename=wanted, **{{"profile_" + kind: kind == wanted for kind in {kinds}}})
+    flags = {{"profile_" + kind: kind == wanted for kind in {kinds}}}
+    profiler.set_config(filename=wanted, **flags)
     profiler.resume()
     work()
     profiler.pause()
@@ -175,7 +176,8 @@ def test_domains_tasks_frames_events_counters_and_markers(tmp_path):
         import threading
         from mxnet import profiler
         domain = profiler.Domain('my "domain"')
-        task, frame, event = domain.new_task("task"), domain.new_frame("frame"), profiler.Event("it")
+        task, frame = domain.new_task("task"), domain.new_frame("frame")
+        event = profiler.Event("it")
         task.start(), frame.start(), event.start()
         task.stop(), event.stop(), task.stop()
         elsewhere = threading.Thread(target=frame.stop)
