@@ -58,15 +58,16 @@ def _sync_every_step(timing: Timing, waits: list[WaitRow]) -> Iterator[Finding]:
         return
     src, tally = regular[0]
     call = next((row.longest_call for row in waits if row.src == src), "A call")
-    others = f" ({plural(len(regular) - 1, 'more line')} too)" if len(regular) > 1 else ""
+    other_lines = [line for line, _ in regular[1:4] if line]
+    others = f" Each step also waits at {', '.join(other_lines)}." if other_lines else ""
     yield Finding(
         "sync-every-step",
-        f"{call}{_at(src)} waits for the engine in every step{others}, "
+        f"{call}{_at(src)} waits for the engine in every step, "
         "so Python and the engine take turns.",
         src,
         evidence=f"{plural(tally.count, 'wait')} in {plural(steps.measured, 'step')} took "
         f"{duration(tally.us / 1000)}, and the engine stood idle for "
-        f"{time.share(time.wall_ms - time.engine_busy_ms):.0%} of the time.",
+        f"{time.share(time.wall_ms - time.engine_busy_ms):.0%} of the time.{others}",
         remedy="Keep running values as NDArrays and read them every few steps, or read a step's "
         "result only after the next step is queued.",
         at_stake_ms=round(stake, 3),

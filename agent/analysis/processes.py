@@ -105,6 +105,6 @@ def mark_stragglers(rows: list[ProcessRow], timings: dict[int, Timing]) -> list[
             sentences.append(
                 f"Rank {row.rank}{host} (pid {row.pid}) is a straggler: apart from communication "
                 f"its step takes {duration(own_ms[row.pid])}, against {duration(usual)} for the "
-                f"other ranks. It is {row.verdict}."
+                f"other ranks. It is {row.verdict}; --rank {row.rank} shows it alone."
             )
     return sentences

@@ -12,13 +12,25 @@ from mxprof.analysis.memory import memory_of_process
 from mxprof.analysis.onednn import Primitives
 from mxprof.analysis.operators import Operators, is_communication
 from mxprof.analysis.processes import ProcessAnalysis, judge, main_process, mark_stragglers
-from mxprof.analysis.results import ErrorRow, LineRow, OpenSpan, Run, SpanRow, Summary, WaitRow, ms
+from mxprof.analysis.results import (
+    ErrorRow,
+    Finding,
+    LineRow,
+    OpenSpan,
+    Run,
+    SpanRow,
+    Summary,
+    WaitRow,
+    ms,
+)
 from mxprof.analysis.tally import OTHERS, Table, Tally, largest_first
+from mxprof.analysis.timeline import Timing
 from mxprof.analysis.waits import Waits
 from mxprof.trace import Batch, Span, Total, Trace, TraceError, onednn_log
 from mxprof.trace.reader import not_a_trace
 
 _DETAILED_PROCESSES = 32
+_EXPLAINED_STRAGGLERS = 3
 _MAX_ERRORS = 100
 _OTHER_CALLS = frozenset(("blocking", "data", "kvstore"))
 
@@ -324,16 +336,25 @@ class _Analysis:
         timing, info = timings[summary.main_pid], self._trace.processes[summary.main_pid].info
         summary.steps, summary.breakdown = timing.steps, timing.breakdown
         summary.verdict, summary.verdict_reason = judge(timing)
-        summary.findings += findings.of_timing(timing, summary.waits)
-        main = self._process(summary.main_pid)
-        summary.findings += findings.of_custom_ops(
-            main.custom_ops.rows(), main.timeline.extent_ms()
-        )
         summary.notes += notes.about_the_steps(timing)
         summary.notes += mark_stragglers(summary.processes, timings)
+        summary.findings += self._findings_on_time(summary, timings)
         run = summary.run
         run.engine, run.cores = info.engine, info.cores
         run.versions, run.settings = info.versions, info.settings
+
+    def _findings_on_time(self, summary: Summary, timings: dict[int, Timing]) -> Iterator[Finding]:
+        """Those of the main process, and of the stragglers that it waits for."""
+        stragglers = [row for row in summary.processes if row.straggler][:_EXPLAINED_STRAGGLERS]
+        prefixes = {row.pid: f"On rank {row.rank}: " for row in stragglers}
+        for pid in (pid for pid in timings if pid == summary.main_pid or pid in prefixes):
+            process = self._process(pid)
+            for finding in (
+                *findings.of_timing(timings[pid], summary.waits),
+                *findings.of_custom_ops(process.custom_ops.rows(), process.timeline.extent_ms()),
+            ):
+                finding.message = prefixes.get(pid, "") + finding.message
+                yield finding
 
     def _notes_on_operators(self) -> Iterator[str]:
         if self._bulks.count:

@@ -29,7 +29,13 @@ def render_report(summary: Summary) -> str:
         size=units.size,
     )
     tables = list(sections.sections(summary, MAX_ROWS, by_shape=True))
-    curves = [(device, use) for device, use in summary.memory.items() if len(use.curve) > 1]
+    # Small staging areas, such as cpu_pinned, get a table but no chart.
+    least = max((use.peak_bytes for use in summary.memory.values()), default=0) / 20
+    curves = [
+        (device, use)
+        for device, use in summary.memory.items()
+        if len(use.curve) > 1 and use.peak_bytes >= least
+    ]
     return environment.get_template("report.html").render(
         summary=summary,
         version=__version__,

@@ -6,10 +6,12 @@ from synthetic import row, summary_of
 from harness import profile, unprofiled
 
 MODES = ["eager", "hybrid", "static"]
+# On a busy machine, OpenMP's threads wait for each other, and any operator may seem slow.
+ONE_THREAD = {"OMP_NUM_THREADS": 1}
 
 
 def answer(folder, script, *arguments, **variables):
-    run = profile(folder, f"answers/{script}.py", *arguments, **variables)
+    run = profile(folder, f"answers/{script}.py", *arguments, **ONE_THREAD, **variables)
     return run, summary_of(run.path)
 
 
@@ -53,6 +55,7 @@ def test_a_custom_op_is_split_into_python_waiting_and_operators(tmp_path):
     assert (product["name"], product["src"], product["count"]) == ("dot", run.src("# the prod"), 3)
     assert row(summary["waits"], run.src("# the wait"), "src")["total_ms"] == forward["blocked_ms"]
     assert forward["blocked_ms"] > product["total_ms"] / 2
+    assert forward["src"] == run.src("def forward")
     assert summary["operator_ms"] < 1.1 * summary["breakdown"]["wall_ms"]
 
 
@@ -68,15 +71,18 @@ def test_a_slow_dataset_makes_the_run_input_bound(tmp_path, workers):
     assert all(process["operators"] > 0 for process in helpers)
 
 
-def test_the_memory_peak_has_its_owners(tmp_path):
-    run, summary = answer(tmp_path, "memory_spike")
+@pytest.mark.parametrize("start", ["early", "late"])
+def test_the_memory_peak_has_its_owners(tmp_path, start):
+    paused = "paused" if start == "late" else None
+    run, summary = answer(tmp_path, "memory_spike", start, MXPROF_START=paused)
     use = summary["memory"]["cpu/0"]
     assert use["peak_bytes"] == pytest.approx(140e6, rel=0.01)
     assert use["typical_bytes"] == pytest.approx(40e6, rel=0.02)
-    assert [(owner["src"], owner["bytes"]) for owner in use["at_peak"][:2]] == [
-        (run.src("# comes and goes"), 100e6),
-        (run.src("# stays"), 40e6),
-    ]
+    spike, resident = use["at_peak"][:2]
+    assert (spike["src"], spike["bytes"]) == (run.src("# comes and goes"), 100e6)
+    assert resident["bytes"] == 40e6
+    # While recording is paused, mxprof counts bytes but need not look up their line.
+    assert resident["src"] == run.src("# stays") or (paused and resident["src"] is None)
 
 
 def test_tiny_operators_make_the_run_dispatch_bound(tmp_path):
@@ -107,6 +113,22 @@ def test_resnet_has_a_layer_for_95_percent_of_each_pass(tmp_path, mode):
     assert all(layer["forward_ms"] > 0 and layer["backward_ms"] > 0 for layer in convolutions)
     assert (summary["steps"]["count"], summary["verdict"]) == (2, "compute-bound")
     assert summary["findings"] == []
+
+
+def test_a_bound_symbol_has_its_nodes_as_layers(tmp_path):
+    script = """
+        import mxnet as mx
+        hidden = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=512, name="big")
+        output = mx.sym.FullyConnected(hidden, num_hidden=2, name="small")
+        module = mx.mod.Module(mx.sym.SoftmaxOutput(output, name="softmax"))
+        batches = mx.io.NDArrayIter(mx.nd.ones((1280, 512)), mx.nd.zeros(1280), batch_size=256)
+        module.fit(batches, num_epoch=1, kvstore=mx.kv.create("local"))
+    """
+    summary = summary_of(profile(tmp_path, script, **ONE_THREAD).path)
+    big = summary["layers"][0]
+    assert (big["name"], big["count"], summary["steps"]["count"]) == ("big", 5, 5)
+    assert big["backward_ms"] > 0
+    assert summary["breakdown"]["communication_ms"] == 0
 
 
 def test_a_hidden_wait_is_traced_to_the_users_line(tmp_path):
@@ -142,7 +164,9 @@ def test_a_trace_of_the_builtin_profiler_counts_each_operator_once(tmp_path):
 
 
 def test_a_saved_onednn_log_gives_the_sums_of_its_lines(tmp_path):
-    run = unprofiled(tmp_path, "answers/three_convolutions.py", "eager", DNNL_VERBOSE=2)
+    run = unprofiled(
+        tmp_path, "answers/three_convolutions.py", "eager", DNNL_VERBOSE=2, **ONE_THREAD
+    )
     log = tmp_path / "verbose.log"
     log.write_text(run.stdout)
     convolution = row(summary_of(log)["onednn"], "convolution")

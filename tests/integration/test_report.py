@@ -25,9 +25,8 @@ def browser():
 
 @pytest.fixture(scope="module")
 def resnet(tmp_path_factory):
-    return profile(
-        tmp_path_factory.mktemp("run"), "answers/resnet_training.py", "hybrid", 4, 32
-    ).path
+    folder = tmp_path_factory.mktemp("run")
+    return profile(folder, "answers/resnet_training.py", "hybrid", 4, 32, OMP_NUM_THREADS=1).path
 
 
 @pytest.fixture

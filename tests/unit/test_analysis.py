@@ -334,6 +334,7 @@ def test_the_slow_rank_is_named_though_all_steps_take_as_long(tmp_path):
     assert [p["rank"] for p in summary["processes"] if p["straggler"]] == [1]
     assert "Rank 1 on alpha (pid 11) is a straggler" in summary["notes"][0]
     assert (summary["main_pid"], summary["steps"]["count"]) == (10, 6)
+    assert summary["findings"][0]["message"].startswith("On rank 1: The loop at train.py:3 waits")
 
 
 def test_a_healthy_run_has_no_findings(tmp_path):
