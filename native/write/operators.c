@@ -97,6 +97,7 @@ void operator_node_begins(struct timeline *timeline, struct track *track,
         if (!(node = graph_add(&timeline->graph, 0))) return;
         node->span = segment->span;
         node->span.allocated = 0;
+        node->span.shapes = NULL;
         node->span.flags &= (uint16_t)~FLAG_SEGMENT;
         name_operator(&node->span, record->name);
         node->pushed = segment->pushed;

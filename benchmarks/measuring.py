@@ -1,0 +1,87 @@
+"""Whole-process measurements, in pairs of alternating order."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Callable, Mapping, NamedTuple, Sequence
+
+WORKLOADS = str(Path(__file__).resolve().with_name("workloads.py"))
+OFF: dict[str, str] = {}
+ON = {"MXNET_PROFILER_AUTOSTART": "1"}
+
+
+def built_in(mode: int) -> dict[str, str]:
+    return {**ON, "MXPROF_DISABLE": "1", "MXNET_PROFILER_MODE": str(mode)}
+
+
+def environment(variables: Mapping[str, str]) -> dict[str, str]:
+    ours = ("MXNET_", "MXPROF_")
+    return {**{k: v for k, v in os.environ.items() if not k.startswith(ours)}, **variables}
+
+
+class Measured(NamedTuple):
+    seconds: float
+    ended_at: float  # by time.monotonic()
+    peak_rss: int
+    trace_bytes: int
+    output: str
+
+    @property
+    def dropped(self) -> int:
+        (count,) = re.findall(r"([\d,]+) events? dropped", self.output)
+        return int(count.replace(",", ""))
+
+
+def measure(arguments: Sequence[str], variables: Mapping[str, str]) -> Measured:
+    """Runs Python once, in an empty folder."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
+        command, env = [sys.executable, *arguments], environment(variables)
+        began = time.monotonic()
+        process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        ended = time.monotonic()
+        log.seek(0)
+        if process.returncode:
+            sys.exit(f"{command} failed:\n{log.read()}")
+        size = sum(file.stat().st_size for file in Path(folder).iterdir())
+        return Measured(ended - began, ended, usage.ru_maxrss * 1024, size, log.read())
+
+
+def in_pairs(
+    count: int, first: Callable[[], float], second: Callable[[], float]
+) -> list[tuple[float, float]]:
+    pairs = []
+    for number in range(count):
+        if number % 2:
+            later = second()
+            pairs.append((first(), later))
+        else:
+            pairs.append((first(), second()))
+    return pairs
+
+
+def median_with_interval(values: Sequence[float], digits: int, unit: str) -> str:
+    """The 95% interval comes from order statistics. Under six values it is their range."""
+    ordered, count = sorted(values), len(values)
+    outside = 0
+    while sum(math.comb(count, k) for k in range(outside + 2)) / 2**count <= 0.025:
+        outside += 1
+    low, middle, high = ordered[outside], statistics.median(ordered), ordered[-1 - outside]
+    return f"{middle:.{digits}f}{unit} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def print_heading(*cells: str) -> None:
+    print_row(*cells)
+    print("|---" * len(cells) + "|")

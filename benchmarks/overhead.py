@@ -1,0 +1,56 @@
+"""Whole-process time under mxprof and under the built-in profiler, against the unprofiled run."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+from functools import partial
+
+import measuring
+from measuring import OFF, ON, WORKLOADS, built_in
+
+TITLES = {
+    "tiny": ("100,000 tiny `x + 1`", 1.10),
+    "lstm": ("Unrolled LSTM cell, 35 time steps, training", 1.10),
+    "tutorial": ("The tutorial's network, training", 1.03),
+}
+
+
+def seconds(workload: str, variables: dict[str, str]) -> float:
+    run = measuring.measure([WORKLOADS, workload], variables)
+    if variables is ON and run.dropped:
+        sys.exit(f"{workload}: events were dropped, so the time means nothing")
+    return run.seconds
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=21, help="for mxprof")
+    parser.add_argument("--peer-pairs", type=int, default=6, help="for the built-in; may be 0")
+    parser.add_argument("--only", nargs="+", choices=TITLES, default=list(TITLES))
+    args = parser.parse_args()
+    profilers = [(ON, args.pairs), (built_in(15), args.peer_pairs), (built_in(3), args.peer_pairs)]
+    measuring.print_heading(
+        "Workload", "Unprofiled", "mxprof", "Built-in, MODE=15", "Built-in, MODE=3", "Target"
+    )
+    is_missed = False
+    for workload in args.only:
+        title, target = TITLES[workload]
+        seconds(workload, OFF)  # fills the page cache
+        unprofiled, cells = [], []
+        for variables, count in profilers:
+            sides = (partial(seconds, workload, side) for side in (OFF, variables))
+            pairs = measuring.in_pairs(count, *sides)
+            ratios = [profiled / plain for plain, profiled in pairs]
+            unprofiled += [plain for plain, _ in pairs]
+            cells.append(measuring.median_with_interval(ratios, 2, "x") if ratios else "-")
+            is_missed |= variables is ON and statistics.median(ratios) > target
+        measuring.print_row(
+            title, f"{statistics.median(unprofiled):.1f} s", *cells, f"{target:.2f}x"
+        )
+    return int(is_missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

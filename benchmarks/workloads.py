@@ -1,0 +1,59 @@
+"""The programs that the benchmarks profile. Usage: NAME [LENGTH as a multiple of the usual]."""
+
+import sys
+import threading
+
+import mxnet as mx
+from mxnet import autograd, gluon, nd
+
+
+def tiny(length: float) -> None:
+    x = nd.ones(4)
+    for _ in range(int(100_000 * length)):
+        x + 1
+
+
+def threads(length: float) -> None:
+    dispatchers = [threading.Thread(target=tiny, args=(length / 2,)) for _ in range(4)]
+    for thread in dispatchers:
+        thread.start()
+    for thread in dispatchers:
+        thread.join()
+
+
+def lstm(length: float) -> None:
+    cell = gluon.rnn.LSTMCell(64, input_size=64)
+    cell.initialize()
+    trainer = gluon.Trainer(cell.collect_params(), "sgd", {"learning_rate": 0.001})
+    sequence = nd.random.uniform(shape=(16, 35, 64))
+    for _ in range(int(60 * length)):
+        with autograd.record():
+            outputs, _ = cell.unroll(35, sequence, merge_outputs=True)
+            loss = outputs.mean()
+        loss.backward()
+        trainer.step(16)
+        loss.wait_to_read()
+
+
+def tutorial(length: float) -> None:
+    net = gluon.nn.HybridSequential()
+    for channels in (20, 50):
+        net.add(gluon.nn.Conv2D(channels, 5, activation="relu"), gluon.nn.MaxPool2D(2, 2))
+    net.add(gluon.nn.Flatten(), gluon.nn.Dense(512, activation="relu"), gluon.nn.Dense(10))
+    net.initialize(mx.init.Xavier())
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.1})
+    loss_of = gluon.loss.SoftmaxCrossEntropyLoss()
+    images, labels = nd.random.uniform(shape=(64, 1, 28, 28)), nd.arange(64) % 10
+    for _ in range(int(100 * length)):
+        with autograd.record():
+            loss = loss_of(net(images), labels)
+        loss.backward()
+        trainer.step(64)
+        loss.wait_to_read()
+
+
+if __name__ == "__main__":
+    mx.random.seed(1)
+    workload = {"tiny": tiny, "threads": threads, "lstm": lstm, "tutorial": tutorial}[sys.argv[1]]
+    workload(float(sys.argv[2]) if sys.argv[2:] else 1)
+    nd.waitall()
