@@ -149,6 +149,7 @@ def _errors(summary: Summary) -> Iterator[Section]:
 
 
 def _operators(summary: Summary) -> Iterator[Section]:
+    warmup = ", warm-up included" if summary.steps.warmup else ""
     which = "Operators outside bulks" if summary.run.engine == "builtin" else "Operators"
     rows = [
         Row(
@@ -177,7 +178,7 @@ def _operators(summary: Summary) -> Iterator[Section]:
     yield Section(
         "operators",
         "Operators",
-        f"{which} ran for {units.duration(summary.operator_ms)} in all, warm-up included.",
+        f"{which} ran for {units.duration(summary.operator_ms)} in all{warmup}.",
         ["Operator", "Count", "Total ms", "Share", "Median ms", "p95 ms"],
         rows,
     )
