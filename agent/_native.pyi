@@ -6,18 +6,12 @@ from typing import Any, Callable, Mapping
 ffi: Any
 lib: Any
 
-def span(
-    category: int,
-    flags: int,
-    name: int | Mapping[Any, int],
-    scope: int,
-    src: int,
-    wrapped: Callable[..., Any],
-    instance: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    /,
-) -> Any: ...
+def make_wrapper(
+    category: int, flags: int, name: int, scope: int, src: int, names: Mapping[Any, int] | None, /
+) -> Callable[..., Any]: ...
 def set_locator(
-    classify: Callable[[FrameType], int], describe: Callable[[CodeType, int], int], /
+    classify: Callable[[FrameType], int],
+    describe: Callable[[CodeType, int], int],
+    report_failure: Callable[[str, Exception], None],
+    /,
 ) -> None: ...

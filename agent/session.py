@@ -9,12 +9,11 @@ import sys
 from types import ModuleType
 
 from mxprof import config, variables
-from mxprof.capture import exit_summary, identity, source_lines
+from mxprof.capture import exit_summary, identity, process_use, source_lines
 from mxprof.capture.builtin_engine import BuiltinEngine
 from mxprof.capture.messages import guarded, warn
 from mxprof.capture.native import lib
 from mxprof.capture.output import Output
-from mxprof.capture.sampler import Sampler
 from mxprof.capture.steps import Steps
 from mxprof.capture.tap import Tap
 
@@ -69,7 +68,6 @@ class Session:
         self._kinds = self.config.mode
         self._is_running = not self.config.paused
         self._builtin: BuiltinEngine | None = None
-        self._sampler: Sampler | None = None
         self.mode = 0
         self._shared_mode = mmap.mmap(-1, 1)
         self._parents_mode: mmap.mmap | None = None
@@ -79,7 +77,7 @@ class Session:
         os.environ[variables.PARENT] = str(os.getpid())
         self._start_writer()
         lib.mxp_attach_vendors()
-        self.tap.attach()
+        self.tap.attach(on_refusal=self._choose_source)
         self._start_recording()
 
     def restart_in_child(self, role: str) -> None:
@@ -88,7 +86,7 @@ class Session:
         self.steps.reset()
         self.mode = 0
         self._parents_mode, self._shared_mode = self._shared_mode, mmap.mmap(-1, 1)
-        self._builtin = self._sampler = None
+        self._builtin = None
         self._start_writer()
         self._start_recording()
 
@@ -100,7 +98,7 @@ class Session:
     def _start_recording(self) -> None:
         self._choose_source()
         self.set_running(self._is_running)
-        self._sampler = Sampler(self.catch_up, lambda: bool(self.mode))
+        process_use.sample()
 
     def _choose_source(self) -> None:
         if self.tap.engine == "builtin":
@@ -111,8 +109,6 @@ class Session:
     def catch_up(self) -> None:
         """Takes in what the fallback source has, so that the totals and the file are up to now."""
         with guarded("collect operator times"):
-            if self.tap.notice_refusal():
-                self._choose_source()
             if self._builtin:
                 self._builtin.collect()
 
@@ -163,16 +159,14 @@ class Session:
     def stop_sources(self) -> None:
         """Runs before MXNet's shutdown, after which its profiler shows skipped operators as run."""
         with guarded("finish the trace"):
-            if self._sampler:
-                self._sampler.stop()
-            self.catch_up()
             if self._builtin:
-                self._builtin.set_mode(0)
+                self._builtin.stop()
 
     def end(self, ending: int, status: int) -> None:
         self.catch_up()
         if not self.output.paths:  # an older run's file must not pass for this one's
             self.output.open()
+        process_use.sample()
         lib.mxp_end(ending, status)
         if ending != lib.END_EXEC and not (
             self.config.quiet or self.identity.has_profiled_ancestor

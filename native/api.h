@@ -70,13 +70,13 @@ void mxp_set_test(uint32_t test);
 void mxp_step(uint64_t start, uint32_t index, uint32_t flags);
 uint64_t mxp_task_begin(enum category category, uint32_t domain, uint32_t name);
 void mxp_task_end(uint64_t task);
-void mxp_counter(enum category category, uint32_t domain, uint32_t name, uint32_t key,
-                 int64_t value);
+void mxp_counter(uint32_t domain, uint32_t name, int64_t value);
+void mxp_process_sample(uint64_t rss, uint64_t cpu_ns);
 void mxp_marker(uint32_t domain, uint32_t name, char scope);
 void mxp_foreign_span(enum category category, uint32_t name, uint32_t tid, uint64_t start,
                       uint64_t end);
 
-/* Adds span() and set_locator() to the module mxprof._native. */
+/* Adds make_wrapper() and set_locator() to the module mxprof._native. */
 bool mxp_export_calls(void);
 
 /* The tap. */
@@ -95,10 +95,10 @@ enum hook {
     HOOK_API = 32,
     HOOK_ONEDNN = 64
 };
-enum tap_state { TAP_WAITING, TAP_ATTACHED, TAP_REFUSED };
 bool mxp_open_library(const char *path);
-uint32_t mxp_tap(const struct mxp_layout *layout, uint32_t wanted_hooks);
-enum tap_state mxp_tap_state(void);
+/* The engine is checked at its first use. If it fails, that thread calls `on_refusal`. */
+uint32_t mxp_tap(const struct mxp_layout *layout, uint32_t wanted_hooks, void (*on_refusal)(void));
+bool mxp_is_attached(void);
 bool mxp_redirect(const char *symbol, void *replacement);
 void mxp_name_node(uint32_t graph_layer, const char *node, uint32_t layer);
 uint64_t mxp_node_count(void);
@@ -122,6 +122,10 @@ void mxp_metadata(const char *event_json);
 void mxp_flush(void);
 void mxp_end(enum ending ending, int status);
 void mxp_watch_signals(void);
+/* Whether raising it on this thread would finish the trace and kill the process. */
+bool mxp_is_fatal(int signal_number);
+/* Writes to stderr, if that cannot harm the program. */
+void mxp_say(const char *text, size_t length);
 
 /* Running totals. Times are nanoseconds. */
 struct mxp_total {

@@ -7,10 +7,24 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "api.h"
+#include "base/threads.h"
+
 /* A program that closes its descriptors may get number 2 back for a data file. Python opens those
  * with close-on-exec, which no real stderr has. */
 static int stderr_is_safe(void) {
     return fcntl(STDERR_FILENO, F_GETFD) == 0;
+}
+
+/* If nobody reads the pipe, the SIGPIPE is ours and must not reach the program. */
+void mxp_say(const char *text, size_t length) {
+    sigset_t only, before;
+    sigemptyset(&only);
+    sigaddset(&only, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &only, &before);
+    if (stderr_is_safe() && write(STDERR_FILENO, text, length) < 0 && errno == EPIPE)
+        sigtimedwait(&only, NULL, &(struct timespec){0});
+    signals_restore(&before);
 }
 
 void warn_user(const char *format, ...) {
@@ -24,9 +38,6 @@ void warn_user(const char *format, ...) {
     for (; line[length]; length++)
         if ((unsigned char)line[length] < ' ') line[length] = '?';
     line[length++] = '\n';
-    if (stderr_is_safe()) {
-        ssize_t written = write(STDERR_FILENO, line, length);
-        (void)written;
-    }
+    mxp_say(line, length);
     errno = saved_errno;
 }

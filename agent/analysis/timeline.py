@@ -289,7 +289,7 @@ class Timeline:
         start = min(self._first_dispatch, self._first_operator)
         return ms(max(self._last_operator - start, self._last_call - start, 0.0))
 
-    def timing(self, model_share: float = 1.0) -> Timing:
+    def timing(self) -> Timing:
         """Call this once, after the last batch."""
         kind = next((kind for kind in ("train", "inference") if kind in self._series), None)
         steps = Steps(count=self.steps_off_timeline, kind=kind)

@@ -9,7 +9,9 @@ import threading
 import time
 from typing import Any
 
+from mxprof.capture.messages import guarded
 from mxprof.capture.native import intern, lib
+from mxprof.capture.threads import start_hidden
 from mxprof.config import IMPERATIVE, SYMBOLIC
 
 MISSING = (
@@ -27,6 +29,7 @@ _EVENT = (
 _BOOKKEEPING = frozenset(
     b"DeleteVariable DeleteOperator WaitForVar CustomOperatorWait SetupExec Dummy_Wait".split()
 )
+_PERIOD_SECONDS = 0.1
 _FIRST_TID = 4_500_000  # above real ids, and below the writer's extra tracks
 
 
@@ -57,7 +60,19 @@ class BuiltinEngine:
         self._lock = threading.RLock()
         self._tids: dict[bytes, int] = {}
         self._since = time.monotonic_ns()  # a forked child inherits its parent's last events
+        self._stopped = threading.Event()
         switch_off(library)
+        start_hidden(self._keep_collecting)
+
+    def _keep_collecting(self) -> None:
+        while not self._stopped.wait(_PERIOD_SECONDS):
+            with guarded("collect operator times"):
+                self.collect()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self.set_mode(0)
+        self.collect()
 
     def set_mode(self, mode: int) -> None:
         with self._lock:

@@ -14,13 +14,16 @@ _warned: set[str] = set()
 
 
 def say(text: str) -> None:
-    with contextlib.suppress(Exception):
+    """Text left in the real sys.stderr's buffer could change the exit status, so it is bypassed."""
+    data = text.encode(sys.getfilesystemencoding(), "backslashreplace")
+    native = sys.modules.get("mxprof._native")
+    with contextlib.suppress(OSError, ValueError, AttributeError):
         if sys.stderr is not sys.__stderr__ and not sys.stderr.closed:  # a notebook's, say
             sys.stderr.write(text)
-        # A program that closed its stderr may have got the number back for a data file, which
-        # Python opens as not inheritable. Text left in sys.stderr could change the exit status.
-        elif os.get_inheritable(_STDERR):
-            os.write(_STDERR, text.encode(sys.getfilesystemencoding(), "backslashreplace"))
+        elif native:
+            native.lib.mxp_say(data, len(data))
+        else:
+            os.write(_STDERR, data)
 
 
 def warn(message: str) -> None:
@@ -30,7 +33,27 @@ def warn(message: str) -> None:
         say(f"mxprof: warning: {printable(message)}\n")
 
 
+def _is_from_signal_handler(error: Exception) -> bool:
+    """A handler is given the frame that it interrupted, which is also its caller."""
+    traceback = error.__traceback__
+    while traceback:
+        frame = traceback.tb_frame
+        for value in frame.f_locals.values() if frame.f_back else ():
+            values = value if type(value) is tuple else (value,)
+            if any(item is frame.f_back for item in values) and not _is_ours(frame.f_globals):
+                return True
+        traceback = traceback.tb_next
+    return False
+
+
+def _is_ours(module_globals: dict[str, object]) -> bool:
+    return str(module_globals.get("__name__")).startswith("mxprof.")
+
+
 def report_failure(task: str, error: Exception) -> None:
+    """Raises an error that is the program's, like a timeout that happened to land in the agent."""
+    if _is_from_signal_handler(error):
+        raise error
     if task not in _warned:
         _warned.add(task)
         warn(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 from typing import Any, Callable, NamedTuple
@@ -12,10 +13,10 @@ from mxprof._native import ffi, lib
 if not lib.mxp_export_calls():
     raise ImportError("mxprof._native could not add its functions")
 
-span = _native.span
+make_wrapper = _native.make_wrapper
 set_locator = _native.set_locator
 
-__all__ = ["ffi", "lib", "set_locator", "span"]
+__all__ = ["ffi", "lib", "make_wrapper", "set_locator"]
 
 
 class Total(NamedTuple):
@@ -52,6 +53,11 @@ def to_json(value: Any) -> bytes:
     if not text.isascii():
         text = "".join(f"\\\\u{ord(c):04x}" if "\ud800" <= c <= "\udfff" else c for c in text)
     return text.encode()
+
+
+def pointer_to(callback: Any) -> Any:
+    """A ctypes callback, as the native core takes it."""
+    return ffi.cast("void *", ctypes.cast(callback, ctypes.c_void_p).value)
 
 
 def add_metadata(name: str, args: dict[str, Any]) -> None:

@@ -31,15 +31,20 @@ class Output:
         self.is_writing = False
         self._tried: str | None = None
         self._inode = 0
+        self._is_chosen_anew = True
         self._is_stalled = False
         self._lock = threading.Lock()
 
     def choose(self, filename: str | None) -> None:
         """Names the file for the next `open`. None means MXPROF_OUTPUT."""
         self._chosen = os.path.abspath(filename) if filename else None
+        self._is_chosen_anew = True
 
     def open(self) -> None:
         """Moves to the chosen file, unless it is there already. A stalled disk holds it up once."""
+        if not self._is_chosen_anew:
+            return
+        self._is_chosen_anew = False
         patience = 0 if self._is_stalled else _PATIENCE_SECONDS
         if not finishes_within(patience, self._open) and not self._is_stalled:
             self._is_stalled = True

@@ -8,6 +8,7 @@ import sys
 import zlib
 from types import CodeType, FrameType
 
+from mxprof.capture.messages import report_failure
 from mxprof.capture.native import intern, lib, set_locator, to_json
 
 _USER, _LIBRARY, _MXNET, _AGENT, _KINDS = range(5)
@@ -21,7 +22,7 @@ def install(folder: str) -> None:
     """Paths below `folder` become relative, so that two checkouts compare."""
     global _folder
     _folder = os.path.join(folder, "")
-    set_locator(_classify, describe)
+    set_locator(_classify, describe, report_failure)
 
 
 def _classify(frame: FrameType) -> int:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 import os
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 from mxprof.capture import builtin_engine
-from mxprof.capture.messages import warn
-from mxprof.capture.native import ffi, lib
+from mxprof.capture.messages import guarded, warn
+from mxprof.capture.native import ffi, lib, pointer_to
 from mxprof.capture.versions import LAYOUTS, Layout
 
 # For each hook: its bit, and what a trace lacks without it.
@@ -31,7 +31,15 @@ class Tap:
         self.engine = engine
         self._hooked = 0
 
-    def attach(self) -> None:
+    def attach(self, on_refusal: Callable[[], None]) -> None:
+        """The engine is checked when the program first uses it, so `on_refusal` may come later."""
+
+        def refused() -> None:
+            with guarded("fall back on MXNet's own profiler"):
+                self._fall_back()
+                on_refusal()
+
+        self._refused = ctypes.CFUNCTYPE(None)(refused)
         library = self._base._LIB
         number = ctypes.c_int()
         library.MXGetVersion(ctypes.byref(number))
@@ -42,16 +50,10 @@ class Tap:
         if self._late:
             builtin_engine.switch_off(library)
         if lib.mxp_open_library(os.fsencode(library._name)):
-            self._hooked = lib.mxp_tap(ffi.new("struct mxp_layout *", layout or Layout()), wanted)
+            fields = ffi.new("struct mxp_layout *", layout or Layout())
+            self._hooked = lib.mxp_tap(fields, wanted, pointer_to(self._refused))
         if self.engine == "tap" and not self._hooked & lib.HOOK_ENGINE:
             self._fall_back()
-
-    def notice_refusal(self) -> bool:
-        """The tap checks the engine when the program first uses it. True, once, if it said no."""
-        if self.engine != "tap" or lib.mxp_tap_state() != lib.TAP_REFUSED:
-            return False
-        self._fall_back()
-        return True
 
     def _fall_back(self) -> None:
         self.engine = "builtin"
@@ -63,7 +65,7 @@ class Tap:
 
     def hooks(self) -> dict[str, bool]:
         attached = {name: bool(self._hooked & bit) for name, (bit, _) in _DETAILS.items()}
-        return {"engine": lib.mxp_tap_state() == lib.TAP_ATTACHED, **attached}
+        return {"engine": lib.mxp_is_attached(), **attached}
 
     @property
     def missing(self) -> list[str]:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import _thread
+import gc
 import signal
 from typing import Callable
 
 
 def start_hidden(work: Callable[[], None]) -> None:
     """It is not in threading.enumerate(), does not delay the exit, and receives no signal."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
-    try:
-        _thread.start_new_thread(work, ())
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def run() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
+        work()
+
+    _thread.start_new_thread(run, ())
 
 
 def finishes_within(seconds: float, work: Callable[[], None]) -> bool:
@@ -27,5 +29,11 @@ def finishes_within(seconds: float, work: Callable[[], None]) -> bool:
         finally:
             done.release()
 
-    start_hidden(run)
-    return done.acquire(timeout=seconds)
+    collects = gc.isenabled()
+    try:
+        gc.disable()  # or the program's finalizers could run on that thread
+        start_hidden(run)
+        return done.acquire(timeout=seconds)
+    finally:
+        if collects:
+            gc.enable()

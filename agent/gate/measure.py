@@ -267,7 +267,7 @@ def _undisturbed_us(executions: Executions, part: _Part) -> float:
 
 
 def _add_python_times(times: Times, part: _Part, weight: float) -> None:
-    timing = part.recording.timeline.timing(model_share=1.0)
+    timing = part.recording.timeline.timing()
     groups = [(group.time, group.count) for group in timing.steps.series]
     groups = groups if groups and part.serials is not None else [(timing.breakdown, 1)]
     steps = sum(count for _, count in groups)

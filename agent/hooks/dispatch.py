@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from types import ModuleType
 from typing import Any, Dict
 
 from mxprof.capture.native import intern, lib
-from mxprof.hooks.patching import Area, patch, patch_everywhere, replace_everywhere, spanning
+from mxprof.hooks.patching import (
+    Area,
+    Wrapper,
+    patch,
+    patch_everywhere,
+    replace_everywhere,
+    spanning,
+)
 
 _BACKWARD = lib.FLAG_GRAPH | lib.FLAG_BACKWARD
 _PACKED_FUNCTIONS = {
@@ -30,18 +38,25 @@ class _OperatorNames(Dict[int, int]):
         return self[handle]
 
 
+def _patch_hot(module: ModuleType, name: str, wrapper: Wrapper) -> None:
+    # At each call wrapt asks for __self__, and the AttributeError would double its cost.
+    with contextlib.suppress(AttributeError):
+        getattr(module, name).__self__ = None
+    patch(module, name, wrapper)
+
+
 def install(area: Area) -> None:
     @area.on_import("mxnet.ndarray.register")
     def generated_functions(module: ModuleType) -> None:
         names = _OperatorNames(area.session.base._LIB)
-        patch(module, "_imperative_invoke", spanning(lib.CAT_DISPATCH, names))
+        _patch_hot(module, "_imperative_invoke", spanning(lib.CAT_DISPATCH, names))
 
     @area.on_import(*_PACKED_FUNCTIONS)
     def packed_functions(module: ModuleType) -> None:
         prefix = _PACKED_FUNCTIONS[module.__name__]
         for name, function in list(vars(module).items()):
             if getattr(function, "is_global", False):
-                patch(module, name, spanning(lib.CAT_DISPATCH, prefix + name))
+                _patch_hot(module, name, spanning(lib.CAT_DISPATCH, prefix + name))
 
     @area.on_import("mxnet.ndarray._internal")
     def cached_op(module: ModuleType) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from types import ModuleType
 from typing import Any, Callable, Dict, Iterator, Mapping, Tuple
@@ -10,7 +9,7 @@ from typing import Any, Callable, Dict, Iterator, Mapping, Tuple
 import wrapt
 
 from mxprof.capture.messages import guarded
-from mxprof.capture.native import intern, span
+from mxprof.capture.native import intern, make_wrapper
 from mxprof.import_watch import watch
 from mxprof.session import Session
 
@@ -57,8 +56,8 @@ def spanning(
     category: int, name: str | Mapping[Any, int], flags: int = 0, scope: int = 0, src: int = 0
 ) -> Wrapper:
     """A wrapper, all in C, that records a span. A mapping names it from the first argument."""
-    text = intern(name) if isinstance(name, str) else name
-    return functools.partial(span, category, flags, text, scope, src)
+    text, names = (intern(name), None) if isinstance(name, str) else (0, name)
+    return make_wrapper(category, flags, text, scope, src, names)
 
 
 def patch(holder: Any, name: str, wrapper: Wrapper) -> None:

@@ -55,6 +55,13 @@ def install(area: Area) -> None:
         lib.mxp_watch_signals()  # again, where the default is back
         return before
 
+    def kill(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        """A thread that kills its own process must not run on while the trace is finished."""
+        is_suicide = len(args) == 2 and args[0] == os.getpid() and args[1] in signal.valid_signals()
+        if is_suicide and lib.mxp_is_fatal(args[1]):
+            return signal.raise_signal(args[1])
+        return wrapped(*args, **kwargs)
+
     @area.on_import("os")
     def exits(module: ModuleType) -> None:
         os.register_at_fork(
@@ -62,7 +69,8 @@ def install(area: Area) -> None:
             after_in_parent=session.after_fork_in_parent,
             after_in_child=restart,
         )
-        for name, wrapper in (("_exit", exit_now), ("execv", execute), ("execve", execute)):
+        wrappers = {"_exit": exit_now, "execv": execute, "execve": execute, "kill": kill}
+        for name, wrapper in wrappers.items():
             patch(module, name, wrapper)
             setattr(sys.modules["posix"], name, getattr(module, name))  # where pickle looks
         patch(signal, "signal", set_handler)

@@ -13,7 +13,7 @@ from typing import Any
 from mxprof import config
 from mxprof.capture import aggregates, native
 from mxprof.capture.messages import guarded
-from mxprof.capture.native import ffi, lib
+from mxprof.capture.native import lib
 from mxprof.hooks import profiler_objects
 from mxprof.hooks.patching import Area, Args, Call, Kwargs, patch_c_functions
 from mxprof.session import Session
@@ -101,7 +101,7 @@ class _Control:
         return wrapper
 
     def dumps(self, wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> int:
-        result, reset, as_json, sort_by, ascending = args
+        result, reset, as_json, sort_by, ascending = (*args, 0, 0, 0)[:5]
         result._obj.value = b""
         with guarded("gather the statistics"):
             self._session.catch_up()
@@ -128,8 +128,7 @@ class _Control:
 
             callback = ctypes.CFUNCTYPE(number, *types)(run)
             self._callbacks.append(callback)
-            address = ctypes.cast(callback, ctypes.c_void_p).value
-            lib.mxp_redirect(symbol, ffi.cast("void *", address))
+            lib.mxp_redirect(symbol, native.pointer_to(callback))
 
         def configure(*args: Any) -> None:
             self.configure(_settings(*args))
@@ -151,6 +150,7 @@ def install(area: Area) -> None:
             "MXProcessProfilePause": control.switch(control.pause),
             "MXDumpProcessProfile": control.switch(control.dump),
             "MXAggregateProfileStatsPrintEx": control.dumps,
+            "MXAggregateProfileStatsPrint": control.dumps,  # 2.0 has dropped the Ex
         }
         patch_c_functions(module._LIB, wrappers)
         if area.session.identity.role == "server":

@@ -32,7 +32,7 @@ class _Object:
 
     def set(self, value: int) -> None:
         self.value = max(-(2**63), min(value, 2**63 - 1))
-        lib.mxp_counter(self.category, self.domain, self.name, intern("value"), self.value)
+        lib.mxp_counter(self.domain, self.name, self.value)
 
     def adjust(self, delta: int) -> None:
         self.set(self.value + delta)

@@ -1,11 +1,11 @@
 #include "base/buffer.h"
 
-#include <stdlib.h>
+#include "base/heap.h"
 
 bool buffer_grow(struct buffer *buffer, size_t extra) {
     size_t capacity = buffer->capacity ? buffer->capacity : 256;
     while (capacity - buffer->length <= extra) capacity *= 2;
-    char *bytes = buffer->failed ? NULL : realloc(buffer->bytes, capacity);
+    char *bytes = buffer->failed ? NULL : heap_resize(buffer->bytes, capacity);
     if (!bytes) {
         buffer->failed = true;
         return false;
@@ -16,6 +16,6 @@ bool buffer_grow(struct buffer *buffer, size_t extra) {
 }
 
 void buffer_free(struct buffer *buffer) {
-    free(buffer->bytes);
+    heap_free(buffer->bytes);
     *buffer = (struct buffer){0};
 }

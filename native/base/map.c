@@ -1,8 +1,7 @@
 #include "base/map.h"
 
-#include <stdlib.h>
-
 #include "base/hash.h"
+#include "base/heap.h"
 
 static struct map_slot *slot_for(const struct map *map, uint64_t key) {
     size_t mask = map->capacity - 1, index = hash_word(key) & mask;
@@ -12,11 +11,11 @@ static struct map_slot *slot_for(const struct map *map, uint64_t key) {
 
 static bool grow(struct map *map) {
     struct map larger = {NULL, map->capacity ? map->capacity * 2 : 16, map->count};
-    larger.slots = calloc(larger.capacity, sizeof *larger.slots);
+    larger.slots = heap_take(larger.capacity * sizeof *larger.slots);
     if (!larger.slots) return false;
     for (size_t i = 0; i < map->capacity; i++)
         if (map->slots[i].key) *slot_for(&larger, map->slots[i].key) = map->slots[i];
-    free(map->slots);
+    heap_free(map->slots);
     *map = larger;
     return true;
 }
@@ -36,9 +35,9 @@ bool map_put(struct map *map, uint64_t key, void *value) {
 void *map_obtain(struct map *map, uint64_t key, size_t size) {
     void *value = map_get(map, key);
     if (value) return value;
-    value = calloc(1, size);
+    value = heap_take(size);
     if (value && map_put(map, key, value)) return value;
-    free(value);
+    heap_free(value);
     return NULL;
 }
 
@@ -72,6 +71,6 @@ void *map_next(const struct map *map, size_t *position) {
 void map_clear(struct map *map, void (*release)(void *)) {
     for (size_t i = 0; release && i < map->capacity; i++)
         if (map->slots[i].key) release(map->slots[i].value);
-    free(map->slots);
+    heap_free(map->slots);
     *map = (struct map){0};
 }

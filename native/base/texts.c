@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "base/heap.h"
 #include "base/json.h"
+#include "base/threads.h"
 #include "warn.h"
 
 enum {
@@ -23,9 +25,10 @@ static _Atomic size_t bytes_used;
 
 static struct text *make_text(const char *bytes, size_t length, uint64_t hash) {
     struct buffer json = {0};
+    sigset_t signals = signals_block();
     json_string(&json, bytes, length);
     size_t size = sizeof(struct text) + length + 1 + json.length;
-    struct text *text = json.failed ? NULL : calloc(1, size);
+    struct text *text = json.failed ? NULL : heap_take(size);
     if (text) {
         text->hash = hash;
         text->length = (uint32_t)length;
@@ -35,6 +38,7 @@ static struct text *make_text(const char *bytes, size_t length, uint64_t hash) {
         atomic_fetch_add_explicit(&bytes_used, size, memory_order_relaxed);
     }
     buffer_free(&json);
+    signals_restore(&signals);
     return text;
 }
 

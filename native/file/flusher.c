@@ -1,8 +1,8 @@
 #include "file/flusher.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/threads.h"
 #include "warn.h"
 
@@ -65,7 +65,7 @@ static void *run(void *unused) {
         else
             buffer_free(&batch->body);
         buffer_free(&batch->tail);
-        free(batch);
+        heap_free(batch);
     }
     return NULL;
 }
@@ -78,7 +78,7 @@ bool flusher_start(void) {
 }
 
 static struct batch *new_batch(void) {
-    struct batch *batch = calloc(1, sizeof *batch);
+    struct batch *batch = heap_take(sizeof *batch);
     if (!batch) return NULL;
     *(flusher.first ? &flusher.last->next : &flusher.first) = batch;
     return flusher.last = batch;

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "api.h"
+#include "base/heap.h"
 
 /* zlib's z_stream, whose size it checks. */
 struct stream {
@@ -12,7 +13,10 @@ struct stream {
     void *next_out;
     unsigned avail_out;
     unsigned long total_out;
-    void *private_fields[8];
+    void *message, *state;
+    void *(*take)(void *, unsigned count, unsigned size);
+    void (*give_back)(void *, void *);
+    void *other_fields[4];
 };
 
 enum { FASTEST = 1, DEFLATED = 8, RAW_WINDOW = -15, MEMORY_LEVEL = 8, SYNC_FLUSH = 2 };
@@ -43,9 +47,19 @@ static void add_to_sum(struct gzip_sum *sum, const struct buffer *text) {
     sum->length += text->length;
 }
 
+static void *take(void *unused, unsigned count, unsigned size) {
+    (void)unused;
+    return heap_take((size_t)count * size);
+}
+
+static void give_back(void *unused, void *bytes) {
+    (void)unused;
+    heap_free(bytes);
+}
+
 void gzip_add_compressed(struct buffer *out, struct gzip_sum *sum, const struct buffer *text) {
     size_t room = text->length + text->length / 8 + 1024;
-    struct stream stream = {0};
+    struct stream stream = {.take = take, .give_back = give_back};
     if (!text->length || !buffer_reserve(out, room)) return;
     if (zlib.init(&stream, FASTEST, DEFLATED, RAW_WINDOW, MEMORY_LEVEL, 0, "1.2", sizeof stream)) {
         out->failed = true;

@@ -5,9 +5,9 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "file/gzip.h"
 
 #define CURSOR_FORMAT "%016" PRIx64 " %016" PRIx64 " %08" PRIx32 " %08" PRIx32 " %c"
@@ -207,15 +207,15 @@ int trace_file_write(struct trace_file *file, struct buffer *body, const struct 
 }
 
 struct trace_file *trace_file_open(const struct mxp_file *description) {
-    struct trace_file *file = malloc(sizeof *file);
-    char *path = strdup(description->path);
+    struct trace_file *file = heap_take(sizeof *file);
+    char *path = heap_take(strlen(description->path) + 1);
     if (!file || !path) {
-        free(file);
-        free(path);
+        heap_free(file);
+        heap_free(path);
         close(description->descriptor);
         return NULL;
     }
-    *file = (struct trace_file){.path = path,
+    *file = (struct trace_file){.path = strcpy(path, description->path),
                                 .compressed = description->compressed,
                                 .cursor_offset = description->cursor_offset,
                                 .stay = description->stay,
@@ -228,6 +228,6 @@ struct trace_file *trace_file_open(const struct mxp_file *description) {
 void trace_file_close(struct trace_file *file) {
     descriptor_close(&file->descriptor);
     buffer_free(&file->scratch);
-    free(file->path);
-    free(file);
+    heap_free(file->path);
+    heap_free(file);
 }

@@ -1,6 +1,10 @@
 #include "python/locate.h"
 
+#include <dlfcn.h>
+
+#include "base/hash.h"
 #include "base/map.h"
+#include "base/threads.h"
 
 /* In the stable ABI, but Python 3.8's limited headers do not declare it. */
 struct _frame;
@@ -8,9 +12,11 @@ PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
 
 /* As in mxprof/capture/source_lines.py. */
 enum frame_kind { FRAME_USER, FRAME_LIBRARY, FRAME_MXNET, FRAME_AGENT, FRAME_KINDS };
-enum { MAX_CODES = 32768, LINE_BITS = 20 };
+enum { MAX_CODES = 32768 };
 
-static PyObject *classify_frame, *describe_line, *f_code, *f_back;
+static PyObject *classify_frame, *describe_line, *f_code, *f_back, *f_lasti;
+/* Faster than the attributes, where this Python has them. */
+static PyObject *(*get_code)(PyObject *frame), *(*get_back)(PyObject *frame);
 /* Keyed by the address of a code object, which `pinned` keeps from being reused. */
 static struct map kinds, lines;
 static PyObject *pinned;
@@ -20,7 +26,10 @@ bool locate_configure(PyObject *classify, PyObject *describe) {
     Py_INCREF(describe);
     classify_frame = classify;
     describe_line = describe;
-    return (f_code = PyUnicode_InternFromString("f_code")) &&
+    *(void **)&get_code = dlsym(RTLD_DEFAULT, "PyFrame_GetCode");
+    *(void **)&get_back = dlsym(RTLD_DEFAULT, "PyFrame_GetBack");
+    return (f_lasti = PyUnicode_InternFromString("f_lasti")) &&
+           (f_code = PyUnicode_InternFromString("f_code")) &&
            (f_back = PyUnicode_InternFromString("f_back")) && (pinned = PyList_New(0));
 }
 
@@ -30,14 +39,17 @@ static long remember(struct map *cache, uint64_t key, PyObject *code, PyObject *
     long value = PyLong_AsLong(answer);
     Py_DECREF(answer);
     if (value < 0) return -1;
-    if (PyList_Size(pinned) >= MAX_CODES) {
+    bool is_full = PyList_Size(pinned) >= MAX_CODES;
+    if (!is_full && PyList_Append(pinned, code) < 0) return -1;
+    sigset_t signals = signals_block(); /* for the heap */
+    if (is_full) {
         map_clear(&kinds, NULL);
         map_clear(&lines, NULL);
-        if (PyList_SetSlice(pinned, 0, PyList_Size(pinned), NULL) < 0) return -1;
+    } else {
+        map_put(cache, key, (void *)(uintptr_t)(value + 1));
     }
-    if (PyList_Append(pinned, code) < 0) return -1;
-    map_put(cache, key, (void *)(uintptr_t)(value + 1));
-    return value;
+    signals_restore(&signals);
+    return is_full && PyList_SetSlice(pinned, 0, PyList_Size(pinned), NULL) < 0 ? -1 : value;
 }
 
 static long kind_of(PyObject *frame, PyObject *code) {
@@ -48,16 +60,20 @@ static long kind_of(PyObject *frame, PyObject *code) {
 }
 
 static long src_of(PyObject *frame, PyObject *code) {
-    int line = PyFrame_GetLineNumber((struct _frame *)frame);
-    uint64_t key = ((uintptr_t)code / 8 << LINE_BITS) + (uint32_t)line;
+    /* Finding the line takes longer the further down it is, so the instruction is the key. */
+    PyObject *instruction = PyObject_GetAttr(frame, f_lasti);
+    if (!instruction) return -1;
+    uint64_t key = hash_pair((uintptr_t)code, PyLong_AsUnsignedLongMask(instruction)) | 1;
+    Py_DECREF(instruction);
     void *known = map_get(&lines, key);
     if (known) return (long)(uintptr_t)known - 1;
+    int line = PyFrame_GetLineNumber((struct _frame *)frame);
     return remember(&lines, key, code, PyObject_CallFunction(describe_line, "Oi", code, line));
 }
 
 /* Returns the frame's kind, or -1 with an error set. */
 static long visit(PyObject *frame, uint32_t *via, struct location *location) {
-    PyObject *code = PyObject_GetAttr(frame, f_code);
+    PyObject *code = get_code ? get_code(frame) : PyObject_GetAttr(frame, f_code);
     if (!code) return -1;
     long answer = kind_of(frame, code), kind = answer < 0 ? -1 : answer % FRAME_KINDS;
     if (kind == FRAME_MXNET) *via = (uint32_t)(answer / FRAME_KINDS);
@@ -78,7 +94,7 @@ bool locate_caller(struct location *location) {
     PyObject *frame = classify_frame ? (PyObject *)PyEval_GetFrame() : NULL;
     Py_XINCREF(frame);
     while (frame && frame != Py_None && visit(frame, &via, location) > FRAME_USER) {
-        PyObject *caller = PyObject_GetAttr(frame, f_back);
+        PyObject *caller = get_back ? get_back(frame) : PyObject_GetAttr(frame, f_back);
         Py_DECREF(frame);
         frame = caller;
     }

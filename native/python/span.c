@@ -4,26 +4,29 @@
 
 #include "base/texts.h"
 #include "record/calls.h"
-#include "warn.h"
+
+static PyObject *report_failure;
 
 /* Clears an error of the agent's own. False for one that belongs to the program, like Ctrl-C. */
 static bool forgive_error(void) {
-    static bool warned;
     if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
-    if (!warned && !PyErr_ExceptionMatches(PyExc_RecursionError)) {
-        warned = true;
-        warn_user("could not name a call or find its source line; such calls are left out. "
-                  "Please report it, with the output of `mxprof doctor`");
+    if (PyErr_ExceptionMatches(PyExc_RecursionError) || !report_failure) {
+        PyErr_Clear();
+        return true;
     }
-    PyErr_Clear();
-    return true;
-}
-
-/* The pending exception as a text id. It stays pending. */
-static uint32_t describe_exception(void) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
+    if (traceback) PyException_SetTraceback(value, traceback);
+    PyObject *result = PyObject_CallFunction(report_failure, "sO", "name a call", value);
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+static uint32_t describe(PyObject *type, PyObject *value) {
     PyObject *name = PyObject_GetAttrString(type, "__name__");
     PyObject *text = name ? PyUnicode_FromFormat("%S: %S", name, value) : NULL;
     PyObject *bytes = text ? PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace") : NULL;
@@ -32,32 +35,34 @@ static uint32_t describe_exception(void) {
     Py_XDECREF(name);
     Py_XDECREF(text);
     Py_XDECREF(bytes);
+    return id;
+}
+
+/* The pending exception as a text id. It stays pending. */
+static uint32_t describe_exception(void) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    /* str() would run a waiting signal handler, and its exception would be lost. */
+    if (PyErr_CheckSignals() < 0) {
+        Py_XDECREF(type);
+        Py_XDECREF(value);
+        Py_XDECREF(traceback);
+        PyErr_Fetch(&type, &value, &traceback);
+    }
+    PyErr_NormalizeException(&type, &value, &traceback);
+    uint32_t id = describe(type, value);
     PyErr_Restore(type, value, traceback);
     return id;
 }
 
-static uint32_t integer_at(PyObject *arguments, Py_ssize_t index) {
-    return (uint32_t)PyLong_AsUnsignedLongMask(PyTuple_GetItem(arguments, index));
-}
-
-/* `name` is a text id, or a mapping to one from the call's first argument. */
-static uint32_t name_of(PyObject *name, PyObject *args) {
-    if (PyLong_Check(name)) return (uint32_t)PyLong_AsUnsignedLongMask(name);
-    PyObject *key = PyTuple_GetItem(args, 0), *id = key ? PyObject_GetItem(name, key) : NULL;
-    uint32_t result = id ? (uint32_t)PyLong_AsUnsignedLongMask(id) : 0;
-    Py_XDECREF(id);
-    return result;
-}
-
-/* The last four are wrapt's, so a functools.partial of the first five is a wrapper. */
-enum { CATEGORY, FLAGS, NAME, SCOPE, SRC, WRAPPED, INSTANCE, ARGS, KWARGS, SPAN_ARGUMENTS };
-
-static bool fill_request(struct call_request *request, PyObject *arguments) {
-    request->flags = integer_at(arguments, FLAGS);
-    request->scope = integer_at(arguments, SCOPE);
-    request->src = integer_at(arguments, SRC);
-    request->name = name_of(PyTuple_GetItem(arguments, NAME), PyTuple_GetItem(arguments, ARGS));
-    if (PyErr_Occurred()) return false;
+/* `names` maps the call's first argument to a text id. */
+static bool fill_request(struct call_request *request, PyObject *names, PyObject *args) {
+    if (!request->name && names != Py_None) {
+        PyObject *key = PyTuple_GetItem(args, 0), *id = key ? PyObject_GetItem(names, key) : NULL;
+        if (!id) return false;
+        request->name = (uint32_t)PyLong_AsUnsignedLongMask(id);
+        Py_DECREF(id);
+    }
     if (request->src) return true;
     struct location location;
     if (!locate_caller(&location)) return false;
@@ -66,18 +71,17 @@ static bool fill_request(struct call_request *request, PyObject *arguments) {
     return true;
 }
 
-static PyObject *span(PyObject *module, PyObject *arguments) {
-    (void)module;
-    if (PyTuple_Size(arguments) != SPAN_ARGUMENTS ||
-        !PyTuple_Check(PyTuple_GetItem(arguments, ARGS)) ||
-        !PyDict_Check(PyTuple_GetItem(arguments, KWARGS)))
-        return PyErr_Format(PyExc_TypeError, "span() takes 9 arguments, ending with args, kwargs");
-    PyObject *wrapped = PyTuple_GetItem(arguments, WRAPPED);
-    PyObject *args = PyTuple_GetItem(arguments, ARGS), *kwargs = PyTuple_GetItem(arguments, KWARGS);
-
-    struct call_request request = {.category = (enum category)integer_at(arguments, CATEGORY)};
+/* `settings` is (a call_request as bytes, names). The arguments are those of a wrapt wrapper. */
+static PyObject *span(PyObject *settings, PyObject *arguments) {
+    PyObject *wrapped, *instance, *args, *kwargs;
+    if (!PyArg_UnpackTuple(arguments, "span", 4, 4, &wrapped, &instance, &args, &kwargs))
+        return NULL;
+    if (!PyTuple_Check(args) || !PyDict_Check(kwargs))
+        return PyErr_Format(PyExc_TypeError, "a wrapper takes wrapped, instance, args, kwargs");
+    struct call_request request;
+    memcpy(&request, PyBytes_AsString(PyTuple_GetItem(settings, 0)), sizeof request);
     if (!call_is_wanted(request.category)) return PyObject_Call(wrapped, args, kwargs);
-    if (!fill_request(&request, arguments))
+    if (!fill_request(&request, PyTuple_GetItem(settings, 1), args))
         return forgive_error() ? PyObject_Call(wrapped, args, kwargs) : NULL;
 
     struct open_call open;
@@ -92,18 +96,36 @@ static PyObject *span(PyObject *module, PyObject *arguments) {
     return result;
 }
 
+static PyObject *make_wrapper(PyObject *module, PyObject *arguments) {
+    static PyMethodDef definition = {"span", span, METH_VARARGS, NULL};
+    struct call_request request = {0};
+    unsigned category;
+    PyObject *names;
+    (void)module;
+    if (!PyArg_ParseTuple(arguments, "IIIIIO", &category, &request.flags, &request.name,
+                          &request.scope, &request.src, &names))
+        return NULL;
+    request.category = (enum category)category;
+    PyObject *bytes = PyBytes_FromStringAndSize((const char *)&request, sizeof request);
+    PyObject *settings = bytes ? PyTuple_Pack(2, bytes, names) : NULL;
+    PyObject *wrapper = settings ? PyCFunction_NewEx(&definition, settings, NULL) : NULL;
+    Py_XDECREF(bytes);
+    Py_XDECREF(settings);
+    return wrapper;
+}
+
 static PyObject *set_locator(PyObject *module, PyObject *arguments) {
     (void)module;
-    PyObject *classify, *describe;
-    if (!PyArg_ParseTuple(arguments, "OO", &classify, &describe) ||
-        !locate_configure(classify, describe))
+    PyObject *classify, *describe_line;
+    if (!PyArg_ParseTuple(arguments, "OOO", &classify, &describe_line, &report_failure))
         return NULL;
-    return Py_BuildValue("");
+    Py_INCREF(report_failure);
+    return locate_configure(classify, describe_line) ? Py_BuildValue("") : NULL;
 }
 
 bool mxp_export_calls(void) {
     static PyMethodDef functions[] = {
-        {"span", span, METH_VARARGS, "Call wrapped(*args, **kwargs) inside a span."},
+        {"make_wrapper", make_wrapper, METH_VARARGS, "A wrapt wrapper that records a span."},
         {"set_locator", set_locator, METH_VARARGS, "Say how frames become source lines."},
         {NULL, NULL, 0, NULL},
     };

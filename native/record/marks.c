@@ -36,16 +36,17 @@ void mxp_task_end(uint64_t task) {
     if (task) rings_emit(&(struct record){.kind = REC_TASK_END, .id = task}, NULL);
 }
 
-void mxp_counter(enum category category, uint32_t domain, uint32_t name, uint32_t key,
-                 int64_t value) {
+void mxp_counter(uint32_t domain, uint32_t name, int64_t value) {
     if (!current_mode()) return;
-    rings_emit(&(struct record){.kind = REC_COUNTER,
-                                .category = (uint8_t)category,
-                                .id = key,
-                                .value = (uint64_t)value,
-                                .name = name,
-                                .detail = domain},
-               NULL);
+    rings_emit(
+        &(struct record){
+            .kind = REC_COUNTER, .value = (uint64_t)value, .name = name, .detail = domain},
+        NULL);
+}
+
+void mxp_process_sample(uint64_t rss, uint64_t cpu_ns) {
+    if (current_mode())
+        rings_emit(&(struct record){.kind = REC_PROCESS, .id = rss, .value = cpu_ns}, NULL);
 }
 
 void mxp_marker(uint32_t domain, uint32_t name, char scope) {

@@ -21,6 +21,7 @@ enum record_kind {
     REC_RETURN,     /* an asynchronous operator's function returns before it has completed */
     REC_DONE,       /* detail: the error */
     REC_SKIP,       /* the engine will never run it; value: the operators in it */
+    REC_SCRATCH,    /* id: a variable that guards scratch space */
     REC_WAIT_BEGIN, /* value: 1 for a wait on everything */
     REC_WAIT_END,
     REC_ALLOC,      /* id: the address; value: the size */
@@ -28,7 +29,8 @@ enum record_kind {
     REC_TASK_BEGIN, /* a span that need not nest; detail: the domain */
     REC_TASK_END,
     REC_STEP,      /* value: the start, or 0 for the first step; id: the index */
-    REC_COUNTER,   /* detail: the domain; id: the key in args */
+    REC_COUNTER,   /* detail: the domain */
+    REC_PROCESS,   /* id: the RSS; value: the CPU time */
     REC_MARKER,    /* detail: the domain; value: the scope's letter */
     REC_PRIMITIVE, /* value: the duration; detail: the implementation; id: the problem */
     REC_FOREIGN,   /* from MXNet's own profiler; id: the start; value: the end; detail: the tid or 0

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "tap/exceptions.h"
 #include "tap/library.h"
 
 typedef const struct mx_function *self_t;
@@ -97,7 +98,16 @@ static bool is_engine_callback(const callback_t *callback) {
 
 static void prove(struct invocation *call) {
     probe.proven = is_probe_context(call->run) && is_engine_callback(call->on_complete);
-    if (probe.proven) call->on_complete->call(probe.engine, call->on_complete->parameter, NULL);
+    /* The engine completes an operator that throws. Otherwise it would wait for ever. */
+    if (!probe.proven) throw_error("mxprof does not know this engine");
+    call->on_complete->call(probe.engine, call->on_complete->parameter, NULL);
+}
+
+static void push_proof(void *engine) {
+    struct mx_function function = {.manager = manage_probe, .invoker = convention_invoker(true)};
+    ((engine_push_async *)(*(void ***)engine)[SLOT_PUSH_ASYNC])(engine, &function, PROBE_CONTEXT,
+                                                                &NO_VARIABLES, &NO_VARIABLES,
+                                                                PROPERTY_ASYNC, 0, NULL, false);
 }
 
 /* Where both looks succeed, the names of the library's invokers decide: "O" marks a reference. */
@@ -111,6 +121,10 @@ static bool choose_convention(void) {
 }
 
 bool convention_detect(void *engine, void (*receive)(struct invocation *)) {
+    static const char on_start[] =
+        "_ZN5mxnet6engine14ThreadedEngine13OnStartStaticEPNS_6EngineEPvPKN4dmlc5ErrorE";
+    /* The two callbacks look alike, so no probe could tell one from the other. */
+    if (mxnet_layout.start_callback != (library_symbol(on_start) != NULL)) return false;
     void **vtable = *(void ***)engine;
     probe.engine = engine;
     probe.stack_top = (uintptr_t)__builtin_frame_address(0);
@@ -121,9 +135,7 @@ bool convention_detect(void *engine, void (*receive)(struct invocation *)) {
     if (!choose_convention()) return false;
 
     receiver = prove;
-    function = (struct mx_function){.manager = manage_probe, .invoker = convention_invoker(true)};
-    ((engine_push_async *)vtable[SLOT_PUSH_ASYNC])(engine, &function, PROBE_CONTEXT, &NO_VARIABLES,
-                                                   &NO_VARIABLES, PROPERTY_ASYNC, 0, NULL, false);
+    call_ignoring_errors(push_proof, engine);
     receiver = receive;
     return probe.proven;
 }

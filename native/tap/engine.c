@@ -21,7 +21,8 @@ static struct {
     void (*wait_for_all)(void *engine);
 } original;
 
-static _Atomic enum tap_state state;
+static atomic_bool is_attached;
+static void (*refuse)(void);
 
 /* PushSync calls PushAsync, which calls NewOperator. Only the outermost is wrapped. */
 enum inner_call { NO_INNER_CALL, INNER_PUSH_ASYNC, INNER_NEW_OPERATOR };
@@ -246,17 +247,18 @@ static void *get_engine(void) {
     void *engine = original.get();
     if (atomic_exchange(&begun, true)) return engine;
     void **vtable = *(void ***)engine;
-    bool attached =
+    is_attached =
         looks_like_an_engine(vtable) && convention_detect(engine, closure_receive) && patch(vtable);
-    state = attached ? TAP_ATTACHED : TAP_REFUSED;
     library_redirect(ENGINE_GET, DIRECT_CALLS, (void *)original.get, NULL);
+    if (!is_attached) refuse();
     return engine;
 }
 
-bool engine_hook(void) {
+bool engine_hook(void (*on_refusal)(void)) {
+    refuse = on_refusal;
     return library_redirect(ENGINE_GET, DIRECT_CALLS, (void *)get_engine, ADDRESS_OF(original.get));
 }
 
-enum tap_state mxp_tap_state(void) {
-    return state;
+bool mxp_is_attached(void) {
+    return is_attached;
 }

@@ -1,6 +1,6 @@
 #include "tap/exceptions.h"
 
-#include <exception>
+#include <stdexcept>
 
 void call_observing_errors(void (*body)(void *), void (*failed)(void *, const char *),
                            void *argument) {
@@ -13,6 +13,17 @@ void call_observing_errors(void (*body)(void *), void (*failed)(void *, const ch
         failed(argument, "an unknown C++ exception");
         throw;
     }
+}
+
+void call_ignoring_errors(void (*body)(void *), void *argument) {
+    try {
+        body(argument);
+    } catch (const std::exception &) {
+    }
+}
+
+void throw_error(const char *message) {
+    throw std::runtime_error(message);
 }
 
 const char *error_message(const void *error) {

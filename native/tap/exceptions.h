@@ -9,6 +9,8 @@ extern "C" {
 /* Calls body(argument). If it throws, calls failed(argument, message), and rethrows. */
 void call_observing_errors(void (*body)(void *), void (*failed)(void *, const char *),
                            void *argument);
+void call_ignoring_errors(void (*body)(void *), void *argument);
+void throw_error(const char *message);
 
 /* what() of a dmlc::Error. */
 const char *error_message(const void *error);

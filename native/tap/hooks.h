@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 bool storage_hook(void);
+bool scratch_hook(void);
 bool c_api_hook(void);
 bool onednn_hook(void);
 

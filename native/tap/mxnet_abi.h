@@ -69,6 +69,11 @@ struct mx_imperative {
     uint64_t node_count;
 };
 
+struct mx_resource {
+    int32_t type;
+    const void *variable;
+};
+
 struct mx_storage_handle {
     void *address;
     size_t size;

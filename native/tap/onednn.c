@@ -51,7 +51,8 @@ static void record_line(char *line) {
 }
 
 static int print_and_record(const char *format, va_list arguments) {
-    if ((current_mode() || this_running.id) && strstr(format, "_verbose")) {
+    /* The prefix may be an argument, but each line ends with its duration. */
+    if ((current_mode() || this_running.id) && strstr(format, ",%g\n")) {
         char line[MAX_LINE];
         va_list copy;
         va_copy(copy, arguments);

@@ -6,11 +6,12 @@
 
 struct mxp_layout mxnet_layout;
 
-uint32_t mxp_tap(const struct mxp_layout *layout, uint32_t wanted) {
+uint32_t mxp_tap(const struct mxp_layout *layout, uint32_t wanted, void (*on_refusal)(void)) {
     uint32_t hooked = 0;
     mxnet_layout = *layout;
-    if (wanted & HOOK_ENGINE && engine_hook()) {
+    if (wanted & HOOK_ENGINE && engine_hook(on_refusal)) {
         hooked |= HOOK_ENGINE;
+        scratch_hook();
         if (wanted & HOOK_NODES) hooked |= nodes_hook_imperative();
         if (wanted & HOOK_SEGMENTS) hooked |= nodes_hook_executors();
     }

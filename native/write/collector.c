@@ -28,7 +28,7 @@ static struct collector {
     struct timeline timeline;
 } *collector;
 
-static atomic_bool running;
+static _Atomic pid_t owner; /* a forked child has no writer until it starts its own */
 static _Atomic uint64_t last_ticket, abandoned_at;
 static _Atomic int ending, ending_status;
 
@@ -109,7 +109,11 @@ static void *run(void *unused) {
         uint64_t ticket = last_ticket;
         drain();
         bool is_due = ending == END_NONE && collector->now - collector->written_at >= WRITE_PERIOD;
-        bool has_news = collector->timeline.has_changed || has_open_spans(&collector->timeline);
+        struct timeline *timeline = &collector->timeline;
+        if (is_due && timeline->recording_since)
+            process_sample(&timeline->process, &timeline->stay, collector->now);
+        bool has_news =
+            timeline->has_changed || timeline->stay.body.length || has_open_spans(timeline);
         if (ticket != collector->ticket || (is_due && has_news)) {
             collector->ticket = ticket;
             submit(false);
@@ -121,7 +125,7 @@ static void *run(void *unused) {
 }
 
 static void stop_in_child(void) {
-    running = false;
+    owner = 0;
     rings_reset_in_child();
     calls_reset_in_child();
     descriptors_close_in_child();
@@ -130,11 +134,12 @@ static void stop_in_child(void) {
 
 bool mxp_start(void) {
     static bool has_started_before;
-    if (running) return true;
+    if (collector_is_running()) return true;
     if (!(collector = calloc(1, sizeof *collector))) return false;
     pthread_mutex_init(&collector->mutex, NULL);
     collector->timeline.memory.stay = &collector->timeline.stay;
     stay_begin(&collector->timeline.stay, NULL, clock_now());
+    process_open(&collector->timeline.process);
     last_ticket = 0;
     abandoned_at = UINT64_MAX;
     collector_set_ending(END_NONE, -1);
@@ -143,12 +148,12 @@ bool mxp_start(void) {
     has_started_before = true;
     if (!flusher_start() || !thread_start(run, NULL, "mxprof-collect")) return false;
     rings_open();
-    running = true;
+    owner = getpid();
     return true;
 }
 
 bool collector_is_running(void) {
-    return running;
+    return owner == getpid();
 }
 
 void collector_set_ending(enum ending how, int status) {
@@ -157,7 +162,7 @@ void collector_set_ending(enum ending how, int status) {
 }
 
 bool collector_flush(void) {
-    if (!running) return true;
+    if (!collector_is_running()) return true;
     uint64_t ticket = ++last_ticket, deadline = clock_now() + FLUSH_PATIENCE;
     bell_ring(&rings_bell);
     while (flusher_served() < ticket) {
@@ -174,7 +179,7 @@ bool collector_flush(void) {
 
 /* A signal's handler would wait for the collector, which would wait for this thread. */
 struct timeline *collector_borrow(sigset_t *signals, uint64_t *now) {
-    if (!running) return NULL;
+    if (!collector_is_running()) return NULL;
     *signals = signals_block();
     pthread_mutex_lock(&collector->mutex);
     drain();

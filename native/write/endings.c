@@ -51,8 +51,23 @@ bool endings_watch_exit(void) {
     return on_exit(at_exit, NULL) == 0;
 }
 
+static void at_signal(int number);
+
+static bool is_handled_here(int number) {
+    struct sigaction current;
+    return sigaction(number, NULL, &current) == 0 && current.sa_handler == at_signal;
+}
+
+bool mxp_is_fatal(int number) {
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    return is_handled_here(number) && !sigismember(&blocked, number);
+}
+
 /* Does nothing here but ask the writer's threads, wait, and die of the same signal. */
 static void at_signal(int number) {
+    /* A later handler is calling the one that it replaced, which it would not for the default. */
+    if (!is_handled_here(number)) return;
     int saved_errno = errno;
     if (atomic_exchange(&is_dying, true)) {
         yield_to_signal();

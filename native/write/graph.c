@@ -1,7 +1,8 @@
 #include "write/graph.h"
 
-#include <stdlib.h>
 #include <string.h>
+
+#include "base/heap.h"
 
 enum { MAX_FINISHED = 65536, FIRST_SWEEP = 8192 };
 
@@ -14,7 +15,7 @@ void id_list_add(struct id_list *list, uint64_t id) {
     if (list->count && list->ids[list->count - 1] == id) return;
     if (list->count == list->capacity) {
         uint32_t capacity = list->capacity ? list->capacity * 2 : 3;
-        uint64_t *ids = realloc(list->ids, capacity * sizeof *ids);
+        uint64_t *ids = heap_resize(list->ids, capacity * sizeof *ids);
         if (!ids) return;
         list->ids = ids;
         list->capacity = capacity;
@@ -23,17 +24,17 @@ void id_list_add(struct id_list *list, uint64_t id) {
 }
 
 struct op *graph_add(struct graph *graph, uint64_t id) {
-    struct op *op = malloc(sizeof *op);
+    struct op *op = heap_take(sizeof *op);
     if (!op) return NULL;
     *op = (struct op){.id = id ? id : UINT64_C(1) << 62 | ++graph->last_made_id};
     if (map_put(&graph->ops, op->id, op)) return op;
-    free(op);
+    heap_free(op);
     return NULL;
 }
 
 void op_set_shapes(struct op *op, const uint64_t *words, size_t count) {
-    free(op->span.shapes);
-    op->span.shapes = count ? malloc(count * sizeof *words) : NULL;
+    heap_free(op->span.shapes);
+    op->span.shapes = count ? heap_take(count * sizeof *words) : NULL;
     op->span.shape_words = op->span.shapes ? (uint16_t)count : 0;
     if (op->span.shapes) memcpy(op->span.shapes, words, count * sizeof *words);
 }
@@ -58,8 +59,8 @@ static void sweep(struct graph *graph) {
         drop_finished_readers(graph, &variable->readers);
         bool in_use = variable->readers.count || is_pending(graph, variable->writer);
         if (in_use && map_put(&kept, variable->address, variable)) continue;
-        free(variable->readers.ids);
-        free(variable);
+        heap_free(variable->readers.ids);
+        heap_free(variable);
     }
     map_clear(&graph->variables, NULL);
     graph->variables = kept;
@@ -74,7 +75,9 @@ static struct variable *use(struct graph *graph, struct op *op, uint64_t address
     struct variable *variable = map_obtain(&graph->variables, address, sizeof *variable);
     if (!variable) return NULL;
     variable->address = address;
-    need(graph, op, variable->writer);
+    if (variable->writer != op->id && is_pending(graph, variable->writer))
+        id_list_add(&op->needs,
+                    variable->writer | (map_get(&graph->scratch, address) ? SHARES_SCRATCH : 0));
     return variable;
 }
 
@@ -102,9 +105,9 @@ void graph_link(struct graph *graph, struct op *op, const uint64_t *reads, size_
 
 static void destroy(struct graph *graph, struct op *op) {
     map_remove(&graph->ops, op->id);
-    free(op->span.shapes);
-    free(op->needs.ids);
-    free(op);
+    heap_free(op->span.shapes);
+    heap_free(op->needs.ids);
+    heap_free(op);
 }
 
 static void forget_oldest(struct graph *graph) {

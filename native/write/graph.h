@@ -32,6 +32,7 @@ struct op {
 
 struct graph {
     struct map ops, variables;
+    struct map scratch; /* the set of variables that guard scratch space */
     size_t sweep_at, finished_count;
     struct op *first_finished, *last_finished;
     uint64_t last_made_id, last_mark;
@@ -46,8 +47,11 @@ void op_set_shapes(struct op *op, const uint64_t *words, size_t count);
 void graph_link(struct graph *graph, struct op *op, const uint64_t *reads, size_t read_count,
                 const uint64_t *writes, size_t write_count);
 
+/* On an id in `needs`: the two operators only share scratch space. */
+#define SHARES_SCRATCH (UINT64_C(1) << 63)
+
 static inline struct op *graph_get(const struct graph *graph, uint64_t id) {
-    return map_get(&graph->ops, id);
+    return map_get(&graph->ops, id & ~SHARES_SCRATCH);
 }
 
 void graph_finish(struct graph *graph, struct op *op, bool keep);

@@ -1,8 +1,7 @@
 #include "write/memory.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/json.h"
 
 #define COALESCE_WITHIN MILLISECOND
@@ -108,7 +107,7 @@ void memory_free(struct memory *memory, const struct record *record) {
         return;
     }
     change(memory, block, -(int64_t)block->size, record->time);
-    free(map_remove(&memory->blocks, record->id));
+    heap_free(map_remove(&memory->blocks, record->id));
 }
 
 void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now) {

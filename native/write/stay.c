@@ -1,9 +1,9 @@
 #include "write/stay.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/heap.h"
 #include "base/json.h"
 
 enum { FLOW_ID_BITS = 32, MAX_SUMS = 50000, MAX_NAMED_TIDS = 16384 };
@@ -15,7 +15,7 @@ struct sum {
 
 void stay_begin(struct stay *stay, const struct mxp_file *file, uint64_t now) {
     buffer_free(&stay->body);
-    map_clear(&stay->sums, free);
+    map_clear(&stay->sums, heap_free);
     map_clear(&stay->named_tids, NULL);
     memset(stay, 0, sizeof *stay);
     stay->sink = (struct event_sink){&stay->body, (uint32_t)getpid(), file ? file->origin : 0};

@@ -1,7 +1,6 @@
 #include "write/timeline.h"
 
-#include <stdlib.h>
-
+#include "base/heap.h"
 #include "write/waits.h"
 
 enum { MAX_DEPTH = 4096 };
@@ -9,8 +8,9 @@ enum { MAX_DEPTH = 4096 };
 struct open_span *track_push(struct track *track, uint64_t id) {
     if (track->depth == track->capacity) {
         size_t capacity = track->capacity ? 2 * track->capacity : 4;
-        void *stack =
-            capacity <= MAX_DEPTH ? realloc(track->stack, capacity * sizeof *track->stack) : NULL;
+        void *stack = capacity <= MAX_DEPTH
+                          ? heap_resize(track->stack, capacity * sizeof *track->stack)
+                          : NULL;
         if (!stack) return NULL;
         track->stack = stack;
         track->capacity = capacity;
@@ -23,8 +23,8 @@ void track_unwind(struct timeline *timeline, struct track *track, size_t depth) 
     while (track->depth > depth) {
         struct open_span *open = &track->stack[--track->depth];
         if (open->op) open->op->track = NULL;
-        if (open->call.causes) map_clear(open->call.causes, free);
-        free(open->call.causes);
+        if (open->call.causes) map_clear(open->call.causes, heap_free);
+        heap_free(open->call.causes);
     }
     timeline->has_changed = true;
 }
@@ -147,7 +147,7 @@ static void end_wait(struct timeline *timeline, struct track *track, uint64_t no
     struct span *blocking = track_innermost(track, 1u << CAT_BLOCKING);
     uint64_t last = track->waits_on_everything ? timeline->graph.last_done : track->wait_marker;
     if (blocking && graph_get(&timeline->graph, last)) {
-        if (!blocking->causes) blocking->causes = calloc(1, sizeof *blocking->causes);
+        if (!blocking->causes) blocking->causes = heap_take(sizeof *blocking->causes);
         if (blocking->causes)
             wait_explain(&timeline->graph, last, track->waits_on_everything, track->wait_start, now,
                          blocking->causes);
@@ -178,7 +178,7 @@ static void allocate(struct timeline *timeline, struct track *track, const struc
 
 static void set_mode(struct timeline *timeline, const struct record *record) {
     if (!record->value)
-        timeline->recording_since = 0;
+        timeline->recording_since = timeline->process.sampled_at = 0;
     else if (!timeline->recording_since)
         timeline->recording_since = record->time;
     memory_set_recorded(&timeline->memory, record->value & MODE_MEMORY, record->time);
@@ -216,15 +216,13 @@ static void end_task(struct timeline *timeline, const struct record *record) {
     span->end = record->time;
     lane_release(&timeline->lanes, span->tid, span->end);
     timeline_finish_span(timeline, NULL, span, false);
-    free(span);
+    heap_free(span);
 }
 
 static void add_counter(struct timeline *timeline, const struct record *record) {
-    uint32_t category = category_text(record->category, record->detail);
-    if (record->category == CAT_COUNTER)
-        totals_add_sample(&timeline->totals, category, record->name, (int64_t)record->value);
+    totals_add_sample(&timeline->totals, record->detail, record->name, (int64_t)record->value);
     if (stay_admits(&timeline->stay))
-        event_counter(&timeline->stay.sink, category, record->name, (uint32_t)record->id,
+        event_counter(&timeline->stay.sink, record->detail, record->name, text_intern("value"),
                       record->time, (int64_t)record->value);
 }
 
@@ -283,6 +281,7 @@ void timeline_handle(void *context, size_t ring_number, const struct record *rec
     case REC_RETURN: operator_returns(timeline, track, record); break;
     case REC_DONE: operator_done(timeline, track, record); break;
     case REC_SKIP: operator_skipped(timeline, record); break;
+    case REC_SCRATCH: map_put(&timeline->graph.scratch, record->id, timeline); break;
     case REC_WAIT_BEGIN: begin_wait(timeline, track, record); break;
     case REC_WAIT_END: end_wait(timeline, track, record->time); break;
     case REC_ALLOC: allocate(timeline, track, record); break;
@@ -294,6 +293,10 @@ void timeline_handle(void *context, size_t ring_number, const struct record *rec
     case REC_PRIMITIVE: add_primitive(timeline, track, record); break;
     case REC_FOREIGN: add_foreign_span(timeline, record); break;
         // clang-format on
+    case REC_PROCESS:
+        process_add_sample(&timeline->process, &timeline->stay, record->time, record->id,
+                           record->value);
+        break;
     case REC_MARKER:
         if (stay_admits(&timeline->stay)) event_marker(&timeline->stay.sink, record, track->tid);
         break;

@@ -8,6 +8,7 @@
 #include "write/graph.h"
 #include "write/lanes.h"
 #include "write/memory.h"
+#include "write/process.h"
 #include "write/totals.h"
 
 struct open_span {
@@ -38,6 +39,7 @@ struct timeline {
     struct totals totals;
     struct memory memory;
     struct graph graph;
+    struct process_use process;
     struct map bills, tasks, async_ops;
     size_t open_waits, track_count;
     uint64_t recording_since, first_call, loose_bytes;

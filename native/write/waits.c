@@ -3,9 +3,8 @@
  * Each moment is charged at most once, and work on other workers not at all. */
 #include "write/waits.h"
 
-#include <stdlib.h>
-
 #include "base/clock.h"
+#include "base/heap.h"
 
 enum { MAX_NESTING = 32 };
 
@@ -17,7 +16,7 @@ struct walk {
 
 static void visit(const struct graph *graph, uint64_t id, uint64_t mark, struct id_list *todo) {
     struct op *op = graph_get(graph, id);
-    if (!op || op->mark == mark) return;
+    if (!op || op->mark == mark || id & SHARES_SCRATCH) return;
     op->mark = mark;
     id_list_add(todo, id);
 }
@@ -32,7 +31,7 @@ static uint64_t mark_ancestors(struct graph *graph, uint64_t last) {
         visit(graph, op->completed_by, mark, &todo);
         visit(graph, op->queued_by, mark, &todo);
     }
-    free(todo.ids);
+    heap_free(todo.ids);
     return mark;
 }
 

@@ -116,7 +116,8 @@ def test_autograd_function(tmp_path):
                 self.save_for_backward(x)
                 return x * 2
             def backward(self, gradient):
-                return gradient.as_nd_ndarray() * 2 + 0 * self.saved_tensors[0]
+                result = gradient.as_nd_ndarray() * 2 + 0 * self.saved_tensors[0]
+                return result if type(result) is type(gradient) else result.as_np_ndarray()
         x = nd.ones(2)
         x.attach_grad()
         function = Twice()

@@ -17,6 +17,12 @@ os.wait()
 nd.sqrt(x).wait_to_read()
 """
 UNKNOWN_RELEASE = "from mxprof.capture import versions\nversions.LAYOUTS.clear()\n"
+# The tap finds out only when the program first uses the engine.
+UNKNOWN_ENGINE = """
+from mxprof.capture import versions
+for release, layout in versions.LAYOUTS.items():
+    versions.LAYOUTS[release] = layout._replace(start_callback=not layout.start_callback)
+"""
 
 
 def check(run):
@@ -42,8 +48,9 @@ def test_forced(tmp_path):
     assert "no source line" in mxprof(tmp_path, "summary", "profile.json").stdout
 
 
-def test_an_unknown_release(tmp_path):
-    run = profile(tmp_path, UNKNOWN_RELEASE + PRODUCTS)
+@pytest.mark.parametrize("disguise", [UNKNOWN_RELEASE, UNKNOWN_ENGINE], ids=["release", "engine"])
+def test_an_unknown_build(tmp_path, disguise):
+    run = profile(tmp_path, disguise + PRODUCTS)
     check(run)
     (warning,) = run.warnings
     assert "does not know this build" in warning

@@ -192,6 +192,23 @@ def test_a_wait_tells_what_it_needed_from_what_held_the_worker(tmp_path):
     assert (needing[0]["src"], needing[0]["why"]) == (run.src("# needed"), "depends-on")
 
 
+def test_sharing_scratch_space_is_no_dependency(tmp_path):
+    trace = profile(
+        tmp_path,
+        """
+        from mxnet import nd
+        big, small = nd.random.uniform(shape=2_000_000), nd.ones((2, 2))
+        for _ in range(2):
+            nd.waitall()
+            for _ in range(4):  # one for each copy of the scratch space
+                nd.sort(big)
+            nd.sort(small).asnumpy()
+        """,
+    ).trace
+    cause = trace.spans("blocking", "asnumpy")[-1]["args"]["waited_for"][0]
+    assert (cause["name"], cause["why"]) == ("sort", "queued-behind")
+
+
 @pytest.mark.core
 def test_a_failure_is_on_its_span_and_what_follows_never_ran(tmp_path):
     script = """
@@ -230,13 +247,13 @@ def test_operators_still_queued_at_exit_are_counted_and_not_shown(tmp_path):
 @pytest.mark.core
 def test_wrapped_functions_pickle_copy_and_raise_as_before(tmp_path):
     script = """
-        import copy, inspect, os, pickle, signal
+        import copy, inspect, os, pickle
         import mxnet as mx
         from mxnet import autograd, gluon, nd
         a = nd.ones(2)
         copiers = (lambda x: pickle.loads(pickle.dumps(x)), copy.copy, copy.deepcopy)
-        for function in (nd.waitall, nd.save, autograd.grad, mx.random.seed, signal.signal,
-                         os._exit, mx.operator.register):
+        for function in (nd.waitall, nd.save, autograd.grad, mx.random.seed, os._exit,
+                         mx.operator.register):
             print([copied(function) is function for copied in copiers], function.__name__)
         for copied in copiers:
             print(copied(a.asnumpy)(), copied(nd.NDArray.asnumpy)(a), copied(a).asnumpy())
@@ -283,6 +300,7 @@ def test_process_counters(tmp_path):
         import mxnet
         held = b"x" * 300_000_000
         time.sleep(1)
+        del held
         """,
     ).trace
     counters = [event for event in trace.events if event.get("cat") == "process"]

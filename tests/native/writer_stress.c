@@ -37,7 +37,7 @@ static void *chaotic(void *number) {
         record.origin = (struct origin){record.name, record.name, below(&seed, 2) * record.name,
                                         below(&seed, 3), 0};
         if (record.kind == REC_PUSH || record.kind == REC_TASK_BEGIN) record.id = ++last_id;
-        if (record.kind == REC_COUNTER || record.kind == REC_PRIMITIVE) record.id = record.name;
+        if (record.kind == REC_PRIMITIVE) record.id = record.name;
         if (record.kind == REC_PUSH) record.count = record.value = 1;
         if (record.kind == REC_PUSH || record.kind == REC_NODE_BEGIN) record.words = 5;
         payload[0] = 1 + below(&seed, FEW);

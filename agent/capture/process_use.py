@@ -1,0 +1,16 @@
+"""A process's first and last RSS and CPU sample. native/write/process.c takes those between."""
+
+from __future__ import annotations
+
+import contextlib
+
+import psutil
+
+from mxprof.capture.native import lib
+
+
+def sample() -> None:
+    with contextlib.suppress(OSError, psutil.Error):  # the program may be out of descriptors
+        process = psutil.Process()
+        times = process.cpu_times()
+        lib.mxp_process_sample(process.memory_info().rss, round((times.user + times.system) * 1e9))

@@ -1,0 +1,29 @@
+/* Unrelated operators share scratch space, and take turns through its variable. To the engine that
+ * is a dependency; to the user, one operator queued behind another. */
+#include "record/rings.h"
+#include "tap/closure.h"
+#include "tap/hooks.h"
+#include "tap/library.h"
+
+/* Only 2.0 passes `name`. Elsewhere that register is passed on unread. */
+static void *(*original_get)(const struct mx_resource *resource, size_t size, const void *name);
+
+static void *get_space(const struct mx_resource *resource, size_t size, const void *name) {
+    if (this_running.id)
+        rings_emit(&(struct record){.kind = REC_SCRATCH, .id = (uintptr_t)resource->variable},
+                   NULL);
+    return original_get(resource, size, name);
+}
+
+bool scratch_hook(void) {
+    static const char *const symbols[] = {
+        "_ZNK5mxnet8Resource18get_space_internalEm",
+        "_ZNK5mxnet8Resource18get_space_internalEmRKSs",
+        "_ZNK5mxnet8Resource18get_space_internalEmRKNSt7__cxx1112basic_stringIcSt11char_"
+        "traitsIcESaIcEEE",
+    };
+    for (size_t i = 0; i < sizeof symbols / sizeof *symbols; i++)
+        if (library_redirect(symbols[i], DIRECT_CALLS, (void *)get_space, ADDRESS_OF(original_get)))
+            return true;
+    return false;
+}

@@ -1,0 +1,57 @@
+#include "write/process.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/texts.h"
+
+#define SAMPLE_PERIOD (90 * MILLISECOND)
+
+void process_open(struct process_use *use) {
+    descriptor_adopt(&use->statm, open("/proc/self/statm", O_RDONLY | O_CLOEXEC));
+}
+
+static void add_counter(struct stay *stay, const char *name, const char *key, uint64_t time,
+                        uint64_t value) {
+    if (stay_admits(stay))
+        event_counter(&stay->sink, category_text(CAT_PROCESS, 0), text_intern(name),
+                      text_intern(key), time, (int64_t)value);
+}
+
+void process_add_sample(struct process_use *use, struct stay *stay, uint64_t time, uint64_t rss,
+                        uint64_t cpu_ns) {
+    bool is_first = use->sampled_at <= stay->began;
+    if (rss && (is_first || rss != use->rss)) add_counter(stay, "RSS", "bytes", time, rss);
+    use->rss = rss;
+    if (is_first) {
+        use->percent = UINT64_MAX;
+    } else if (time < use->sampled_at + SAMPLE_PERIOD) {
+        return; /* too short for a rate: psutil's CPU time moves in ticks */
+    } else {
+        uint64_t percent =
+            100 * (later(cpu_ns, use->cpu_ns) - use->cpu_ns) / (time - use->sampled_at);
+        /* A counter holds from its time on, so the rate goes at the start of its interval. */
+        if (percent != use->percent) add_counter(stay, "CPU", "percent", use->sampled_at, percent);
+        use->percent = percent;
+    }
+    use->sampled_at = time;
+    use->cpu_ns = cpu_ns;
+}
+
+/* 0 once the program has closed the descriptor. */
+static uint64_t read_rss(const struct descriptor *statm) {
+    char text[128] = "";
+    if (!descriptor_is_ours(statm) || pread(statm->number, text, sizeof text - 1, 0) <= 0) return 0;
+    const char *second = strchr(text, ' ');
+    return second ? strtoull(second, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
+}
+
+void process_sample(struct process_use *use, struct stay *stay, uint64_t now) {
+    struct timespec cpu;
+    if (now < use->sampled_at + SAMPLE_PERIOD || clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu))
+        return;
+    uint64_t cpu_ns = (uint64_t)cpu.tv_sec * SECOND + (uint64_t)cpu.tv_nsec;
+    process_add_sample(use, stay, now, read_rss(&use->statm), cpu_ns);
+}
