@@ -13,7 +13,7 @@ x.wait_to_read()
 
 
 def test_no_python_runs_behind_the_programs_back(tmp_path):
-    """A Python thread would take freed descriptors, call mocks, and run the program's finalizers."""
+    """A Python thread would take freed descriptors, call mocks, and run finalizers."""
     code = """
 opened = []
 sys.addaudithook(lambda event, args: event == "open" and opened.append(args[0]))
