@@ -101,7 +101,8 @@ class _Control:
         return wrapper
 
     def dumps(self, wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> int:
-        result, reset, as_json, sort_by, ascending = (*args, 0, 0, 0)[:5]
+        result, reset = args[:2]
+        as_json, sort_by, ascending = args[2:] or (0, 0, 0)
         result._obj.value = b""
         with guarded("gather the statistics"):
             self._session.catch_up()
