@@ -107,6 +107,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--forks", type=int, default=500)
     args = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has it ignored
     fork_many(args.forks)
     print(f"{args.forks} forks: every status as expected, every operator there once")
     chance = random.Random(0)

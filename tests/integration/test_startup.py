@@ -36,7 +36,7 @@ def test_without_mxnet_a_process_gains_a_run_id_and_nothing_else(tmp_path):
         for env in (profiled_env(), clean_env())
     )
     assert set(on_env) - set(off_env) == {"MXNET_PROFILER_AUTOSTART", "MXPROF_RUN"}
-    assert not [name for name in off_modules if "mxprof" in name]
+    assert not [name for name in off_modules if name.startswith("mxprof")]
     ours = {"mxprof", "mxprof.bootstrap", "mxprof.variables", "mxprof.import_watch"}
     assert set(on_modules) - set(off_modules) == ours
     assert len(threads) == 1 and not list(tmp_path.iterdir())

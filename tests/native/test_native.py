@@ -66,7 +66,10 @@ def test_the_writer_survives_records_in_any_order(run_program, tmp_path):
 @pytest.fixture(scope="module")
 def echo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("echo")
-    sources = [HERE / "json_echo.c", NATIVE / "base" / "json.c", NATIVE / "base" / "buffer.c"]
+    sources = [
+        HERE / "json_echo.c",
+        *(NATIVE / "base" / f"{n}.c" for n in ("json", "buffer", "heap")),
+    ]
     succeed(folder, ["cc", "-shared", "-fPIC", *FLAGS, *sources, "-o", "echo.so"])
     function = ctypes.CDLL(str(folder / "echo.so")).echo
     function.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64]
