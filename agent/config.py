@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -81,21 +82,14 @@ def _steps(text: str) -> range:
     raise ValueError("a slice that holds a step, without negative numbers, such as 1: or 10:20")
 
 
-def parse_size(text: str) -> int | None:
-    """Bytes, from `2GB`, `1.5 GiB`, `500m` or a plain number."""
-    pattern = r"([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])(i?))?b?"
-    match = re.fullmatch(pattern, text.strip().lower())
-    if not match:
-        return None
-    power = "kmgt".index(match[2]) + 1 if match[2] else 0
-    return round(float(match[1]) * int((1024 if match[3] else 1000) ** power))
-
-
 def _size(text: str) -> int:
-    size = parse_size(text)
-    if size is None or size < _MIN_SIZE:
-        raise ValueError("a size of 10kB or more, such as 500MB or 2GB")
-    return min(size, 2**62)
+    from mxprof import quantities  # Most runs set no size, and every import delays MXNet's.
+
+    with contextlib.suppress(ValueError):
+        size = quantities.size(text)
+        if size >= _MIN_SIZE:
+            return min(round(size), 2**62)
+    raise ValueError("a size of 10kB or more, such as 500MB or 2GB")
 
 
 def _switch(text: str) -> bool:

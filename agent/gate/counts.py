@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from mxprof.gate import rates
 from mxprof.gate.profile import Profile, Site
-from mxprof.gate.quantities import Tolerance
 from mxprof.gate.results import Change, Outcome, at, from_to, sums
+from mxprof.quantities import Tolerance
 
 _NAMES_SHOWN = 3
 

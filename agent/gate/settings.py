@@ -12,10 +12,10 @@ import sys
 from pathlib import Path
 from typing import Any, Callable, Iterable, Sequence
 
+from mxprof import quantities
 from mxprof.errors import UserError
-from mxprof.gate import quantities
 from mxprof.gate.profile import Site, split_src
-from mxprof.gate.quantities import Tolerance
+from mxprof.quantities import Tolerance
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
-from mxprof import config, units
+from mxprof import quantities, units
 from mxprof.capture import native
 from mxprof.capture.native import lib
 from mxprof.reports.escape import printable
@@ -71,7 +72,10 @@ def read_budgets(positional: tuple[Any, ...], given: Mapping[str, Any]) -> dict[
     for name, value in given.items():
         if name not in _BUDGETS:
             raise ValueError(f"the mxprof mark has no budget {name}. It has {known}")
-        limit = config.parse_size(value) if name == "max_memory" and type(value) is str else value
+        limit = value
+        if name == "max_memory" and isinstance(value, str):
+            with contextlib.suppress(ValueError):
+                limit = round(quantities.size(value))
         if isinstance(limit, (int, float)) and not isinstance(limit, bool) and limit >= 0:
             budgets[name] = limit
         elif value is not None:

@@ -116,7 +116,7 @@ def test_placeholders_folders_and_gzip(tmp_path):
 
 
 def test_totals_stay_exact_past_the_size_limit(tmp_path):
-    run = profile(tmp_path, ADD + "add(5000)", MXPROF_MAX_SIZE="200 kB")
+    run = profile(tmp_path, ADD + "add(5000)", MXPROF_MAX_SIZE="200,000 B")
     (warning,) = run.warnings
     assert "MXPROF_MAX_SIZE" in warning and run.path.stat().st_size <= 200_000
     assert 0 < run.trace.counts()["_plus_scalar"] < 5000

@@ -28,7 +28,7 @@ def test_training_with_loader_workers(tmp_path):
 
 
 def test_a_run_past_the_size_limit(tmp_path):
-    summary = checked(profile(tmp_path, SCRIPT, 0, MXPROF_MAX_SIZE="150KB"))
+    summary = checked(profile(tmp_path, SCRIPT, 0, MXPROF_MAX_SIZE="150 KB"))
     assert summary["run"]["truncated"]
     assert summary["steps"]["measured"] < 11
     assert row(summary["operators"], "Convolution")["count"] == 12

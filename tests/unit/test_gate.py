@@ -12,9 +12,9 @@ from synthetic import Builder
 from mxprof.errors import UserError
 from mxprof.gate import rates, significance
 from mxprof.gate.judge import judge
-from mxprof.gate.quantities import Tolerance
 from mxprof.gate.settings import Settings
 from mxprof.gate.sides import combine, load_side
+from mxprof.quantities import Tolerance
 
 
 @pytest.fixture

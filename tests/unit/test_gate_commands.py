@@ -12,8 +12,9 @@ from markdown_it import MarkdownIt
 from synthetic import AWKWARD_TEXT
 
 from harness import ROOT, clean_env, run_command
+from mxprof import quantities
 from mxprof.commands import main
-from mxprof.gate import baseline, quantities
+from mxprof.gate import baseline
 from mxprof.gate.sides import load
 from mxprof.reports.escape import printable
 
