@@ -59,7 +59,7 @@ benchmark: $(VENV)/.mxprof
 
 $(VENV)/.mxnet:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile mxnet==$(MXNET) numpy==1.23.5
+	$(BIN)/pip install --quiet mxnet==$(MXNET) numpy==1.23.5
 	touch $@
 
 SOURCES := setup.cfg setup.py native/build.py $(filter native/%,$(C_FILES))

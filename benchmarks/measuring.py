@@ -23,7 +23,8 @@ def built_in(mode: int) -> dict[str, str]:
 
 
 def environment(variables: Mapping[str, str]) -> dict[str, str]:
-    ours = ("MXNET_", "MXPROF_")
+    # An editable install has no bytecode until a run writes it.
+    ours = ("MXNET_", "MXPROF_", "PYTHONDONTWRITEBYTECODE")
     return {**{k: v for k, v in os.environ.items() if not k.startswith(ours)}, **variables}
 
 

@@ -27,7 +27,8 @@ def mxnet_release():
 
 def clean_env(**variables):
     """This environment without profiler settings, plus `variables` (None unsets)."""
-    ours = ("MXPROF_", "MXNET_", "DMLC_", "PYTEST_")
+    # Unbuffered output would hide lost output, and compiling each import triples the tests' time.
+    ours = ("MXPROF_", "MXNET_", "DMLC_", "PYTEST_", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
     env = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
     env.update(variables)
     return {key: str(value) for key, value in env.items() if value is not None}

@@ -56,6 +56,13 @@ enum { USE_MALLOC = 1 };
 enum { USE_MALLOC = 0 };
 #endif
 
+/* ThreadSanitizer does not see mremap, and takes a reused address for a race. */
+#ifdef __SANITIZE_THREAD__
+enum { USE_MREMAP = 0 };
+#else
+enum { USE_MREMAP = 1 };
+#endif
+
 void *heap_take(size_t wanted) {
     if (USE_MALLOC) return calloc(1, wanted);
     size_t size = wanted + sizeof(struct block);
@@ -78,7 +85,7 @@ void *heap_resize(void *bytes, size_t wanted) {
     if (USE_MALLOC) return realloc(bytes, wanted);
     size_t has = bytes ? ((struct block *)bytes)[-1].size - sizeof(struct block) : 0;
     if (bytes && wanted <= has) return bytes;
-    if (has > LARGEST) {
+    if (USE_MREMAP && has > LARGEST) {
         size_t size = wanted + sizeof(struct block);
         struct block *block = (struct block *)bytes - 1;
         if ((block = mremap(block, block->size, size, MREMAP_MAYMOVE)) == MAP_FAILED) return NULL;

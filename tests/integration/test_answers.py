@@ -124,9 +124,15 @@ def test_a_bound_symbol_has_its_nodes_as_layers(tmp_path):
         batches = mx.io.NDArrayIter(mx.nd.ones((1280, 512)), mx.nd.zeros(1280), batch_size=256)
         module.fit(batches, num_epoch=1, kvstore=mx.kv.create("local"))
     """
-    summary = summary_of(profile(tmp_path, script, **ONE_THREAD).path)
-    big = summary["layers"][0]
-    assert (big["name"], big["count"], summary["steps"]["count"]) == ("big", 5, 5)
+    run = profile(tmp_path, script, **ONE_THREAD)
+    products = [span["args"] for span in run.trace.spans("operator", "FullyConnected")]
+    assert {(args["layer"], args["shapes"][1][0]) for args in products} == {
+        ("big", 512),
+        ("small", 2),
+    }
+    summary = summary_of(run.path)
+    big = row(summary["layers"], "big")
+    assert (big["count"], summary["steps"]["count"]) == (5, 5)
     assert big["backward_ms"] > 0
     assert summary["breakdown"]["communication_ms"] == 0
 
