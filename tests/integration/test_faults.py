@@ -15,7 +15,7 @@ def add(count):
     x = nd.ones(1)
     for _ in range(count):
         x = x + 1
-    print(int(x.asscalar()))
+    print(int(x.asscalar()), flush=True)
 """
 
 
