@@ -1,5 +1,6 @@
 """Builds the distributions once, from a copy of the checkout, and makes fresh environments."""
 
+import fcntl
 import importlib.metadata
 import os
 import shutil
@@ -140,11 +141,15 @@ def new_checkout(tmp_path_factory, repository):
 
 
 @pytest.fixture(scope="session")
-def distributions(new_checkout):
-    """The folder of the sdist, and of the wheel that is built from it."""
-    checkout = new_checkout()
-    succeed(checkout, sys.executable, "-m", "build")
-    return checkout / "dist"
+def distributions(new_checkout, tmp_path_factory, worker_id):
+    """The folder of the sdist, and of the wheel that is built from it. xdist's workers share it."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "dist"
+    with open(folder.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not list(folder.glob("*.whl")):
+            succeed(new_checkout(), sys.executable, "-m", "build", "--outdir", folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

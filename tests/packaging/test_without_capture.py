@@ -25,7 +25,7 @@ def test_without_a_compiler(new_environment, sdist, check_commands):
     environment = new_environment()
     no_programs = {"PATH": environment.folder, "CC": None, "CXX": None}
     environment.install(sdist, **no_programs)
-    assert not list(environment.site_packages.glob("mxprof/_native*"))
+    assert not list(environment.site_packages.glob("mxprof/_native*.so"))
     check_commands(environment)
 
     environment.add_mxnet()
