@@ -14,6 +14,14 @@ PROGRAM = """
     import mxnet as mx
     from mxnet import autograd, gluon, profiler
 
+    # MXNet itself can deadlock in a fork just after a CustomOp.
+    child = os.fork()
+    if child == 0:
+        mx.nd.cos(mx.nd.ones(2)).wait_to_read()
+        mx.nd.waitall()
+        os._exit(0)
+    os.waitpid(child, 0)
+
     class Double(mx.operator.CustomOp):
         def forward(self, is_train, req, in_data, out_data, aux):
             self.assign(out_data[0], req[0], in_data[0] * 2)
@@ -48,13 +56,6 @@ PROGRAM = """
     first.stop()
     mx.nd.waitall()
     second.stop()
-
-    child = os.fork()
-    if child == 0:
-        mx.nd.cos(mx.nd.ones(2)).wait_to_read()
-        mx.nd.waitall()
-        os._exit(0)
-    os.waitpid(child, 0)
 
     if sys.argv[1] == "killed":
         domain.new_task("cut short").start()
