@@ -46,23 +46,32 @@ def test_dot_and_not_asnumpy_holds_the_time(tmp_path):
     assert not run.warnings and run.stdout == ""
 
 
-@pytest.mark.parametrize("mode", MODES)
+def counts_by_mode(starts_and_names):
+    counts = [collections.Counter()]
+    for _, name in sorted(starts_and_names):
+        if name == "arctanh":
+            counts.append(collections.Counter())
+        elif name not in BOOKKEEPING:
+            counts[-1][name] += 1
+    assert len(counts) == len(MODES) + 1
+    return dict(zip(MODES, counts))
+
+
 @pytest.mark.parametrize("model", [pytest.param("lenet", marks=pytest.mark.core), "resnet"])
-def test_counts_equal_the_built_in_profilers_with_bulking_off(tmp_path, model, mode):
-    ours = profile(tmp_path, "models.py", model, mode)
+def test_counts_equal_the_built_in_profilers_with_bulking_off(tmp_path, model):
+    arguments = (tmp_path, "models.py", model, *MODES)
+    ours = profile(*arguments)
     trace = ours.trace
-    built_in = profile(
-        tmp_path, "models.py", model, mode, MXPROF_DISABLE=1, MXNET_PROFILER_MODE=3, **BULKING_OFF
-    )
-    begun = r'"name": "\[?([^"{\]]*).*",\s+"cat": "operator",\s+"ph": "B"'
-    names = re.findall(begun, built_in.path.read_text())
-    expected = collections.Counter(name for name in names if name not in BOOKKEEPING)
-    counts = trace.counts()
-    if (mxnet_release(), mode) == ((1, 6), "static"):  # its profiler leaves out static segments
-        assert not expected - counts
-        assert counts["Convolution"] == counts["_backward_Convolution"] == 4
-    else:
-        assert counts == expected
+    built_in = profile(*arguments, MXPROF_DISABLE=1, MXNET_PROFILER_MODE=3, **BULKING_OFF)
+    begun = r'"name": "\[?([^"{\]]*).*",\s+"cat": "operator",\s+"ph": "B",\s+"ts": (\d+)'
+    theirs = re.findall(begun, built_in.path.read_text())
+    expected = counts_by_mode((int(start), name) for name, start in theirs)
+    counts = counts_by_mode((span["ts"], span["name"]) for span in trace.spans("operator"))
+    if mxnet_release() == (1, 6):  # its profiler leaves out static segments
+        static = counts.pop("static")
+        assert not expected.pop("static") - static
+        assert static["Convolution"] == static["_backward_Convolution"] == 4
+    assert counts == expected and not BOOKKEEPING & trace.counts().keys()
     assert trace.spans("bulk"), "bulking was left on"
     assert ours.stdout == built_in.stdout != "" and not ours.warnings
     for span in trace.spans("operator"):

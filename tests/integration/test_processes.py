@@ -71,8 +71,9 @@ def test_parent_and_child_share_the_file_and_nothing_is_doubled(tmp_path, how, r
     assert len(flows) == len(set(flows))
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("output", ["profile.json", "profile.json.gz"])
+@pytest.mark.parametrize(
+    "output", [pytest.param("profile.json", marks=pytest.mark.core), "profile.json.gz"]
+)
 def test_loader_workers_are_recorded_to_their_last_operator(tmp_path, output):
     profile(
         tmp_path,

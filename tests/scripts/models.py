@@ -1,4 +1,7 @@
-"""Trains a model for two steps. Usage: lenet|resnet eager|hybrid|static|module. Any MXNet."""
+"""Trains a model for two steps in each mode given, on any MXNet. An arctanh ends each mode.
+
+Usage: lenet|resnet eager|hybrid|static|module ...
+"""
 
 import sys
 import zlib
@@ -48,15 +51,18 @@ def train_with_module(net, images, labels):
     return [weights[name] for name in sorted(weights)]
 
 
-model, mode = sys.argv[1:]
-mx.random.seed(7)
-net, shape = {"lenet": lenet, "resnet": resnet}[model]()
+model, *modes = sys.argv[1:]
 array = mx.np.array if IS_GLUON_2 else mx.nd.array
-images = array(numpy.random.RandomState(7).rand(*shape).astype("float32"))
-labels = array(numpy.arange(shape[0], dtype="float32"))
-if mode == "module":
-    weights = train_with_module(net, images, labels)
-else:
-    weights = train_with_gluon(net, mode, images, labels)
-mx.nd.waitall()
-print(zlib.crc32(b"".join(weight.asnumpy().tobytes() for weight in weights)))
+for mode in modes:
+    mx.random.seed(7)
+    net, shape = {"lenet": lenet, "resnet": resnet}[model]()
+    images = array(numpy.random.RandomState(7).rand(*shape).astype("float32"))
+    labels = array(numpy.arange(shape[0], dtype="float32"))
+    if mode == "module":
+        weights = train_with_module(net, images, labels)
+    else:
+        weights = train_with_gluon(net, mode, images, labels)
+    print(zlib.crc32(b"".join(weight.asnumpy().tobytes() for weight in weights)))
+    mx.nd.waitall()
+    mx.nd.arctanh(mx.nd.zeros(1))
+    mx.nd.waitall()
