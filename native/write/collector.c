@@ -216,9 +216,10 @@ void mxp_health(struct mxp_health *health) {
     *health = (struct mxp_health){0};
     if (!timeline) return;
     const struct trace_file *file = collector->file;
+    uint64_t abandoned = operators_abandoned(timeline, (enum ending)ending);
     *health = (struct mxp_health){.events = timeline->stay.events - (file ? file->lost_events : 0),
                                   .dropped = collector->dropped_before + dropped_in_stay(),
-                                  .skipped = timeline->skipped,
+                                  .skipped = timeline->skipped + abandoned,
                                   .truncated = timeline->stay.intake == INTAKE_FULL,
                                   .write_failed = file && file->has_failed};
     collector_return(&signals);

@@ -202,3 +202,12 @@ void operator_skipped(struct timeline *timeline, const struct record *record) {
     count_pending(timeline, op, -1);
     graph_finish(&timeline->graph, op, false);
 }
+
+uint64_t operators_abandoned(const struct timeline *timeline, enum ending ending) {
+    if (ending == END_NONE || ending == END_LEFT) return 0;
+    uint64_t count = 0;
+    const struct op *op;
+    for (size_t position = 0; (op = map_next(&timeline->graph.ops, &position));)
+        count += !op->span.start && is_real(op);
+    return count;
+}

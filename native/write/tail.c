@@ -28,7 +28,7 @@ static void write_state(const struct timeline *timeline, const struct process_st
     buffer_add_text(out, ",\"dropped_events\":");
     json_unsigned(out, state->dropped);
     buffer_add_text(out, ",\"skipped_operators\":");
-    json_unsigned(out, timeline->stay.skipped);
+    json_unsigned(out, timeline->stay.skipped + operators_abandoned(timeline, state->ending));
     buffer_add_text(out, timeline->stay.intake == INTAKE_FULL ? ",\"truncated\":true"
                                                               : ",\"truncated\":false");
     buffer_add_text(out, ",\"memory\":");

@@ -70,6 +70,8 @@ void operator_node_ends(struct timeline *timeline, struct track *track, uint64_t
 void operator_returns(struct timeline *timeline, struct track *track, const struct record *record);
 void operator_done(struct timeline *timeline, struct track *track, const struct record *record);
 void operator_skipped(struct timeline *timeline, const struct record *record);
+/* The operators that are still queued when the process ends, and so will never run. */
+uint64_t operators_abandoned(const struct timeline *timeline, enum ending ending);
 /* Fills `shown` with the span as it appears in the trace. False for bookkeeping. */
 bool operator_is_shown(const struct op *op, struct span *shown);
 

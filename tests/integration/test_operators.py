@@ -237,20 +237,28 @@ def test_a_failure_is_on_its_span_and_what_follows_never_ran(tmp_path):
     assert run.stdout == unprofiled(tmp_path, script).stdout == "MXNetError True\n"
 
 
-@pytest.mark.core
-def test_operators_still_queued_at_exit_are_counted_and_not_shown(tmp_path):
-    trace = profile(
-        tmp_path,
-        """
+@pytest.mark.parametrize(
+    "ending, status",
+    [
+        pytest.param("", 0, marks=pytest.mark.core),
+        ("os._exit(0)", 0),
+        ("os.kill(os.getpid(), 15)", -15),
+    ],
+    ids=["exit", "os._exit", "SIGTERM"],
+)
+def test_operators_still_queued_at_the_end_are_counted_and_not_shown(tmp_path, ending, status):
+    script = f"""
+        import os
         from mxnet import nd
         x = nd.ones((1500, 1500))
         for _ in range(300):
             nd.dot(x, x, out=nd.empty(x.shape))
-        """,
-    ).trace
-    skipped = trace.stays()[0]["skipped_operators"]
-    queued_here = 301 + trace.counts()["ResourceParallelRandomSetSeed"]
-    assert skipped > 100 and queued_here <= sum(trace.counts().values()) + skipped <= 302
+        {ending}
+    """
+    trace = profile(tmp_path, script, status=status).trace
+    skipped, begun = trace.stays()[0]["skipped_operators"], trace.spans("operator")
+    queued_here = 301 + sum(span["name"] == "ResourceParallelRandomSetSeed" for span in begun)
+    assert skipped > 100 and queued_here <= len(begun) + skipped <= 302
 
 
 @pytest.mark.core
