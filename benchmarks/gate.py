@@ -1,6 +1,6 @@
-"""Measures the gate with three runs a side: its false alarms, and the regressions it catches.
+"""Measures the gate: its false alarms, and the regressions it catches.
 
-    python benchmarks/gate.py [--traces FOLDER] [--rounds 6] [WORKLOAD ...]
+    python benchmarks/gate.py [--traces FOLDER] [--rounds 6] [--runs 3] [WORKLOAD ...]
 
 Each run is a fresh process. Runs already in FOLDER are kept, so a second call only judges them
 again. The comparisons draw their runs from one pool, and so are not independent of each other.
@@ -37,7 +37,6 @@ WORKLOADS = {
     "lstm": "LSTM, eager inference",
 }
 STEPS = 20
-RUNS = 3
 COMPARISONS = 20
 MOST_WRONG = 1 / 20
 UNCHANGED_IN_ROUND = 4
@@ -69,8 +68,8 @@ SLOWDOWNS = (*(Plant("slower", amount, "") for amount in (0.25, 0.35)), REQUIRED
 class Workload:
     """Records a workload's runs. Two checkouts take turns, and in the second all lines moved."""
 
-    def __init__(self, name: str, folder: Path, rounds: int) -> None:
-        self.name, self._folder, self._rounds = name, folder / name, rounds
+    def __init__(self, name: str, folder: Path, rounds: int, runs: int) -> None:
+        self.name, self._folder, self._rounds, self._runs = name, folder / name, rounds, runs
         self._unchanged_count = rounds * UNCHANGED_IN_ROUND + 1
         for checkout, lead in (("first", ""), ("second", "\n" * 3)):
             script = self._folder / checkout / SCRIPT.name
@@ -115,19 +114,19 @@ class Workload:
         return [cached_profile(self._folder / f"{label}-{number}.json") for number in numbers]
 
     def unchanged(self, base: str, head: str, in_turn: bool) -> list[Comparison]:
-        """Compares within each window of six runs in a row."""
-        comparisons = []
-        for start in range(self._unchanged_count - 2 * RUNS + 1)[:COMPARISONS]:
-            window = range(start, start + 2 * RUNS)
-            left, right = (window[::2], window[1::2]) if in_turn else (window[:RUNS], window[RUNS:])
+        """Compares within each window of runs in a row."""
+        comparisons, runs = [], self._runs
+        for start in range(self._unchanged_count - 2 * runs + 1)[:COMPARISONS]:
+            window = range(start, start + 2 * runs)
+            left, right = (window[::2], window[1::2]) if in_turn else (window[:runs], window[runs:])
             comparisons.append(compare(self._profiles(base, left), self._profiles(head, right)))
         return comparisons
 
     def caught(self, plant: Plant) -> list[bool]:
-        """Each choice of three rounds gives the head, and an unchanged run of each the base."""
+        """Each choice of rounds gives the head, and an unchanged run of each the base."""
         results = []
-        choices = itertools.islice(itertools.combinations(range(self._rounds), RUNS), COMPARISONS)
-        for index, rounds in enumerate(choices):
+        choices = itertools.combinations(range(self._rounds), self._runs)
+        for index, rounds in enumerate(itertools.islice(choices, COMPARISONS)):
             serials = [
                 n * UNCHANGED_IN_ROUND + 1 + (index + n) % UNCHANGED_IN_ROUND for n in rounds
             ]
@@ -250,17 +249,20 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--traces", type=Path, metavar="FOLDER", help="keep and reuse runs here")
     parser.add_argument("--rounds", type=int, default=6, help="6 give 20 comparisons; 3 a trial")
+    parser.add_argument("--runs", type=int, default=3, help="runs a side")
     args = parser.parse_args()
-    if args.rounds < RUNS or not set(args.workloads) <= set(WORKLOADS):
-        parser.error(f"give at least {RUNS} rounds, and workloads from {', '.join(WORKLOADS)}")
+    if args.rounds < args.runs or not set(args.workloads) <= set(WORKLOADS):
+        parser.error(f"give at least {args.runs} rounds, and workloads from {', '.join(WORKLOADS)}")
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         folder = (args.traces or Path(scratch)).resolve()
-        workloads = [Workload(name, folder, args.rounds) for name in args.workloads or WORKLOADS]
+        workloads = [
+            Workload(name, folder, args.rounds, args.runs) for name in args.workloads or WORKLOADS
+        ]
         for workload in workloads:
             workload.record()
         print(
-            f"{RUNS} runs a side of {STEPS} steps, default settings, {os.cpu_count()} cores, "
+            f"{args.runs} runs a side of {STEPS} steps, default settings, {os.cpu_count()} cores, "
             f"Python {platform.python_version()}."
         )
         is_met = report_false_alarms(workloads) & report_regressions(workloads)
