@@ -17,7 +17,7 @@ class Layout(NamedTuple):
 # By (major, minor). A release that is not here gets its times from MXNet's own profiler.
 LAYOUTS = {
     (1, 6): Layout(hidden_storage=True, node_offsets=(488, 192, 0, 192)),
-    (1, 7): Layout(),
+    (1, 7): Layout(node_offsets=(488, 192, 0, 192)),
     (1, 8): Layout(),
     (1, 9): Layout(),
     (2, 0): Layout(start_callback=True, ndarray_size=312, node_offsets=(0, 0, 0, 0)),
