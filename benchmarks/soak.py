@@ -19,8 +19,17 @@ import measuring
 PATIENCE_SECONDS = 60
 MOST_LOST_MS = 250
 
+# Profiled or not, Python discards a KeyboardInterrupt that lands in an array's __del__.
 BUSY = """
+import _thread, os, signal, sys, time
 from mxnet import nd
+def interrupt_again():
+    time.sleep(0.001)
+    os.kill(os.getpid(), signal.SIGINT)
+def discarded(error):
+    if error.exc_type is KeyboardInterrupt and error.object.__name__ == "__del__":
+        _thread.start_new_thread(interrupt_again, ())
+sys.unraisablehook = discarded
 x = nd.ones((50, 50))
 print(flush=True)
 while True:
@@ -67,7 +76,7 @@ def kill_once(number: int, delay: float) -> tuple[bool, float]:
     """Whether the file was torn, and the milliseconds from its last event to the signal."""
     with tempfile.TemporaryDirectory() as folder:
         env, command = measuring.environment(measuring.ON), [sys.executable, "-c", BUSY]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen(command, cwd=folder, env=env, **pipes) as process:
             try:
                 process.stdout.readline()
@@ -76,6 +85,9 @@ def kill_once(number: int, delay: float) -> tuple[bool, float]:
                 process.send_signal(number)
                 if process.wait(PATIENCE_SECONDS) != -number:
                     sys.exit(f"signal {number} gave status {process.returncode}")
+            except subprocess.TimeoutExpired:
+                process.kill()
+                sys.exit(f"signal {number} did not end it:\n{process.stderr.read().decode()}")
             finally:
                 process.kill()
         path, is_torn = Path(folder, "profile.json"), False
