@@ -24,8 +24,9 @@ ROOT = Path(__file__).resolve().parent.parent
 # Processes differ by more than this line takes, so it is timed as site.py runs it.
 STARTUP = """
 import site, sysconfig, time
+folder = sysconfig.get_path("purelib")
 began = time.perf_counter()
-site.addpackage(sysconfig.get_path("purelib"), "mxprof.pth", set())
+site.addpackage(folder, "mxprof.pth", set())
 print(time.perf_counter() - began)
 """
 # The import varies by far more than the agent adds, so the agent's own callbacks are timed.

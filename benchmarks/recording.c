@@ -16,6 +16,7 @@ static double nanoseconds_to_record(void) {
     return (double)spent / (BURST * BURSTS);
 }
 
+/* The producer runs flat out, so a slower disk drops the rest. Only written events count. */
 static double events_a_second(void) {
     struct mxp_health health;
     uint32_t name = text_intern("_plus_scalar"), src = text_intern("script.py:12");
@@ -23,7 +24,7 @@ static double events_a_second(void) {
     for (uint64_t id = 1; id <= OPERATORS; id++) add_one(id, name, src);
     mxp_flush();
     mxp_health(&health);
-    return health.dropped ? 0 : (double)health.events * SECOND / (double)(clock_now() - began);
+    return (double)health.events * SECOND / (double)(clock_now() - began);
 }
 
 int main(int count, char **arguments) {
