@@ -72,7 +72,9 @@ def test_counts_equal_the_built_in_profilers_with_bulking_off(tmp_path, model):
         assert not expected.pop("static") - static
         assert static["Convolution"] == static["_backward_Convolution"] == 4
     assert counts == expected and not BOOKKEEPING & trace.counts().keys()
-    assert trace.spans("bulk"), "bulking was left on"
+    bulks = trace.spans("bulk") + trace.spans("operator", "arctanh")
+    bulks_by_mode = counts_by_mode((span["ts"], span["name"]) for span in bulks)
+    assert all(bulks_by_mode.values()), "bulking was left on"
     assert ours.stdout == built_in.stdout != "" and not ours.warnings
     for span in trace.spans("operator"):
         if "Convolution" in span["name"]:
@@ -256,9 +258,9 @@ def test_operators_still_queued_at_the_end_are_counted_and_not_shown(tmp_path, e
         {ending}
     """
     trace = profile(tmp_path, script, status=status).trace
-    skipped, begun = trace.stays()[0]["skipped_operators"], trace.spans("operator")
-    queued_here = 301 + sum(span["name"] == "ResourceParallelRandomSetSeed" for span in begun)
-    assert skipped > 100 and queued_here <= len(begun) + skipped <= 302
+    skipped = trace.stays()[0]["skipped_operators"]
+    queued_here = 301 + trace.counts()["ResourceParallelRandomSetSeed"]
+    assert skipped > 100 and queued_here <= sum(trace.counts().values()) + skipped <= 302
 
 
 @pytest.mark.core
