@@ -250,7 +250,10 @@ def test_a_failure_is_on_its_span_and_what_follows_never_ran(tmp_path):
 )
 def test_operators_still_queued_at_the_end_are_counted_and_not_shown(tmp_path, ending, status):
     script = f"""
-        import os
+        import atexit, os
+        # After MXNet's shutdown. 1.6 does not wait there, and may abort under a running operator.
+        atexit.register(lambda: mxnet.__version__.startswith("1.6") and nd.waitall())
+        import mxnet
         from mxnet import nd
         x = nd.ones((1500, 1500))
         for _ in range(300):
