@@ -78,7 +78,8 @@ static void review_intake(void) {
                   file->path);
     }
     stay->intake = is_stalled || file->has_failed ? INTAKE_BLOCKED : INTAKE_OPEN;
-    collector->body_limit = stay->body.length + earlier(BATCH_BYTES, limit - size);
+    uint64_t rest_of_batch = BATCH_BYTES - stay->body.length % BATCH_BYTES;
+    collector->body_limit = stay->body.length + earlier(rest_of_batch, limit - size);
 }
 
 static void handle(void *timeline, size_t ring_number, const struct record *record,
