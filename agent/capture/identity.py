@@ -96,7 +96,9 @@ class Identity:
 
 def _rank() -> int | None:
     values = (variables.clean(os.environ.get(name, "")) for name in _RANKS)
-    return next((int(value) for value in values if re.fullmatch(r"[0-9]{1,9}", value)), None)
+    return next(
+        (int(value) for value in values if value and re.fullmatch(r"[0-9]{1,9}", value)), None
+    )
 
 
 def _job() -> str:

@@ -19,12 +19,12 @@ from mxprof.hooks.patching import (
     Call,
     Hook,
     Kwargs,
-    ObjectProxy,
     Wrapper,
     patch,
     spanning,
 )
 from mxprof.hooks.thread_state import this_thread
+from mxprof.hooks.wrapt_core import ObjectProxy
 
 
 @functools.lru_cache(maxsize=1024)

@@ -14,13 +14,13 @@ from mxprof.hooks.patching import (
     Args,
     Call,
     Kwargs,
-    ObjectProxy,
     family,
     is_hooked,
     patch,
     spanning,
 )
 from mxprof.hooks.thread_state import this_thread
+from mxprof.hooks.wrapt_core import ObjectProxy
 
 
 def _aside(call: Call, *args: Any, **kwargs: Any) -> Any:

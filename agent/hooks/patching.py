@@ -6,10 +6,9 @@ import sys
 from types import ModuleType
 from typing import Any, Callable, Dict, Iterator, Mapping, Tuple
 
-import wrapt
-
 from mxprof.capture.messages import guarded
 from mxprof.capture.native import intern, make_wrapper
+from mxprof.hooks.wrapt_core import BoundFunctionWrapper, FunctionWrapper
 from mxprof.import_watch import watch
 from mxprof.session import Session
 
@@ -18,13 +17,8 @@ Kwargs = Dict[str, Any]
 Call = Callable[..., Any]
 Wrapper = Callable[[Call, Any, Args, Kwargs], Any]
 
-# wrapt's own annotations are generic only from 2.0.
-_FunctionWrapper: Any = wrapt.FunctionWrapper
-_BoundFunctionWrapper: Any = wrapt.BoundFunctionWrapper
-ObjectProxy: Any = wrapt.ObjectProxy
 
-
-class _BoundHook(_BoundFunctionWrapper):  # type: ignore[misc]
+class _BoundHook(BoundFunctionWrapper):  # type: ignore[misc]
     def __reduce_ex__(self, protocol: object) -> Any:
         holder, name = self._self_parent._self_place
         return getattr, (holder if self._self_instance is None else self._self_instance, name)
@@ -39,7 +33,7 @@ class _BoundHook(_BoundFunctionWrapper):  # type: ignore[misc]
         return rebuild(copy.deepcopy(owner, memo), name)
 
 
-class Hook(_FunctionWrapper):  # type: ignore[misc]
+class Hook(FunctionWrapper):  # type: ignore[misc]
     __bound_function_wrapper__ = _BoundHook
 
     def __reduce_ex__(self, protocol: object) -> Any:
@@ -84,8 +78,8 @@ def patch_everywhere(module: ModuleType, name: str, wrapper: Wrapper) -> None:
 
 def replace_everywhere(module: ModuleType, name: str, replacement: Any) -> None:
     original, package = vars(module)[name], module.__name__.partition(".")[0]
-    for other_name, other in list(sys.modules.items()):
-        if other_name.startswith(package) and getattr(other, "__dict__", {}).get(name) is original:
+    for other in [sys.modules.get(key) for key in list(sys.modules) if key.startswith(package)]:
+        if getattr(other, "__dict__", {}).get(name) is original:
             setattr(other, name, replacement)
 
 

@@ -2,20 +2,23 @@
 
 import re
 
+# The patterns compile at first use, since the agent imports this module in every program.
 # Controls, line separators, direction overrides and lone surrogates.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 # An underscore between two letters or digits cannot start emphasis.
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_MARKDOWN = r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
 
 
 def printable(text: str) -> str:
     """`text` on one line, with a backslash escape for what could steer a terminal."""
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    if text.isprintable():
+        return text
+    return re.sub(_UNPRINTABLE, lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def markdown(text: str) -> str:
     """`text` as literal Markdown, safe in a table cell."""
-    return _MARKDOWN.sub(r"\\\g<0>", printable(text))
+    return re.sub(_MARKDOWN, r"\\\g<0>", printable(text))
 
 
 def shorten(text: str, limit: int) -> str:

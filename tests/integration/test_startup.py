@@ -20,10 +20,29 @@ def test_a_word_switches_it_on_and_children_still_see_it(tmp_path, value):
 
 @pytest.mark.parametrize("value, warnings", [("false", 0), ("0", 0), ("maybe", 1)])
 def test_off_is_only_hidden_from_the_library(tmp_path, value, warnings):
-    loaded = "import sys\nprint('wrapt' in sys.modules, 'mxprof._native' in sys.modules)"
+    loaded = "import sys\nprint('mxprof.hooks' in sys.modules, 'mxprof._native' in sys.modules)"
     run = profile(tmp_path, ONE_EXP + SHOW_VARIABLE + loaded, MXNET_PROFILER_AUTOSTART=value)
     assert run.stdout == f"{value}\nFalse False\n" and not run.path.exists()
     assert len(run.warnings) == warnings
+
+
+@pytest.mark.parametrize(
+    "first", [pytest.param("", marks=pytest.mark.core), "import wrapt"], ids=["later", "earlier"]
+)
+def test_the_programs_own_wrapt_is_whole(tmp_path, first):
+    script = f"""
+        {first}
+        import sys
+        from mxnet import nd
+        print("wrapt" in sys.modules)
+        import wrapt.wrappers
+        doubled = lambda wrapped, instance, args, kwargs: 2 * wrapped(*args, **kwargs)
+        wrapt.wrap_function_wrapper(nd.NDArray, "asnumpy", doubled)
+        print(nd.ones(1).asnumpy(), wrapt.wrappers.__name__, wrapt.synchronized.__name__)
+    """
+    run = profile(tmp_path, script)
+    assert run.stdout == f"{bool(first)}\n[2.] wrapt.wrappers synchronized\n"
+    assert run.trace.counts("blocking") == {"asnumpy": 1} and not run.warnings
 
 
 def test_without_mxnet_a_process_gains_a_run_id_and_nothing_else(tmp_path):
