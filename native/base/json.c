@@ -48,25 +48,28 @@ void json_string(struct buffer *out, const char *text, size_t length) {
     buffer_add_text(out, "\"");
 }
 
-enum { MAX_DIGITS = 24 };
+enum { MAX_DIGITS = 20, DECIMALS = 3 };
 
-/* Writes backwards from `end`, and returns the first digit. */
-static char *digits(char *end, uint64_t value) {
-    do *--end = (char)('0' + value % 10);
-    while (value /= 10);
-    return end;
+static size_t count_digits(uint64_t value) {
+    size_t count = 1;
+    for (; value >= 10000; value /= 10000) count += 4;
+    return count + (value >= 10) + (value >= 100) + (value >= 1000);
 }
 
-/* A copy of fixed size is much faster than one of the exact length. */
-static void add_digits(struct buffer *out, const char *first, const char *end) {
-    if (!buffer_reserve(out, MAX_DIGITS)) return;
-    memcpy(out->bytes + out->length, first, MAX_DIGITS);
-    out->length += (size_t)(end - first);
+/* Written in place: copying bytes that were just stored one by one stalls the processor. */
+static inline void add_digits(struct buffer *out, uint64_t value, size_t count) {
+    char *first = out->bytes + out->length;
+    out->length += count;
+    for (; count >= 2; value /= 100) {
+        uint32_t pair = (uint32_t)(value % 100), tens = pair / 10;
+        first[--count] = (char)('0' + pair - 10 * tens);
+        first[--count] = (char)('0' + tens);
+    }
+    if (count) *first = (char)('0' + value);
 }
 
 void json_unsigned(struct buffer *out, uint64_t value) {
-    char room[2 * MAX_DIGITS] = "", *end = room + MAX_DIGITS;
-    add_digits(out, digits(end, value), end);
+    if (buffer_reserve(out, MAX_DIGITS)) add_digits(out, value, count_digits(value));
 }
 
 void json_integer(struct buffer *out, int64_t value) {
@@ -75,8 +78,8 @@ void json_integer(struct buffer *out, int64_t value) {
 }
 
 void json_microseconds(struct buffer *out, uint64_t ns) {
-    char room[2 * MAX_DIGITS] = "", *end = room + MAX_DIGITS;
-    char *point = digits(end, 1000 + ns % 1000);
-    *point = '.';
-    add_digits(out, digits(point, ns / 1000), end);
+    if (!buffer_reserve(out, MAX_DIGITS + 1)) return;
+    add_digits(out, ns / 1000, count_digits(ns / 1000));
+    out->bytes[out->length++] = '.';
+    add_digits(out, ns % 1000, DECIMALS);
 }

@@ -94,17 +94,23 @@ bool library_write(void **slot, void *value) {
     return true;
 }
 
+static bool is_symbol(const Elf64_Sym *symbol, const char *name, const void *target) {
+    /* Comparing addresses first spares megabytes of names from being read. */
+    if (symbol->st_value && library.base + symbol->st_value != (uintptr_t)target) return false;
+    return strcmp(library.strings + symbol->st_name, name) == 0;
+}
+
+/* `found` is the symbol's entry, once a relocation has led to it. */
 static size_t redirect_in(struct relocations table, const char *name, const void *target,
-                          void *replacement) {
+                          void *replacement, const Elf64_Sym **found) {
     size_t redirected = 0;
     for (const Elf64_Rela *entry = table.entries; table.count--; entry++) {
         uint64_t type = ELF64_R_TYPE(entry->r_info);
         if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64)
             continue;
         const Elf64_Sym *symbol = &library.symbols[ELF64_R_SYM(entry->r_info)];
-        /* Comparing addresses first spares megabytes of names from being read. */
-        if (symbol->st_value && library.base + symbol->st_value != (uintptr_t)target) continue;
-        if (entry->r_addend == 0 && strcmp(library.strings + symbol->st_name, name) == 0)
+        if (!*found && is_symbol(symbol, name, target)) *found = symbol;
+        if (symbol == *found && entry->r_addend == 0)
             redirected += library_write((void **)(library.base + entry->r_offset), replacement);
     }
     return redirected;
@@ -114,10 +120,11 @@ bool library_redirect(const char *name, enum reach reach, void *replacement, voi
     void *target = library_symbol(name);
     if (!target) return false;
     if (original) *original = target;
-    size_t redirected = redirect_in(library.calls, name, target, replacement);
+    const Elf64_Sym *found = NULL;
+    size_t redirected = redirect_in(library.calls, name, target, replacement, &found);
     /* A library built with -fno-plt makes direct calls through its data relocations. */
     if (reach == VIRTUAL_CALLS_TOO || !redirected)
-        redirected += redirect_in(library.data, name, target, replacement);
+        redirected += redirect_in(library.data, name, target, replacement, &found);
     return redirected > 0;
 }
 
