@@ -15,11 +15,7 @@ from hypothesis import strategies as st
 from harness import ROOT, Trace, clean_env, profile, run_command
 
 NATIVE, HERE = ROOT / "native", ROOT / "tests" / "native"
-CORE = [
-    source
-    for pattern in ("*.c", "base/*.c", "record/*.c", "write/*.c", "file/*.c")
-    for source in NATIVE.glob(pattern)
-]
+CORE = [source for source in NATIVE.rglob("*.c") if source.parent.name not in ("python", "tap")]
 ADDRESS = "-fsanitize=address,undefined"
 FLAGS = ["-g", "-O1", "-fno-sanitize-recover=all", "-D_GNU_SOURCE", f"-I{NATIVE}"]
 
@@ -54,6 +50,11 @@ def test_the_writer_loses_nothing_while_files_change(run_program, tmp_path):
     traces = [Trace(file) for file in files]
     counts = collections.Counter(span["cat"] for trace in traces for span in trace.spans())
     assert counts == {"operator": 20_000, "dispatch": 20_000}
+
+
+def test_a_full_batch_is_written_without_waiting_for_the_timer(run_program, tmp_path):
+    run_program("full_batches", tmp_path / "trace.json")
+    assert Trace(tmp_path / "trace.json").counts() == {"_plus_scalar": 8000}
 
 
 def test_the_writer_survives_records_in_any_order(run_program, tmp_path):
