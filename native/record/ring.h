@@ -23,10 +23,6 @@ static inline size_t records_for(size_t words) {
     return 1 + (words + RECORD_WORDS - 1) / RECORD_WORDS;
 }
 
-static inline size_t words_in_part(const struct record *record, size_t done) {
-    return record->words - done < RECORD_WORDS ? record->words - done : RECORD_WORDS;
-}
-
 /* False where there is no room. */
 static inline bool ring_push(struct ring *ring, const struct record *record,
                              const uint64_t *payload) {
@@ -37,9 +33,11 @@ static inline bool ring_push(struct ring *ring, const struct record *record,
         if (end - ring->known_tail > RING_RECORDS) return false;
     }
     ring->records[head++ % RING_RECORDS] = *record;
-    for (size_t done = 0; payload && done < record->words; done += RECORD_WORDS)
-        memcpy(&ring->records[head++ % RING_RECORDS], payload + done,
-               words_in_part(record, done) * sizeof *payload);
+    /* A word at a time: for a short copy of unknown length, GCC picks the slow `rep movs`. */
+    for (size_t word = 0; payload && word < record->words; word++) {
+        char *part = (char *)&ring->records[(head + word / RECORD_WORDS) % RING_RECORDS];
+        memcpy(part + word % RECORD_WORDS * sizeof *payload, payload + word, sizeof *payload);
+    }
     atomic_store_explicit(&ring->head, end, memory_order_release);
     return true;
 }
@@ -48,13 +46,14 @@ static inline const struct record *ring_at(const struct ring *ring, uint64_t pos
     return &ring->records[position % RING_RECORDS];
 }
 
+_Static_assert(MAX_PAYLOAD_WORDS % RECORD_WORDS == 0, "a payload is read in whole records");
+
 /* Copies out the payload of the record at `position`, and returns the next record's position. */
 static inline uint64_t ring_read_payload(const struct ring *ring, uint64_t position,
                                          uint64_t *payload) {
     const struct record *record = ring_at(ring, position++);
     for (size_t done = 0; done < record->words; done += RECORD_WORDS)
-        memcpy(payload + done, ring_at(ring, position++),
-               words_in_part(record, done) * sizeof *payload);
+        memcpy(payload + done, ring_at(ring, position++), sizeof *record);
     return position;
 }
 

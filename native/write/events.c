@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/texts.h"
 
-enum { MAX_CAUSES = 16 };
+enum { MAX_CAUSES = 16, KEPT_PLACES = 61 };
 
 uint32_t category_text(enum category category, uint32_t domain) {
     static const char *const names[] = {
@@ -36,11 +36,23 @@ void json_time(const struct event_sink *sink, uint64_t time) {
     json_microseconds(sink->out, since_origin > 0 ? (uint64_t)since_origin : 0);
 }
 
+/* Every event has these two numbers, so their text is kept. The collector's mutex guards it. */
 static inline void add_place(const struct event_sink *sink, uint32_t tid) {
-    buffer_add_text(sink->out, ",\"pid\":");
-    json_unsigned(sink->out, sink->pid);
-    buffer_add_text(sink->out, ",\"tid\":");
-    json_unsigned(sink->out, tid);
+    static struct place {
+        uint32_t pid, tid, length;
+        char text[sizeof ",\"pid\":4294967295,\"tid\":4294967295"];
+    } places[KEPT_PLACES];
+    struct place *place = &places[tid % KEPT_PLACES];
+    if (place->pid != sink->pid || place->tid != tid) {
+        int length =
+            snprintf(place->text, sizeof place->text, ",\"pid\":%u,\"tid\":%u", sink->pid, tid);
+        place->length = (uint32_t)length;
+        place->tid = tid;
+        place->pid = sink->pid;
+    }
+    if (!buffer_reserve(sink->out, sizeof place->text)) return;
+    memcpy(sink->out->bytes + sink->out->length, place->text, sizeof place->text);
+    sink->out->length += place->length;
 }
 
 static inline void add_head(const struct event_sink *sink, const char *opening, uint32_t category,
