@@ -17,6 +17,7 @@ from measuring import (
     median_with_interval,
     print_heading,
     print_row,
+    side_by_side,
 )
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -29,9 +30,17 @@ began = time.perf_counter()
 site.addpackage(folder, "mxprof.pth", set())
 print(time.perf_counter() - began)
 """
+LIST_IMPORTS = """
+import sys, mxnet
+print(*(name for name in sys.modules if not name.startswith("mxnet")))
+"""
 # The import varies by far more than the agent adds, so the agent's own callbacks are timed.
+# What MXNet imports anyway comes first, or the agent would be charged for it.
 IMPORT = """
-import time
+import contextlib, sys, time
+for name in sys.argv[1:]:
+    with contextlib.suppress(ImportError):
+        __import__(name)
 from mxprof import import_watch
 spent = depth = 0
 def timed(function):
@@ -51,12 +60,6 @@ import_watch.watch = lambda name, callback: watch(name, timed(callback))
 import mxnet
 print(spent)
 """
-WHOLE_IMPORT = """
-import time
-began = time.perf_counter()
-import mxnet
-print(time.perf_counter() - began)
-"""
 EXIT = f"""
 import runpy, time
 runpy.run_path({WORKLOADS!r}, run_name="__main__")
@@ -64,8 +67,13 @@ print(time.monotonic())
 """
 
 
-def printed_ms(code: str, variables: dict[str, str]) -> float:
-    return float(measure(["-c", code], variables).output.split()[0]) * 1000
+def printed_ms(arguments: list[str], variables: dict[str, str]) -> float:
+    return float(measure(["-c", *arguments], variables).output.split()[0]) * 1000
+
+
+def import_cpu_ms() -> float:
+    off, on = side_by_side(["-c", "import mxnet"], OFF, ON)
+    return (on.cpu_seconds - off.cpu_seconds) * 1000
 
 
 def exit_ms(length: str, variables: dict[str, str]) -> float:
@@ -84,16 +92,30 @@ def added(pairs: int, quantity: partial[float], unit: str) -> str:
     return median_with_interval([on - off for off, on in both], 0, unit)
 
 
-def recording(runs: int) -> tuple[list[float], list[float]]:
+def run_recording(folder: str) -> tuple[float, float, float, int]:
+    """Nanoseconds to record and to read the clock, million events a second, and those dropped."""
+    trace = Path(folder, "trace.json")
+    record, clock, seconds, dropped = subprocess.check_output(
+        [Path(folder, "recording"), trace]
+    ).split()
+    with trace.open("rb") as file:
+        events = sum(1 for _ in file) - 2  # one a line, between the opening and the closing
+    trace.unlink()
+    return float(record), float(clock), events / float(seconds) / 1e6, int(dropped)
+
+
+def print_recording(runs: int) -> None:
     native = ROOT / "native"
-    parts = ("*.c", "base/*.c", "record/*.c", "write/*.c", "file/*.c")
-    sources = [ROOT / "benchmarks/recording.c", *(f for part in parts for f in native.glob(part))]
+    core = [file for file in native.rglob("*.c") if file.parent.name not in ("python", "tap")]
+    sources = [ROOT / "benchmarks/recording.c", *core]
     flags = ["-O2", "-D_GNU_SOURCE", f"-I{native}", f"-I{ROOT}/tests/native", "-pthread"]
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["cc", *flags, *sources, "-ldl", "-o", "recording"], cwd=folder, check=True)
-        command = ["./recording", "trace.json"]
-        rows = [subprocess.check_output(command, cwd=folder).split() for _ in range(runs)]
-    return [float(row[0]) for row in rows], [float(row[1]) / 1e6 for row in rows]
+        record, clock, millions, dropped = zip(*(run_recording(folder) for _ in range(runs)))
+    print_row("Recording one event", median_with_interval(record, 0, " ns"), "50 ns")
+    print_row("Of that, reading the clock", median_with_interval(clock, 0, " ns"), "")
+    print_row("Events written a second", median_with_interval(millions, 1, " million"), "2 million")
+    print_row("Events dropped at that rate", sum(dropped), 0)
 
 
 def main() -> None:
@@ -102,15 +124,16 @@ def main() -> None:
     pairs = parser.parse_args().pairs
     few = max(1, pairs // 5)
 
-    def spread(code: str, variables: dict[str, str], digits: int) -> str:
-        values = [printed_ms(code, variables) for _ in range(pairs)]
+    def spread(arguments: list[str], variables: dict[str, str], digits: int) -> str:
+        values = [printed_ms(arguments, variables) for _ in range(pairs)]
         return median_with_interval(values, digits, " ms")
 
     print_heading("Cost", "Measured", "Target")
-    print_row("Python's start, installed but off", spread(STARTUP, OFF, 2), "0.3 ms")
-    print_row("`import mxnet`: time inside the agent", spread(IMPORT, ON, 0), "50 ms")
-    whole_import = added(pairs, partial(printed_ms, WHOLE_IMPORT), " ms")
-    print_row("`import mxnet`: on, less off", whole_import, "50 ms")
+    print_row("Python's start, installed but off", spread([STARTUP], OFF, 2), "0.3 ms")
+    shared = measure(["-c", LIST_IMPORTS], OFF).output.split()
+    print_row("`import mxnet`: time inside the agent", spread([IMPORT, *shared], ON, 0), "50 ms")
+    import_cpu = median_with_interval([import_cpu_ms() for _ in range(pairs)], 0, " ms")
+    print_row("Start, import and exit together: CPU time, side by side", import_cpu, "")
     for length, title, count in (("0.01", "1,000", pairs), ("1", "100,000", pairs)):
         print_row(
             f"Exit after {title} operators", added(count, partial(exit_ms, length), " ms"), "100 ms"
@@ -124,9 +147,7 @@ def main() -> None:
     for name, target in (("profile.json", 700), ("profile.json.gz", 70)):
         size = measure([WORKLOADS, "tiny"], {**ON, "MXPROF_OUTPUT": name}).trace_bytes
         print_row(f"Bytes of `{name}` for each tiny operator", f"{size / 100_000:.0f}", target)
-    nanoseconds, millions = recording(pairs)
-    print_row("Recording one event", median_with_interval(nanoseconds, 0, " ns"), "50 ns")
-    print_row("Events written a second", median_with_interval(millions, 1, " million"), "2 million")
+    print_recording(pairs)
     dropped = measure([WORKLOADS, "threads"], ON).dropped
     print_row("Events dropped, four threads dispatching flat out", dropped, 0)
 

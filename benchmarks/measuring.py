@@ -1,4 +1,4 @@
-"""Whole-process measurements, in pairs of alternating order."""
+"""Whole-process measurements, in pairs."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Callable, Mapping, NamedTuple, Sequence
 
@@ -30,6 +32,7 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
 
 class Measured(NamedTuple):
     seconds: float
+    cpu_seconds: float  # of all threads
     ended_at: float  # by time.monotonic()
     peak_rss: int
     trace_bytes: int
@@ -53,7 +56,17 @@ def measure(arguments: Sequence[str], variables: Mapping[str, str]) -> Measured:
         if process.returncode:
             sys.exit(f"{command} failed:\n{log.read()}")
         size = sum(file.stat().st_size for file in Path(folder).iterdir())
-        return Measured(ended - began, ended, usage.ru_maxrss * 1024, size, log.read())
+        cpu = usage.ru_utime + usage.ru_stime
+        return Measured(ended - began, cpu, ended, usage.ru_maxrss * 1024, size, log.read())
+
+
+def side_by_side(arguments: Sequence[str], *sides: Mapping[str, str]) -> list[Measured]:
+    """Runs the sides at once on one core, so that the machine's changing speed hits all alike."""
+    core = max(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(
+        len(sides), initializer=os.sched_setaffinity, initargs=(0, {core})
+    ) as pool:
+        return list(pool.map(partial(measure, arguments), sides))
 
 
 def in_pairs(

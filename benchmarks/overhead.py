@@ -17,22 +17,44 @@ TITLES = {
 }
 
 
+def require_whole(workload: str, run: measuring.Measured) -> None:
+    if run.dropped:
+        sys.exit(f"{workload}: events were dropped, so the time means nothing")
+
+
 def seconds(workload: str, variables: dict[str, str]) -> float:
     run = measuring.measure([WORKLOADS, workload], variables)
-    if variables is ON and run.dropped:
-        sys.exit(f"{workload}: events were dropped, so the time means nothing")
+    if variables is ON:
+        require_whole(workload, run)
     return run.seconds
+
+
+def cpu_ratio(workload: str) -> float:
+    plain, profiled = measuring.side_by_side([WORKLOADS, workload], OFF, ON)
+    require_whole(workload, profiled)
+    return profiled.cpu_seconds / plain.cpu_seconds
+
+
+def cell(ratios: list[float]) -> str:
+    return measuring.median_with_interval(ratios, 3, "x") if ratios else "-"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=21, help="for mxprof")
     parser.add_argument("--peer-pairs", type=int, default=6, help="for the built-in; may be 0")
+    parser.add_argument("--cpu-pairs", type=int, default=6, help="side by side; may be 0")
     parser.add_argument("--only", nargs="+", choices=TITLES, default=list(TITLES))
     args = parser.parse_args()
     profilers = [(ON, args.pairs), (built_in(15), args.peer_pairs), (built_in(3), args.peer_pairs)]
     measuring.print_heading(
-        "Workload", "Unprofiled", "mxprof", "Built-in, MODE=15", "Built-in, MODE=3", "Target"
+        "Workload",
+        "Unprofiled",
+        "mxprof",
+        "Built-in, MODE=15",
+        "Built-in, MODE=3",
+        "mxprof, CPU time",
+        "Target",
     )
     is_missed = False
     for workload in args.only:
@@ -44,8 +66,9 @@ def main() -> int:
             pairs = measuring.in_pairs(count, *sides)
             ratios = [profiled / plain for plain, profiled in pairs]
             unprofiled += [plain for plain, _ in pairs]
-            cells.append(measuring.median_with_interval(ratios, 2, "x") if ratios else "-")
+            cells.append(cell(ratios))
             is_missed |= variables is ON and statistics.median(ratios) > target
+        cells.append(cell([cpu_ratio(workload) for _ in range(args.cpu_pairs)]))
         measuring.print_row(
             title, f"{statistics.median(unprofiled):.1f} s", *cells, f"{target:.2f}x"
         )

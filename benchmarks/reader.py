@@ -10,13 +10,17 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+
+import measuring
+
+from mxprof.trace import Trace
 
 WORKLOADS = {
     "tiny": """
@@ -55,7 +59,7 @@ sys.exit(status)
 
 def record(folder: Path, workload: str) -> list[str]:
     (folder / "workload.py").write_text(WORKLOADS[workload])
-    env = {**os.environ, "MXNET_PROFILER_AUTOSTART": "1", "MXPROF_QUIET": "1"}
+    env = measuring.environment({**measuring.ON, "MXPROF_QUIET": "1"})
     subprocess.run([sys.executable, "workload.py"], cwd=folder, env=env, check=True)
     return (folder / "profile.json").read_text().rstrip().splitlines()
 
@@ -84,19 +88,25 @@ def write_repeated(lines: list[str], path: Path, size: int) -> None:
         file.write("\n]}")
 
 
-def measure(path: Path) -> tuple[int, float, float, float]:
-    """Events read, and the whole command's seconds, CPU seconds and peak megabytes."""
+def measure(path: Path) -> tuple[int, float, float]:
+    """Events read, and the whole command's seconds and peak megabytes."""
     command = [sys.executable, "-c", COMMAND, "summary", "--format", "json", str(path)]
-    before = os.times()
+    began = time.monotonic()
     done = subprocess.run(command, capture_output=True, text=True)
-    after = os.times()
+    seconds = time.monotonic() - began
     peak = re.search(r"VmHWM:\s*(\d+) kB", done.stderr)
     if done.returncode or not peak:
         sys.exit(f"mxprof summary failed:\n{done.stderr}")
-    cpu = after.children_user + after.children_system
-    cpu -= before.children_user + before.children_system
     events = json.loads(done.stdout)["run"]["events"]
-    return events, after.elapsed - before.elapsed, cpu, int(peak[1]) * 1024 / 1e6
+    return events, seconds, int(peak[1]) * 1024 / 1e6
+
+
+def seconds_to_decode(path: Path) -> float:
+    """With no analysis."""
+    began = time.monotonic()
+    for _ in Trace(path).batches():
+        pass
+    return time.monotonic() - began
 
 
 def main() -> int:
@@ -109,22 +119,29 @@ def main() -> int:
         f"Targets: {TARGET_EVENTS_PER_SECOND:,} events a second, in under {TARGET_MEGABYTES} MB. "
         f"Times are the median of {args.repeats}.\n"
     )
-    print("| Trace | File MB | Events | Seconds | CPU seconds | Events a second | Peak MB | Met |")
-    print("|---|--:|--:|--:|--:|--:|--:|---|")
+    measuring.print_heading(
+        "Trace", "File MB", "Events", "Thousands a second", "Decoding alone", "Peak MB", "Met"
+    )
     met = []
     for workload in args.workload or WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "large.json")
             write_repeated(record(Path(folder), workload), path, args.megabytes * 10**6)
-            events, times, cpu_times, peaks = zip(*(measure(path) for _ in range(args.repeats)))
-            seconds = statistics.median(times)
-            speed = events[0] / seconds
+            runs = [(*measure(path), seconds_to_decode(path)) for _ in range(args.repeats)]
+            events, times, peaks, decoding_times = zip(*runs)
+            speed = events[0] / statistics.median(times)
             met.append(speed >= TARGET_EVENTS_PER_SECOND and max(peaks) < TARGET_MEGABYTES)
-            print(
-                f"| {workload} | {path.stat().st_size / 1e6:,.0f} | {events[0]:,} | {seconds:.1f} "
-                f"| {statistics.median(cpu_times):.1f} | {speed:,.0f} | {max(peaks):.0f} "
-                f"| {'yes' if met[-1] else 'NO'} |",
-                flush=True,
+            rates = [
+                measuring.median_with_interval([events[0] / t / 1000 for t in each], 0, "")
+                for each in (times, decoding_times)
+            ]
+            measuring.print_row(
+                workload,
+                f"{path.stat().st_size / 1e6:,.0f}",
+                f"{events[0]:,}",
+                *rates,
+                f"{max(peaks):.0f}",
+                "yes" if met[-1] else "NO",
             )
     return 0 if all(met) else 1
 

@@ -9,12 +9,13 @@ is then measured with the profiler off. The exit status is 1 if a remedy did not
 from __future__ import annotations
 
 import argparse
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import measuring
 
 from mxprof.analysis.summary import summarize
 from mxprof.trace import Trace
@@ -174,7 +175,7 @@ for stage in sys.argv[1:]:
 
 def run(folder: Path, *arguments: str, **variables: str) -> str:
     # One thread for operators leaves a core for Python, even on a small machine.
-    env = {**os.environ, "OMP_NUM_THREADS": "1", "MXNET_PROFILER_AUTOSTART": "0", **variables}
+    env = measuring.environment({"OMP_NUM_THREADS": "1", **variables})
     return subprocess.check_output([sys.executable, *arguments], cwd=folder, env=env, text=True)
 
 
