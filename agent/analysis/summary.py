@@ -214,7 +214,7 @@ class _Analysis:
     def _has_opaque_bulks(self, pid: int) -> bool:
         """MXNet's own profiler times a bulk as a whole, and not the operators in it."""
         trace = self._trace
-        return trace.header.format != "mxprof" or trace.processes[pid].info.engine == "builtin"
+        return trace.is_builtin or trace.processes[pid].info.engine == "builtin"
 
     def _add_bulk(self, name: str, count: int, us: float) -> None:
         self._bulks.add(count, us)

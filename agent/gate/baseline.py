@@ -21,8 +21,7 @@ MAX_BYTES = 64 * 1024 * 1024
 _MAX_NUMBER = 1e18
 _REMEDY = "write it again with `mxprof baseline`"
 _FORMAT_MEMBER = re.compile(rb'"format"\s*:\s*"mxprof-baseline"')
-# Where a formatter has sorted the keys, this one comes first.
-_CAPTURE_FIRST = re.compile(rb'\s*\{\s*"capture"\s*:')
+_FIRST_KEY = re.compile(rb'\s*\{\s*"(\w+)"\s*:')
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
 
 _Count = Union[float, Rate]
@@ -100,7 +99,10 @@ class _File(_Row):
 
 
 def is_baseline(head: bytes) -> bool:
-    return bool(_FORMAT_MEMBER.search(head[:1024]) or _CAPTURE_FIRST.match(head))
+    if _FORMAT_MEMBER.search(head[:1024]):
+        return True
+    first = _FIRST_KEY.match(head)  # a formatter may have put the keys in any order
+    return first is not None and first[1].decode() in _File.__struct_fields__
 
 
 def text_of(profile: Profile) -> str:

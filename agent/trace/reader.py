@@ -93,6 +93,11 @@ class Trace:
     def dropped_events(self) -> int:
         return sum(process.dropped_events for process in self.processes.values())
 
+    @property
+    def is_builtin(self) -> bool:
+        """Known from the first batch on, unlike the header, which may come last."""
+        return self._builtin.seen
+
     def head(self) -> bytes:
         """The start of the file's text, without consuming it."""
         head, self._chunks = peek(self._chunks, HEAD_BYTES)

@@ -1,10 +1,11 @@
+import json
 import math
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
-from synthetic import CUSTOM_THREAD, Builder, row, training
+from synthetic import CUSTOM_THREAD, Builder, row, summary_of, training
 
 from mxprof.analysis import operators, timeline
 from mxprof.analysis.distribution import RELATIVE_ERROR, Distribution
@@ -392,3 +393,13 @@ def test_python_in_a_custom_op(tmp_path, python_ms, expected):
 def test_time_lost_to_reorders(tmp_path, reorder_ms, expected):
     trace = training().span("mkldnn", "reorder", 1, reorder_ms, 900, phase="exec")
     assert kinds(trace.summary(tmp_path)) == expected
+
+
+def test_a_bulk_is_explained_by_its_operators_wherever_the_header_stands(tmp_path):
+    trace = Builder().process().operator("dot", 1, 8).span("bulk", "ImperativeBulk", 0, 10)
+    expected = trace.summary(tmp_path)
+    path = tmp_path / "header-last.json"
+    path.write_text(json.dumps(dict(reversed(trace.document().items()))))
+    found = summary_of(path)
+    assert found["other_spans"] == [] and found["breakdown"]["wall_ms"] == 8
+    assert {**found, "run": None} == {**expected, "run": None}

@@ -191,6 +191,7 @@ def test_a_baseline_changes_only_where_the_program_did(run, tmp_path):
         lambda text: text.encode("utf-16"),
         lambda text: gzip.compress(text.encode()),
         lambda text: json.dumps(json.loads(text), indent=4, sort_keys=True).encode(),
+        lambda text: json.dumps(dict(reversed(json.loads(text).items()))).encode(),
     ],
 )
 def test_a_baseline_may_be_saved_in_any_usual_way(run, tmp_path, save):
