@@ -67,6 +67,7 @@ class Session:
         self.hooked_areas: set[str] = set()
         self._kinds = self.config.mode
         self._is_running = not self.config.paused
+        self._stayed_paused = self.config.paused
         self._builtin: BuiltinEngine | None = None
         self.mode = 0
         self._shared_mode = mmap.mmap(-1, 1)
@@ -134,6 +135,7 @@ class Session:
     def set_running(self, is_running: bool) -> None:
         self._is_running = is_running
         if is_running:
+            self._stayed_paused = False
             self.output.open()
         self._apply()
 
@@ -171,4 +173,4 @@ class Session:
         if ending != lib.END_EXEC and not (
             self.config.quiet or self.identity.has_profiled_ancestor
         ):
-            exit_summary.show(self.output, self.tap, self.steps)
+            exit_summary.show(self.output, self.tap, self.steps, self._stayed_paused)

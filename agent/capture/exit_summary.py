@@ -16,11 +16,13 @@ from mxprof.units import duration, plural
 
 _DEAREST = 5
 _NAME_WIDTH = 40
+_STAYED_PAUSED = "MXPROF_START=paused is set, and mx.profiler.set_state('run') was never called."
 
 
-def show(output: Output, tap: Tap, steps: Steps) -> None:
+def show(output: Output, tap: Tap, steps: Steps, stayed_paused: bool) -> None:
     totals = native.totals(native.lib.TOTALS_PROCESS)
-    lines = [*_operators(totals), *_waits(totals), *_caveats(tap, steps), *_files(output)]
+    caveats = [_STAYED_PAUSED] if stayed_paused else _caveats(tap, steps)
+    lines = [*_operators(totals), *_waits(totals), *caveats, *_files(output)]
     say("".join(f"mxprof: {printable(line)}\n" for line in lines))
 
 

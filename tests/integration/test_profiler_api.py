@@ -150,7 +150,12 @@ for wanted in {kinds}:
 """
     run = profile(tmp_path, EACH_KIND + code, MXPROF_START="paused")
     assert [kinds_in(Trace(tmp_path / kind)) for kind in kinds] == [{kind} for kind in kinds]
-    assert not run.path.exists()
+    assert not run.path.exists() and "never called" not in run.stderr
+
+
+def test_a_run_that_stays_paused_says_why_it_is_empty(tmp_path):
+    run = profile(tmp_path, EACH_KIND + "work()", MXPROF_START="paused")
+    assert not run.trace.spans() and "MXPROF_START=paused is set" in run.stderr
 
 
 @pytest.mark.parametrize(
