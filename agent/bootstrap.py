@@ -68,7 +68,7 @@ def _load_agent() -> bool:
 
     try:
         import mxprof._native
-        import mxprof.session  # noqa: F401
+        import mxprof.hooks  # noqa: F401
     except Exception as error:
         _is_on = False
         way_out = (

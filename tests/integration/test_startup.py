@@ -45,6 +45,13 @@ def test_the_programs_own_wrapt_is_whole(tmp_path, first):
     assert run.trace.counts("blocking") == {"asnumpy": 1} and not run.warnings
 
 
+@pytest.mark.parametrize("library", ["wrapt", "psutil", "_cffi_backend"])
+def test_a_broken_dependency_is_one_warning(tmp_path, library):
+    (tmp_path / f"{library}.py").write_text("raise ImportError('half installed')")
+    (warning,) = profile(tmp_path, ONE_EXP).warnings
+    assert "the agent cannot load" in warning and "Install mxprof again" in warning
+
+
 def test_without_mxnet_a_process_gains_a_run_id_and_nothing_else(tmp_path):
     code = (
         "import json, os, sys, importlib.util; importlib.util.find_spec('mxnet');"
