@@ -21,7 +21,7 @@ enum {
 static struct collector {
     pthread_mutex_t mutex;
     struct trace_file *file;
-    uint64_t now, written_at, ticket, events_submitted;
+    uint64_t now, ticket, events_submitted;
     uint64_t body_limit; /* the length at which to look at the size limit and the backlog again */
     uint64_t dropped_before, ring_drops_before; /* in earlier stays */
     bool warned_of_stall;
@@ -49,7 +49,6 @@ static void submit(bool is_last) {
     flusher_submit(&delivery, &timeline->stay.body, &tail);
     buffer_free(&tail);
     collector->events_submitted = timeline->stay.events;
-    collector->written_at = collector->now;
     timeline->has_changed = false;
 }
 
@@ -102,14 +101,16 @@ static bool has_open_spans(const struct timeline *timeline) {
     return timeline->tasks.count || timeline->async_ops.count;
 }
 
+/* Writes of full batches do not restart the period, or a busy process would never be sampled. */
 static void *run(void *unused) {
     (void)unused;
-    for (uint64_t sleep = WRITE_PERIOD;;) {
+    for (uint64_t sleep = WRITE_PERIOD, period_began = 0;;) {
         bell_wait(&rings_bell, sleep);
         pthread_mutex_lock(&collector->mutex);
         uint64_t ticket = last_ticket;
         drain();
-        bool is_due = ending == END_NONE && collector->now - collector->written_at >= WRITE_PERIOD;
+        bool is_due = ending == END_NONE && collector->now - period_began >= WRITE_PERIOD;
+        if (is_due) period_began = collector->now;
         struct timeline *timeline = &collector->timeline;
         if (is_due && timeline->recording_since)
             process_sample(&timeline->process, &timeline->stay, collector->now);
@@ -119,7 +120,7 @@ static void *run(void *unused) {
             collector->ticket = ticket;
             submit(false);
         }
-        sleep = WRITE_PERIOD - (collector->now - collector->written_at) % WRITE_PERIOD;
+        sleep = WRITE_PERIOD - (collector->now - period_began) % WRITE_PERIOD;
         pthread_mutex_unlock(&collector->mutex);
     }
     return NULL;

@@ -328,3 +328,29 @@ def test_process_counters(tmp_path):
     counters = [event for event in trace.events if event.get("cat") == "process"]
     assert max(c["args"]["bytes"] for c in counters if c["name"] == "RSS") > 300_000_000
     assert any(counter["args"]["percent"] >= 0 for counter in counters if counter["name"] == "CPU")
+
+
+def test_process_counters_go_on_while_operators_flood_the_writer(tmp_path):
+    trace = profile(
+        tmp_path,
+        """
+        import threading, time
+        import numpy
+        from mxnet import gluon, nd
+        net, x = gluon.nn.HybridSequential(), nd.ones((1, 4))
+        net.add(*(gluon.nn.Dense(4, activation="relu") for _ in range(50)))
+        net.initialize()
+        net.hybridize(static_alloc=True, static_shape=True)
+        net(x).wait_to_read()
+        def hold_for_a_while():
+            time.sleep(0.2)
+            held = numpy.ones(500_000_000, "uint8")
+            time.sleep(0.6)
+        holder = threading.Thread(target=hold_for_a_while)
+        holder.start()
+        while holder.is_alive():
+            net(x).wait_to_read()
+        """,
+    ).trace
+    samples = [event["args"]["bytes"] for event in trace.events if event["name"] == "RSS"]
+    assert max(samples) > 500_000_000
