@@ -67,10 +67,17 @@ struct push {
     const struct mx_vector *reads, *writes;
 };
 
+static uint64_t next_push_id(void) {
+    /* A cache line of its own, or each push would take from the workers what lies beside it. */
+    static struct {
+        _Alignas(64) _Atomic uint64_t count;
+    } pushes;
+    return atomic_fetch_add_explicit(&pushes.count, 1, memory_order_relaxed) + 1;
+}
+
 static void announce(struct closure *closure, uint32_t name, const struct push *push) {
-    static _Atomic uint64_t last_id;
     const struct call *call = &this_call;
-    closure->id = atomic_fetch_add_explicit(&last_id, 1, memory_order_relaxed) + 1;
+    closure->id = next_push_id();
     closure->name = name;
     closure->flags = push->flags | call->flags;
     closure->graph = call->graph;
