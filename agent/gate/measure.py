@@ -162,7 +162,7 @@ def _capture(trace: Trace, parts: list[_Part], has_memory: bool) -> Capture:
     return Capture(
         per="step" if by_step else "run",
         step_kind=first.recording.step_kind if by_step else "",
-        engine="mxnet" if trace.header.format == "builtin" else "+".join(engines),
+        engine="mxnet" if trace.is_builtin else "+".join(engines),
         mode=mode,
         python_calls=any(part.recording.has_python_calls for part in parts),
         memory=has_memory,
@@ -315,7 +315,7 @@ def _notes(trace: Trace, parts: list[_Part], recordings: dict[int, Recording]) -
             )
         if part.recording.has_launch_times:
             yield notes.LAUNCH_TIMES
-        if part.recording.has_bulks and trace.header.format == "builtin":
+        if part.recording.has_bulks and trace.is_builtin:
             yield "Operators in bulked segments are not compared: MXNet's profiler omits them."
         yield from part.process.info.missing
 

@@ -33,7 +33,7 @@ def check_whole(trace: Trace) -> None:
 
 
 def check_ends(trace: Trace, measured: Container[int]) -> None:
-    if trace.header.format == "builtin":  # It does not say how a process ended.
+    if trace.is_builtin:  # It does not say how a process ended.
         return
     for pid, process in trace.processes.items():
         # Pools and launchers end their helpers by signal as a matter of course.

@@ -41,10 +41,6 @@ class Input:
         self.stay_offset = 0
         self._advance = advance
 
-    @property
-    def is_builtin(self) -> bool:
-        return self.trace.header.format == "builtin"
-
     def raw_events(self) -> Iterator[list[RawEvent]]:
         source = Source(self.trace.path, self._advance)
         return open_layout(source, source.chunks(), salvage=True).objects()
@@ -96,7 +92,7 @@ class Merge:
         header = json.dumps(self._other_data(), separators=(",", ":")).encode()
         yield b'{"displayTimeUnit":"ms",'
         # With a header, a built-in trace that was only repaired would pass for one of mxprof's.
-        if not (len(self.inputs) == 1 and self.inputs[0].is_builtin):
+        if not (len(self.inputs) == 1 and self.inputs[0].trace.is_builtin):
             yield b'"otherData":%b,' % header
         yield b'"traceEvents":['
         separator = b"\n"
@@ -131,7 +127,7 @@ class Merge:
         several_hosts = len({part.trace.header.host for part in self.inputs}) > 1
         for part in self.inputs:
             open_flows: dict[str, int] = {}
-            for events in part.translated_events() if part.is_builtin else part.raw_events():
+            for events in part.translated_events() if part.trace.is_builtin else part.raw_events():
                 for event in events:
                     _move(event, part)
                     if event.get("ph") in ("s", "f"):

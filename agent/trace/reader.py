@@ -118,7 +118,7 @@ class Trace:
             yield self._sort_out(events)
         self.header, self.torn = layout.header, layout.torn
         self.damaged_lines = layout.damaged_lines
-        if self._builtin.seen:
+        if self.is_builtin:
             origin = self._builtin.origin_us
             known = origin is not None and 0 < origin < MAX_NUMBER
             origin_ns = int(origin or 0) * 1000 if known else None
