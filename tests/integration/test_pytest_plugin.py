@@ -90,7 +90,8 @@ def test_budgets_spans_and_the_dearest_tests(tmp_path, arguments, variables, con
 
 def test_inert_unless_asked_for(tmp_path):
     check = (
-        "import sys\ndef pytest_sessionfinish():\n    assert 'mxprof.hooks' not in sys.modules\n"
+        "import sys\ndef pytest_sessionfinish():\n"
+        "    assert 'wrapt' not in sys.modules and 'mxprof.hooks' not in sys.modules\n"
     )
     (tmp_path / "conftest.py").write_text(check)
     done = run_pytest(tmp_path)

@@ -20,9 +20,10 @@ def test_a_word_switches_it_on_and_children_still_see_it(tmp_path, value):
 
 @pytest.mark.parametrize("value, warnings", [("false", 0), ("0", 0), ("maybe", 1)])
 def test_off_is_only_hidden_from_the_library(tmp_path, value, warnings):
-    loaded = "import sys\nprint('mxprof.hooks' in sys.modules, 'mxprof._native' in sys.modules)"
+    modules = ["wrapt", "mxprof.hooks", "mxprof._native"]
+    loaded = f"import sys\nprint(*(name in sys.modules for name in {modules}))"
     run = profile(tmp_path, ONE_EXP + SHOW_VARIABLE + loaded, MXNET_PROFILER_AUTOSTART=value)
-    assert run.stdout == f"{value}\nFalse False\n" and not run.path.exists()
+    assert run.stdout == f"{value}\nFalse False False\n" and not run.path.exists()
     assert len(run.warnings) == warnings
 
 
