@@ -21,7 +21,8 @@ typedef void record_handler(void *context, size_t ring_number, const struct reco
                             const uint64_t *payload);
 
 /* Hands over every record up to now, in order of time across all threads, and returns that time.
- * A record published before another was stamped always comes first. One consumer at a time. */
+ * A record published before another was stamped always comes first. One that is stamped and not
+ * yet published waits for a later drain. One consumer at a time. */
 uint64_t rings_drain(record_handler *handle, void *context);
 
 uint64_t rings_dropped(void);

@@ -130,7 +130,7 @@ bool operator_is_shown(const struct op *op, struct span *shown) {
 static void finish(struct timeline *timeline, struct track *track, struct op *op, uint64_t now,
                    uint32_t error) {
     struct span shown;
-    op->span.end = later(now, op->span.start);
+    span_end_at(&op->span, now);
     op->span.error = error;
     if (!op->released) op->released = op->span.end;
     if (operator_is_shown(op, &shown))

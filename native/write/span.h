@@ -2,6 +2,7 @@
 #ifndef MXPROF_SPAN_H
 #define MXPROF_SPAN_H
 
+#include "base/clock.h"
 #include "base/map.h"
 #include "record/record.h"
 
@@ -25,6 +26,12 @@ struct span {
     uint64_t *shapes;
     struct map *causes;
 };
+
+/* A thread that is preempted after it stamps a record delivers it behind newer ones. Times are
+ * unsigned, so an end before the start would read as centuries. */
+static inline void span_end_at(struct span *span, uint64_t time) {
+    span->end = later(time, span->start);
+}
 
 static inline bool is_users_category(enum category category) {
     return category >= CAT_TASK && category <= CAT_COUNTER;

@@ -39,7 +39,7 @@ static void write_state(const struct timeline *timeline, const struct process_st
 
 static void write_unfinished(const struct event_sink *sink, struct span span, uint64_t now) {
     span.flags |= FLAG_UNFINISHED;
-    span.end = later(now, span.start);
+    span_end_at(&span, now);
     if (span.tid) event_span(sink, &span);
 }
 

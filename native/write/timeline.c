@@ -81,7 +81,7 @@ static void end_stretch(struct timeline *timeline, struct track *track, uint64_t
     if (!stretch) return;
     track->last_stretch = track->stretch;
     track->stretch = 0;
-    stretch->span.end = now;
+    span_end_at(&stretch->span, now);
     graph_finish(&timeline->graph, stretch, timeline->open_waits);
 }
 
@@ -116,7 +116,8 @@ static void end_call(struct timeline *timeline, struct track *track, const struc
         depth = record->id == API_SPAN_ID ? 0 : depth - 1;
     if (!depth--) return;
     struct span *span = &track->stack[depth].call;
-    span->end = track->last_end = record->time;
+    span_end_at(span, record->time);
+    track->last_end = span->end;
     span->error = record->detail;
     if (span->category == CAT_CUSTOM) end_stretch(timeline, track, record->time);
     if (!(record->flags & FLAG_DISCARD)) timeline_finish_span(timeline, track, span, false);
@@ -213,7 +214,7 @@ static void begin_task(struct timeline *timeline, const struct record *record) {
 static void end_task(struct timeline *timeline, const struct record *record) {
     struct span *span = map_remove(&timeline->tasks, record->id);
     if (!span) return;
-    span->end = record->time;
+    span_end_at(span, record->time);
     lane_release(&timeline->lanes, span->tid, span->end);
     timeline_finish_span(timeline, NULL, span, false);
     heap_free(span);
@@ -243,7 +244,7 @@ static void add_primitive(struct timeline *timeline, struct track *track,
 static void add_foreign_span(struct timeline *timeline, const struct record *record) {
     struct span span = span_from(record, record->detail);
     span.start = record->id;
-    span.end = later(record->value, span.start);
+    span_end_at(&span, record->value);
     span.detail = 0;
     if (!span.tid) {
         span.flags |= FLAG_ASYNC;

@@ -57,11 +57,13 @@ def test_a_full_batch_is_written_without_waiting_for_the_timer(run_program, tmp_
     assert Trace(tmp_path / "trace.json").counts() == {"_plus_scalar": 8000}
 
 
-def test_the_writer_survives_records_in_any_order(run_program, tmp_path):
+@pytest.mark.parametrize("disorder", ["chaotic", "late"])
+def test_the_writer_survives_records_in_any_order(run_program, tmp_path, disorder):
     files = [tmp_path / f"{number}.json" for number in range(2)]
-    run_program("writer_stress", "chaotic", *files)
+    run_program("writer_stress", disorder, *files)
     spans = [span for file in files for span in Trace(file).spans()]
-    assert len(spans) > 10_000 and all(0 <= span["dur"] < 1e15 for span in spans)
+    assert len(spans) > 10_000
+    assert [span for span in spans if not 0 <= span["dur"] < 1e15] == []
 
 
 @pytest.fixture(scope="module")

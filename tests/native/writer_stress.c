@@ -1,12 +1,15 @@
 /* Threads record while another asks for totals, flushes and changes the file.
- * Usage: orderly|chaotic FILE... In chaos, any record may follow any other, as after drops. */
+ * Usage: orderly|chaotic|late FILE... In chaos, any record may follow any other, as after drops.
+ * Late records also come out of the order of their times, as from a preempted thread. */
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
 #include "fake_program.h"
+#include "file/flusher.h"
+#include "write/collector.h"
 
-enum { THREADS = 4, OPERATORS = 5000, CHAOTIC_RECORDS = 60000, FEW = 24 };
+enum { THREADS = 4, OPERATORS = 5000, CHAOTIC_RECORDS = 60000, LATE_RECORDS = 20000, FEW = 24 };
 
 static _Atomic int working = THREADS;
 static _Atomic uint64_t last_id;
@@ -22,30 +25,58 @@ static uint32_t below(uint64_t *seed, uint32_t limit) {
     return (uint32_t)(hash_word(++*seed) >> 20) % limit;
 }
 
-static void *chaotic(void *number) {
+static struct record any_record(uint64_t *seed, uint64_t payload[static 5]) {
     static const uint8_t calls[] = {CAT_DISPATCH, CAT_BLOCKING, CAT_CUSTOM, CAT_LAYER, CAT_API};
     static const uint16_t flags[] = {0, 0, 0, FLAG_BULK, FLAG_SEGMENT, FLAG_MARKER};
+    char name[] = {(char)below(seed, 256), '"', (char)below(seed, 4)};
+    struct record record = {.kind = (uint8_t)(1 + below(seed, REC_FOREIGN)),
+                            .category = calls[below(seed, sizeof calls)],
+                            .flags = flags[below(seed, sizeof flags / sizeof *flags)],
+                            .id = 1 + last_id - below(seed, FEW) % (last_id + 1),
+                            .value = below(seed, FEW),
+                            .name = mxp_intern(name, sizeof name)};
+    record.origin =
+        (struct origin){record.name, record.name, below(seed, 2) * record.name, below(seed, 3), 0};
+    if (record.kind == REC_PUSH || record.kind == REC_TASK_BEGIN) record.id = ++last_id;
+    if (record.kind == REC_PRIMITIVE) record.id = record.name;
+    if (record.kind == REC_PUSH) record.count = record.value = 1;
+    if (record.kind == REC_PUSH || record.kind == REC_NODE_BEGIN) record.words = 5;
+    payload[0] = 1 + below(seed, FEW);
+    payload[1] = 1 + below(seed, FEW);
+    return record;
+}
+
+static void *chaotic(void *number) {
     uint64_t seed = (uintptr_t)number << 32, payload[] = {0, 0, 2, 3, 4};
     for (size_t i = 0; i < CHAOTIC_RECORDS; i++) {
-        char name[] = {(char)below(&seed, 256), '"', (char)below(&seed, 4)};
-        struct record record = {.kind = (uint8_t)(1 + below(&seed, REC_FOREIGN)),
-                                .category = calls[below(&seed, sizeof calls)],
-                                .flags = flags[below(&seed, sizeof flags / sizeof *flags)],
-                                .id = 1 + last_id - below(&seed, FEW) % (last_id + 1),
-                                .value = below(&seed, FEW),
-                                .name = mxp_intern(name, sizeof name)};
-        record.origin = (struct origin){record.name, record.name, below(&seed, 2) * record.name,
-                                        below(&seed, 3), 0};
-        if (record.kind == REC_PUSH || record.kind == REC_TASK_BEGIN) record.id = ++last_id;
-        if (record.kind == REC_PRIMITIVE) record.id = record.name;
-        if (record.kind == REC_PUSH) record.count = record.value = 1;
-        if (record.kind == REC_PUSH || record.kind == REC_NODE_BEGIN) record.words = 5;
-        payload[0] = 1 + below(&seed, FEW);
-        payload[1] = 1 + below(&seed, FEW);
+        struct record record = any_record(&seed, payload);
         rings_emit(&record, payload);
     }
     working--;
     return NULL;
+}
+
+/* The rings would stamp each record afresh, so these go straight to the timeline. */
+static void *late(void *number) {
+    uint64_t seed = (uintptr_t)number << 32, payload[] = {0, 0, 2, 3, 4}, now;
+    sigset_t signals;
+    struct timeline *timeline = collector_borrow(&signals, &now);
+    for (size_t i = 0; i < LATE_RECORDS; i++) {
+        struct record record = any_record(&seed, payload);
+        record.time = now + i + below(&seed, 1000);
+        if (record.kind == REC_THREAD) record.id = 1 + below(&seed, FEW);
+        timeline_handle(timeline, below(&seed, THREADS), &record, payload);
+    }
+    collector_return(&signals);
+    working--;
+    return NULL;
+}
+
+/* Under a sanitizer on a busy machine, the writer can take longer than a flush or an exit waits. */
+static void flush_however_slowly(void) {
+    static uint64_t tickets;
+    mxp_flush();
+    for (tickets++; flusher_served() < tickets;) clock_sleep(MILLISECOND);
 }
 
 int main(int count, char **arguments) {
@@ -54,13 +85,14 @@ int main(int count, char **arguments) {
     if (count < 3 || !mxp_start()) return 2;
     write_to(arguments[2]);
     mxp_set_mode(MODE_RUNNING | MODE_IMPERATIVE | MODE_MEMORY);
-    for (uintptr_t i = 0; i < THREADS; i++)
-        pthread_create(&threads[i], NULL, *arguments[1] == 'o' ? orderly : chaotic, (void *)i);
+    void *(*work)(void *) = *arguments[1] == 'o' ? orderly : *arguments[1] == 'c' ? chaotic : late;
+    for (uintptr_t i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, work, (void *)i);
     for (int file = 3; working || file < count; file++) {
         mxp_totals(TOTALS_SINCE_RESET, true, rows, 64);
-        mxp_flush();
+        flush_however_slowly();
         if (file < count) write_to(arguments[file]);
     }
     for (size_t i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    flush_however_slowly();
     return 0;
 }
