@@ -24,8 +24,9 @@ static void yield_to_signal(void) {
 
 void mxp_flush(void) {
     if (!collector_flush())
-        warn_user("the trace's disk has not answered for seconds, so the program goes on without "
-                  "its latest events. Set MXPROF_OUTPUT to a local disk");
+        warn_user("the trace's writer has not answered for seconds, so the program goes on without "
+                  "its latest events. Its disk has stalled or it is starved of CPU: set "
+                  "MXPROF_OUTPUT to a local disk, or record less with MXPROF_STEPS");
 }
 
 static void end(enum ending ending, int status, bool final) {
