@@ -61,7 +61,9 @@ PROGRAM = """
         domain.new_task("cut short").start()
         # Stopping first shows whether the kill would land between two writes.
         watcher = os.path.join(os.path.dirname(__file__), "watcher.py")
-        os.spawnl(os.P_WAIT, sys.executable, sys.executable, "-S", watcher, str(os.getpid()))
+        command = [sys.executable, "-S", watcher, str(os.getpid())]
+        # Unlike a fork, posix_spawn runs none of MXNet's fork handlers.
+        os.waitpid(os.posix_spawn(sys.executable, command, os.environ), 0)
 """
 
 WATCHER = """
