@@ -97,7 +97,8 @@ def test_tiny_operators_make_the_run_dispatch_bound(tmp_path):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_resnet_has_a_layer_for_95_percent_of_each_pass(tmp_path, mode):
-    run, summary = answer(tmp_path, "resnet_training", mode, 2, 32)
+    steps = 12  # enough that a few preempted operators do not decide the share
+    run, summary = answer(tmp_path, "resnet_training", mode, steps, 32)
     operators = [span for span in run.trace.spans("operator") if span["args"].get("step")]
     backward = [span for span in operators if span["args"].get("backward")]
     forward = [
@@ -111,7 +112,7 @@ def test_resnet_has_a_layer_for_95_percent_of_each_pass(tmp_path, mode):
     convolutions = [layer for layer in summary["layers"] if "conv" in layer["name"].split("/")[-1]]
     assert len(convolutions) == 20
     assert all(layer["forward_ms"] > 0 and layer["backward_ms"] > 0 for layer in convolutions)
-    assert (summary["steps"]["count"], summary["verdict"]) == (2, "compute-bound")
+    assert (summary["steps"]["count"], summary["verdict"]) == (steps, "compute-bound")
     assert summary["findings"] == []
 
 
