@@ -6,12 +6,25 @@ from typing import Any, Callable, Mapping
 ffi: Any
 lib: Any
 
-def make_wrapper(
+class Forwarding: ...
+
+class Calling:
+    __call__: Any
+
+class Binding:
+    __get__: Any
+
+class Iterating:
+    __iter__: Any
+
+def make_span(
     category: int, flags: int, name: int, scope: int, src: int, names: Mapping[Any, int] | None, /
-) -> Callable[..., Any]: ...
+) -> tuple[bytes, Any]: ...
 def set_locator(
     classify: Callable[[FrameType], int],
     describe: Callable[[CodeType, int], int],
     report_failure: Callable[[str, Exception], None],
     /,
 ) -> None: ...
+def configure_hooks(outermost_context: object, wrapt_globals: object, /) -> None: ...
+def follow_greenlets(getcurrent: Callable[[], object], /) -> None: ...

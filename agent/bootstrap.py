@@ -1,27 +1,30 @@
 """Start-up. It waits for ``import mxnet``, and until then loads nothing heavy."""
 
-import os
+import atexit
 import sys
 
-from mxprof import variables
-from mxprof.import_watch import watch
+from mxprof import import_watch, variables
+from mxprof.originals import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
+    from typing import Callable
 
 _is_on = False
 _is_waiting = False
-_has_begun = False
+_finish: "Callable[[], None] | None" = None  # set once the session has begun
 _bad_switch = ""
 
 
 def start() -> None:
     """What the start-up hook calls when MXNET_PROFILER_AUTOSTART has a value."""
     global _bad_switch
-    if _is_disabled():
-        return
     value = os.environ.get(variables.AUTOSTART, "")
+    if value == variables.ON_FOR_AGENT_ONLY:
+        os.environ[variables.AUTOSTART] = "1"
+    if variables.is_disabled(os.environ):
+        return
     switch = variables.parse_switch(value)
     if switch is None:
         _bad_switch = value
@@ -32,7 +35,7 @@ def start() -> None:
 
 def attach() -> None:
     global _bad_switch
-    if _is_disabled() or _has_begun:
+    if variables.is_disabled(os.environ) or _finish:
         return
     _bad_switch = ""
     os.environ[variables.AUTOSTART] = "1"  # for child processes
@@ -44,26 +47,40 @@ def attach() -> None:
         _begin(base, late=True)
 
 
-def _is_disabled() -> bool:
-    return bool(variables.parse_switch(os.environ.get(variables.DISABLE, "")))
-
-
 def _switch_on() -> None:
     global _is_on
+    if not _is_on:
+        atexit.register(_at_exit)  # first, so that it runs after the program's handlers and MXNet's
     _is_on = True
     if not os.environ.get(variables.RUN):
         os.environ[variables.RUN] = variables.new_run()
+    _export_variables()
+
+
+def _at_exit() -> None:
+    if _finish:
+        _finish()
+
+
+def _export_variables() -> None:
+    """Sets what child processes inherit. os.environ keeps the values that the user gave."""
+    for name in (variables.AUTOSTART, variables.MODE):
+        if name in os.environ:
+            os.putenv(name, os.environ[name])
+    if _is_on and variables.parse_switch(os.environ.get(variables.AUTOSTART, "")):
+        os.putenv(variables.AUTOSTART, variables.ON_FOR_AGENT_ONLY)
 
 
 def _wait_for_mxnet() -> None:
     global _is_waiting
     if not _is_waiting:
         _is_waiting = True
-        watch("mxnet.base", before=_before_library_loads, after=_after_library_loads)
+        import_watch.watch("mxnet.base", before=_before_library_loads, after=_after_library_loads)
 
 
 def _load_agent() -> bool:
     global _is_on
+    import_watch.install()
     from mxprof.capture.messages import warn
 
     try:
@@ -82,8 +99,7 @@ def _load_agent() -> bool:
 
 def _before_library_loads() -> None:
     """Keeps the built-in profiler from starting, and libmxnet from aborting on a word."""
-    wanted = _is_on
-    if wanted and not _load_agent():
+    if _is_on and not _load_agent():
         os.putenv(variables.AUTOSTART, "1")
         return
     if _bad_switch:
@@ -93,10 +109,6 @@ def _before_library_loads() -> None:
     # os.environ keeps them, and _after_library_loads puts them back.
     os.unsetenv(variables.AUTOSTART)
     os.unsetenv(variables.MODE)
-    if wanted:
-        from mxprof import session
-
-        session.prepare()
 
 
 def _after_library_loads(base: "ModuleType") -> None:
@@ -104,20 +116,18 @@ def _after_library_loads(base: "ModuleType") -> None:
 
     # Any C API call makes the built-in profiler read its variables, once and for all.
     base._LIB.MXGetVersion(ctypes.byref(ctypes.c_int()))
-    for name in (variables.AUTOSTART, variables.MODE):
-        if name in os.environ:
-            os.putenv(name, os.environ[name])
+    _export_variables()
     if _is_on:
         _begin(base, late=False)
 
 
 def _begin(base: "ModuleType", late: bool) -> None:
-    global _has_begun
+    global _finish
     from mxprof import hooks, session
     from mxprof.capture.messages import guarded
 
-    if _has_begun:  # an import that failed is being tried again
+    if _finish:  # an import that failed is being tried again
         return
-    _has_begun = True
+    _finish = session.end_at_exit
     with guarded("start"):
         hooks.install(session.begin(base, late))

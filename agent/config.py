@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import sys
 from typing import Any, Callable, Mapping, NamedTuple
 
 from mxprof import variables
+from mxprof.originals import os
 
 # MXNet's own bits.
 SYMBOLIC, IMPERATIVE, API, MEMORY = 1, 2, 4, 8

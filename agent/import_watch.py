@@ -1,9 +1,13 @@
 """Calls back around the import of a module.
 
 wrapt has post-import hooks, but importing it would slow down every Python of a run.
+
+It also gives mxprof's own modules the original built-ins, whatever the program puts in their place.
 """
 
 import sys
+
+from mxprof.originals import BUILTINS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,16 +15,22 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, Callable
 
+globals()["__builtins__"] = BUILTINS
+_OUR_MODULES = "mxprof."
 _before: "dict[str, Callable[[], None]]" = {}
 _after: "dict[str, list[Callable[[ModuleType], None]]]" = {}
+
+
+def install() -> None:
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
 
 
 def watch(
     name: str, after: "Callable[[ModuleType], None]", before: "Callable[[], None] | None" = None
 ) -> None:
     """`after` runs at once if the module is already there."""
-    if _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
+    install()
     _after.setdefault(name, []).append(after)
     if before:
         _before[name] = before
@@ -41,10 +51,12 @@ class _Loader:
     def exec_module(self, module: "ModuleType") -> None:
         name = self._spec.name
         module.__loader__ = self._spec.loader = self._loader
+        if name.startswith(_OUR_MODULES):
+            vars(module)["__builtins__"] = BUILTINS
         if name in _before:
             _before[name]()
         self._loader.exec_module(module)
-        for after in list(_after[name]):
+        for after in list(_after.get(name, ())):
             after(module)
 
 
@@ -54,7 +66,7 @@ class _Finder:
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         # Other tools' finders delegate too, and would come back here.
-        if name not in _after or name in self._searching:
+        if not (name in _after or name.startswith(_OUR_MODULES)) or name in self._searching:
             return None
         self._searching.add(name)
         try:

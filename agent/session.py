@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import atexit
-import mmap
-import os
 import sys
+from mmap import mmap
 from types import ModuleType
 
 from mxprof import config, variables
 from mxprof.capture import exit_summary, identity, process_use, source_lines
-from mxprof.capture.builtin_engine import BuiltinEngine
 from mxprof.capture.messages import guarded, warn
 from mxprof.capture.native import lib
 from mxprof.capture.output import Output
 from mxprof.capture.steps import Steps
 from mxprof.capture.tap import Tap
+from mxprof.originals import os
 
 current: Session | None = None
-
-
-def prepare() -> None:
-    """Before libmxnet loads, so that the last flush comes after MXNet's own shutdown."""
-    atexit.register(_at_exit)
 
 
 def begin(base: ModuleType, late: bool) -> Session:
@@ -30,13 +24,12 @@ def begin(base: ModuleType, late: bool) -> Session:
     session = Session(base, late)
     session.start()
     current = session
-    if late:
-        prepare()
-    atexit.register(session.stop_sources)
+    # Before MXNet's shutdown, after which its profiler shows skipped operators as run.
+    atexit.register(lib.mxp_builtin_stop)
     return session
 
 
-def _at_exit() -> None:
+def end_at_exit() -> None:
     if current is not None:
         with guarded("finish the trace"):
             current.end(*_how_python_ends())
@@ -50,6 +43,12 @@ def _how_python_ends() -> tuple[int, int]:
     if sys.last_type is KeyboardInterrupt:
         return lib.END_SIGNAL, 2  # Python ends by sending itself SIGINT
     return lib.END_EXCEPTION, 1
+
+
+def _hide_from_libraries() -> None:
+    shown = os.environ.get(variables.AUTOSTART, "")
+    values = (shown if variables.parse_switch(shown) else "1", variables.ON_FOR_AGENT_ONLY)
+    lib.mxp_hide_from_libraries(*map(os.fsencode, (variables.AUTOSTART, *values)))
 
 
 class Session:
@@ -68,50 +67,44 @@ class Session:
         self._kinds = self.config.mode
         self._is_running = not self.config.paused
         self._stayed_paused = self.config.paused
-        self._builtin: BuiltinEngine | None = None
         self.mode = 0
-        self._shared_mode = mmap.mmap(-1, 1)
-        self._parents_mode: mmap.mmap | None = None
+        self._shared_mode = mmap(-1, 1)
+        self._parents_mode: mmap | None = None
 
     def start(self) -> None:
         source_lines.install(self.run.folder)
         os.environ[variables.PARENT] = str(os.getpid())
-        self._start_writer()
+        self.output.start_writer()
+        _hide_from_libraries()
+        lib.mxp_watch_signals()
         lib.mxp_attach_vendors()
         self.tap.attach(on_refusal=self._choose_source)
         self._start_recording()
+        process_use.sample()
 
     def restart_in_child(self, role: str) -> None:
         self.identity.become_child(role)
-        self.output.forget_file()
         self.steps.reset()
         self.mode = 0
-        self._parents_mode, self._shared_mode = self._shared_mode, mmap.mmap(-1, 1)
-        self._builtin = None
-        self._start_writer()
-        self._start_recording()
-
-    def _start_writer(self) -> None:
-        if not lib.mxp_start():
-            raise RuntimeError("no thread could be started for the writer")
+        self._parents_mode, self._shared_mode = self._shared_mode, mmap(-1, 1)
+        self.output.start_writer()
         lib.mxp_watch_signals()
+        self._start_recording()
 
     def _start_recording(self) -> None:
         self._choose_source()
         self.set_running(self._is_running)
-        process_use.sample()
 
     def _choose_source(self) -> None:
-        if self.tap.engine == "builtin":
-            self._builtin = BuiltinEngine(self.base._LIB)
-            self._builtin.set_mode(self.mode)
         self.output.describe(**self.tap.description())
+        if self.tap.engine == "builtin":
+            if not lib.mxp_builtin_start():
+                warn("MXNet's own profiler cannot be started, so no operator is timed")
+            lib.mxp_builtin_set_mode(self.mode)
 
     def catch_up(self) -> None:
         """Takes in what the fallback source has, so that the totals and the file are up to now."""
-        with guarded("collect operator times"):
-            if self._builtin:
-                self._builtin.collect()
+        lib.mxp_builtin_collect()
 
     def _apply(self) -> None:
         is_recording = self._is_running and self.steps.in_window
@@ -122,8 +115,7 @@ class Session:
             return
         self.mode = self._shared_mode[0] = mode
         lib.mxp_set_mode(mode)
-        if self._builtin:
-            self._builtin.set_mode(mode)
+        lib.mxp_builtin_set_mode(mode)
 
     def follow_parent(self) -> None:
         """A forked DataLoader worker has no steps, so it records when its parent does."""
@@ -150,25 +142,10 @@ class Session:
         self.output.open()
         lib.mxp_flush()
 
-    def before_fork(self) -> None:
-        if self._builtin:
-            self._builtin.hold()
-
-    def after_fork_in_parent(self) -> None:
-        if self._builtin:
-            self._builtin.release()
-
-    def stop_sources(self) -> None:
-        """Runs before MXNet's shutdown, after which its profiler shows skipped operators as run."""
-        with guarded("finish the trace"):
-            if self._builtin:
-                self._builtin.stop()
-
     def end(self, ending: int, status: int) -> None:
         self.catch_up()
-        if not self.output.paths:  # an older run's file must not pass for this one's
+        if not self.output.paths():  # an older run's file must not pass for this one's
             self.output.open()
-        process_use.sample()
         lib.mxp_end(ending, status)
         if ending != lib.END_EXEC and not (
             self.config.quiet or self.identity.has_profiled_ancestor

@@ -1,7 +1,10 @@
 """The variables that are read before MXNet is imported. Every profiled Python loads this."""
 
-import os
-import time
+from mxprof.originals import os, time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Mapping
 
 AUTOSTART = "MXNET_PROFILER_AUTOSTART"
 MODE = "MXNET_PROFILER_MODE"
@@ -9,6 +12,10 @@ DISABLE = "MXPROF_DISABLE"
 # The agent sets these two for the processes that a run starts.
 RUN = "MXPROF_RUN"
 PARENT = "MXPROF_PARENT"
+# The value of AUTOSTART for child processes. mxprof reads it as on, and libmxnet as the number 0.
+# So a child that loads libmxnet without the agent does not start the built-in profiler, which
+# would overwrite the trace.
+ON_FOR_AGENT_ONLY = "+00"
 
 
 def clean(value: str) -> str:
@@ -22,6 +29,8 @@ def clean(value: str) -> str:
 def parse_switch(value: str) -> "bool | None":
     """None where the value is neither on nor off."""
     word = clean(value).lower()
+    if word == ON_FOR_AGENT_ONLY:
+        return True
     digits = word[1:] if word.startswith(("+", "-")) else word
     if digits.isascii() and digits.isdigit():
         return bool(digits.strip("0"))
@@ -30,10 +39,18 @@ def parse_switch(value: str) -> "bool | None":
     return False if word in ("", "false", "no", "off") else None
 
 
+def is_disabled(environment: "Mapping[str, str]") -> bool:
+    return bool(parse_switch(environment.get(DISABLE, "")))
+
+
+def current_folder() -> str:
+    """Empty if it was removed."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return ""
+
+
 def new_run() -> str:
     """A value for MXPROF_RUN: who starts the run, when, and in which folder."""
-    try:
-        folder = os.getcwd()
-    except OSError:  # it was removed
-        folder = os.sep
-    return f"{os.getpid()}-{time.time_ns()}:{folder}"
+    return f"{os.getpid()}-{time.time_ns()}:{current_folder()}"

@@ -32,7 +32,7 @@ static void print_costs(void) {
 
 static void print_flood(void) {
     struct mxp_health health;
-    uint32_t name = text_intern("_plus_scalar"), src = text_intern("script.py:12");
+    uint32_t name = text_fixed("_plus_scalar"), src = text_fixed("script.py:12");
     uint64_t began = clock_now();
     for (uint64_t id = 1; id <= OPERATORS; id++) add_one(id, name, src);
     mxp_flush();
@@ -41,7 +41,7 @@ static void print_flood(void) {
 }
 
 int main(int count, char **arguments) {
-    if (count != 2 || !mxp_start()) return 2;
+    if (count != 2 || !start_writer()) return 2;
     write_to(arguments[1]);
     mxp_set_mode(MODE_RUNNING | MODE_IMPERATIVE | MODE_MEMORY);
     print_costs();

@@ -25,7 +25,7 @@ enum category {
     CAT_FRAME,
     CAT_EVENT,
     CAT_COUNTER,
-    CAT_OWNER, /* no span: names the line that owns allocations */
+    CAT_OWNER, /* no span: names the line that owns allocations, and any wait inside it */
     CAT_MUTE   /* no span: hides the dispatches of a block that is being traced */
 };
 
@@ -56,8 +56,21 @@ enum mode {
 
 enum ending { END_NONE, END_EXIT, END_EXCEPTION, END_OS_EXIT, END_EXEC, END_SIGNAL, END_LEFT };
 
-/* Texts. The id of the empty text is 0. */
-uint32_t mxp_intern(const char *text, size_t length);
+/* Texts. Each kind has room of its own in a full table, so that no flood takes another's names. */
+enum text_kind {
+    TEXT_FIXED, /* the agent's own words */
+    TEXT_OPERATOR,
+    TEXT_SOURCE,
+    TEXT_LAYER,
+    TEXT_DOMAIN,
+    TEXT_MARK, /* a task, frame, event, counter or marker */
+    TEXT_TEST,
+    TEXT_PRIMITIVE,
+    TEXT_MESSAGE,
+    TEXT_KINDS
+};
+enum text_id { NO_TEXT, LOST_TEXT };
+uint32_t mxp_intern(enum text_kind kind, const char *text, size_t length);
 const char *mxp_text(uint32_t id);
 size_t mxp_text_length(uint32_t id);
 void mxp_describe_src(uint32_t src, const char *args_json);
@@ -73,10 +86,8 @@ void mxp_task_end(uint64_t task);
 void mxp_counter(uint32_t domain, uint32_t name, int64_t value);
 void mxp_process_sample(uint64_t rss, uint64_t cpu_ns);
 void mxp_marker(uint32_t domain, uint32_t name, char scope);
-void mxp_foreign_span(enum category category, uint32_t name, uint32_t tid, uint64_t start,
-                      uint64_t end);
 
-/* Adds make_wrapper() and set_locator() to the module mxprof._native. */
+/* Adds what _native.pyi declares to the module mxprof._native. */
 bool mxp_export_calls(void);
 
 /* The tap. */
@@ -104,27 +115,38 @@ void mxp_name_node(uint32_t graph_layer, const char *node, uint32_t layer);
 uint64_t mxp_node_count(void);
 void mxp_attach_vendors(void);
 
+/* The fallback: operator times from MXNet's own profiler. */
+void mxp_builtin_switch_off(void);
+bool mxp_builtin_start(void);
+void mxp_builtin_set_mode(uint32_t mode);
+void mxp_builtin_collect(void);
+void mxp_builtin_stop(void);
+
+/* From now on, libraries find the agent's signal handlers as the defaults that they stand for. And
+ * where a program is executed with `variable` set to 1 or to `shown`, it gets `hidden`. */
+void mxp_hide_from_libraries(const char *variable, const char *shown, const char *hidden);
+
 /* The writer. */
-struct mxp_file {
-    const char *path;
-    int descriptor; /* open, with this stay's lock taken; the writer now owns it */
-    bool compressed;
-    uint32_t cursor_offset;
-    uint32_t stay;
-    uint64_t origin; /* mxp_now() at ts 0 */
-    uint64_t size;
-    uint64_t max_size;
+struct mxp_run {
+    int launcher; /* the pid that began it */
+    uint64_t start_unix_ns, max_size;
+    const char *id_json, *job_json, *host_json, *other_members_json; /* for a new file's header */
 };
-bool mxp_start(void);
+bool mxp_start(const struct mxp_run *run);
 bool mxp_can_compress(void);
-void mxp_use_file(const struct mxp_file *file);
-void mxp_metadata(const char *event_json);
+/* Moves to the file at an absolute path, or to none if it is empty. False where the disk has
+ * stalled: the move then happens once it answers. */
+bool mxp_use_file(const char *path);
+/* Lines of JSON that say who this process is. They go into this file, and each later one. */
+void mxp_describe_process(const char *events);
 void mxp_flush(void);
 void mxp_end(enum ending ending, int status);
 void mxp_watch_signals(void);
 /* Whether raising it on this thread would finish the trace and kill the process. */
 bool mxp_is_fatal(int signal_number);
-/* Writes to stderr, if that cannot harm the program. */
+
+/* Messages go only to the file that descriptor 2 had when it was last trusted. */
+void mxp_trust_stderr(void);
 void mxp_say(const char *text, size_t length);
 
 /* Running totals. Times are nanoseconds. */
@@ -135,8 +157,9 @@ struct mxp_total {
     int64_t sum, min, max, last;
 };
 struct mxp_health {
-    uint64_t events, dropped, skipped;
-    bool truncated, write_failed;
+    uint64_t dropped, skipped, lost_names;
+    bool truncated, replaced_another;
+    char path[4096]; /* of the file in use, if there is one */
 };
 /* What one test queued, waited for and allocated from one line. */
 struct mxp_charge {

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "messages.h"
 #include "vendor_tool.h"
-#include "warn.h"
 
 static const struct vendor_tool *const known[] = {&vendor_nvtx, &vendor_itt};
 enum { KNOWN_COUNT = sizeof known / sizeof *known };

@@ -16,6 +16,8 @@ FRONT_END_US = 200.0
 ROUNDING_US = 0.002
 
 _MAX_PLACES = 1000
+_NEXT_BATCH = "MXDataIterNext"  # It waits for the operators that still read an earlier batch.
+_CALLS_FOR_INPUT = ("MXNDArraySyncCopyFromCPU", "MXPredSetInput", _NEXT_BATCH)
 
 # The lines of the MXNet calls before and after a stretch of plain Python.
 Gap = Tuple[Optional[str], Optional[str]]
@@ -64,6 +66,11 @@ class Places:
         for gap, tally in other.gaps.items():
             self.gaps[gap].add(tally.count, tally.us)
         self.eager_layer_dispatches += other.eager_layer_dispatches
+
+
+def brings_data_in(wait: str) -> bool:
+    """Such a call blocks too, but it does not drain the engine, and so is no sync."""
+    return "copyfrom" in wait or wait in _CALLS_FOR_INPUT
 
 
 def account(
@@ -159,7 +166,7 @@ def loader_waits(calls: list[Span]) -> tuple[float, float]:
         cause.us
         for wait in waits
         for cause in wait.args.waited_for
-        if cause.why == "queued-behind" and cause.src not in own_lines
+        if (cause.why == "queued-behind" or wait.name == _NEXT_BATCH) and cause.src not in own_lines
     )
     return max(sum(wait.dur for wait in waits) - behind_others, 0.0), max(behind_others, 0.0)
 
@@ -178,7 +185,6 @@ def _account_wait(wait: Span, us: float, held: Held, places: Places) -> float:
     hand_over = min(max(us - max(explained, communication), 0.0), FRONT_END_US)
     held.communication += communication
     held.compute += us - communication - hand_over
-    # Copying a batch in is a blocking call too, but it does not drain the engine.
-    if "copyfrom" not in wait.name:
+    if not brings_data_in(wait.name):
         places.syncs[wait.args.src].add(1, us)
     return hand_over

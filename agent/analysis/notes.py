@@ -44,6 +44,11 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
             f"{plural(summary.dropped_events, 'event')} could not be written, so the figures may "
             "be too low. Record to a faster disk with free space."
         )
+    if summary.lost_names:
+        yield (
+            f"{plural(summary.lost_names, 'name')} found the table of names full, and share the "
+            'name "(too many names)". No event was lost. Reuse the names of tasks and blocks.'
+        )
     if summary.run.truncated:
         yield (
             "The timeline stops at MXPROF_MAX_SIZE. Counts and totals cover the whole run; "

@@ -274,4 +274,5 @@ class Summary(Struct, kw_only=True):
     unfinished: list[OpenSpan] = []
     errors: list[ErrorRow] = []
     dropped_events: int = 0
+    lost_names: int = 0
     skipped_operators: int = 0

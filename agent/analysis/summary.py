@@ -306,6 +306,7 @@ class _Analysis:
             ],
             errors=[ErrorRow(*key, tally.count) for key, tally in self._errors.items()],
             dropped_events=trace.dropped_events,
+            lost_names=sum(p.lost_names for p in trace.processes.values()),
             skipped_operators=sum(p.skipped_operators for p in trace.processes.values()),
         )
         if trace.processes:

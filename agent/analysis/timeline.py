@@ -22,7 +22,10 @@ _MAX_PENDING_CALLS = 1000
 _MAX_PENDING_CALLS_OF_LOADER = 20_000
 _MAX_THREADS = 64
 _MAX_WORK_ENDS = 4096
-_GRAPH_CALLS = {"CachedOp", "backward", "grad", "Executor.forward", "Executor.backward"}
+_GRAPH_CALLS = {
+    *("CachedOp", "backward", "grad", "Executor.forward", "Executor.backward"),
+    *("MXPredForward", "MXPredPartialForward"),
+}
 
 
 class _Stretch:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from typing import Collection, Dict, Iterable
 
+from mxprof.capture.json_text import to_json
 from mxprof.capture.native import Total
 
 SORT_KEYS = ("Total", "Avg", "Min", "Max", "Count")  # in the order of MXNet's enum
@@ -47,7 +47,7 @@ def as_json(statistics: Statistics) -> str:
     times = {category: rows for category, rows in statistics.items() if category != _MEMORY}
     memory = {category: rows for category, rows in statistics.items() if category == _MEMORY}
     document = {"Time": times, "Memory": memory, "Unit": {"Time": "ms", "Memory": "kB"}}
-    return json.dumps(document, indent=4) + "\n"
+    return to_json(document, indent=" " * 4) + "\n"
 
 
 def as_table(statistics: Statistics) -> str:

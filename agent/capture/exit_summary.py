@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import shlex
+from shlex import quote
 from typing import Iterator
 
 from mxprof.capture import native
@@ -11,8 +10,10 @@ from mxprof.capture.messages import say
 from mxprof.capture.output import Output
 from mxprof.capture.steps import Steps
 from mxprof.capture.tap import Tap
+from mxprof.originals import os
 from mxprof.reports.escape import printable, shorten
 from mxprof.units import duration, plural
+from mxprof.variables import current_folder
 
 _DEAREST = 5
 _NAME_WIDTH = 40
@@ -70,28 +71,27 @@ def _caveats(tap: Tap, steps: Steps) -> Iterator[str]:
 
 
 def _files(output: Output) -> Iterator[str]:
-    health = native.health()
+    health, paths = native.health(), output.paths()
     counts = f"{plural(health.dropped, 'event')} dropped"
     if health.skipped:
         counts += f", {plural(health.skipped, 'operator')} skipped by the engine"
+    if health.lost_names:
+        counts += f", {plural(health.lost_names, 'name')} lost"
     if health.truncated:
         counts += ", timeline cut at MXPROF_MAX_SIZE"
-    if not output.paths:
+    if not paths:
         yield f"no trace was written ({counts})"
         return
     shown = [
-        _short(path) + (" (replacing an earlier file)" if path in output.replaced else "")
-        for path in output.paths
+        _short(path) + (" (replacing an earlier file)" if has_replaced else "")
+        for path, has_replaced in paths.items()
     ]
     others = f" and {len(shown) - 3} more" if len(shown) > 3 else ""
     yield f"wrote {', '.join(shown[-3:])}{others}; {counts}"
-    latest = shlex.quote(_short(output.paths[-1]))
+    latest = quote(_short(list(paths)[-1]))
     yield f"next: `mxprof summary {latest}`, or open it at https://ui.perfetto.dev"
 
 
 def _short(path: str) -> str:
-    try:
-        here = os.path.join(os.getcwd(), "")
-    except OSError:
-        return path
+    here = os.path.join(current_folder(), "")
     return path[len(here) :] if path.startswith(here) else path

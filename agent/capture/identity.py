@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
-from typing import NamedTuple
+from typing import Iterable, NamedTuple
 
 from mxprof import variables
+from mxprof.capture import command_line
+from mxprof.originals import os
 
 _RANKS = (
     "HOROVOD_RANK",
@@ -29,14 +30,12 @@ _JOBS = (
     ("SLURM_JOB_ID", "SLURM_STEP_ID"),
 )
 _RUN_ID = r"([0-9]{1,9})-([0-9]{1,19})"
-_SECRET = re.compile(r"(?i)passw|secret|token|credential|api.?key|access.?key")
-_MAX_COMMAND = 4000
 
 
 class Run(NamedTuple):
     pid: int
     start_unix_ns: int
-    folder: str
+    folder: str  # empty if it had been removed
 
     @property
     def id(self) -> str:
@@ -46,7 +45,7 @@ class Run(NamedTuple):
     def parse(text: str) -> Run | None:
         """From an id, or from the value of MXPROF_RUN, which adds the folder."""
         match = re.fullmatch(_RUN_ID + r"(?::(.*))?", text, re.DOTALL)
-        return Run(int(match[1]), int(match[2]), match[3] or os.sep) if match else None
+        return Run(int(match[1]), int(match[2]), match[3] or "") if match else None
 
     @staticmethod
     def from_environment() -> Run:
@@ -62,10 +61,15 @@ class Identity:
             str(os.getpid()),  # before an exec
         )
         self.host = os.uname().nodename
-        self.rank = _rank()
+        self.launcher_rank = _rank(_RANKS)
         self.job = _job()
-        self.command = _command()
+        arguments = list(map(str, getattr(sys, "argv", [])))
+        self.command = command_line.shown(sys.executable or "python", arguments)
         self.role = self._first_role()
+        # A kvstore's scheduler hands out ranks in the order of arrival, whatever the task's number.
+        # hooks/kvstore.py sets a worker's.
+        ranks = [name for name in _RANKS if name != "DMLC_TASK_ID"]
+        self.rank = None if self.is_server else _rank(ranks)
 
     @property
     def is_server(self) -> bool:
@@ -91,11 +95,11 @@ class Identity:
             return "multiprocessing"
         if self.has_profiled_ancestor:
             return "subprocess"
-        return "worker" if launched_as == "worker" or self.rank is not None else "main"
+        return "worker" if launched_as == "worker" or self.launcher_rank is not None else "main"
 
 
-def _rank() -> int | None:
-    values = (variables.clean(os.environ.get(name, "")) for name in _RANKS)
+def _rank(names: Iterable[str]) -> int | None:
+    values = (variables.clean(os.environ.get(name, "")) for name in names)
     return next(
         (int(value) for value in values if value and re.fullmatch(r"[0-9]{1,9}", value)), None
     )
@@ -106,18 +110,3 @@ def _job() -> str:
         if all(os.environ.get(name) for name in names):
             return ":".join(os.environ[name] for name in names)[:200]
     return ""
-
-
-def _command() -> list[str]:
-    """The command line, less the values of options that look like secrets: traces get shared."""
-    words, room, hide = [], _MAX_COMMAND, False
-    for word in [os.path.basename(sys.executable or "python"), *getattr(sys, "argv", [])]:
-        name, equals, _ = str(word).partition("=")
-        is_secret = bool(_SECRET.search(name[:200]))
-        shown = "***" if hide else f"{name}=***" if is_secret and equals else str(word)
-        hide = is_secret and not equals and name.startswith("-")
-        words.append(re.sub(r"(?<=://)[^/@\s]*@", "***@", shown[:room]))
-        room -= len(shown) + 1
-        if room <= 0:
-            break
-    return words

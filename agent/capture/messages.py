@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import sys
-from typing import Iterator
+from types import TracebackType
 
+from mxprof.originals import os
 from mxprof.reports.escape import printable
 
 _STDERR = 2
+_ENCODING = sys.getfilesystemencoding()
 _warned: set[str] = set()
 
 
 def say(text: str) -> None:
-    """Text left in the real sys.stderr's buffer could change the exit status, so it is bypassed."""
-    data = text.encode(sys.getfilesystemencoding(), "backslashreplace")
-    native = sys.modules.get("mxprof._native")
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        if sys.stderr is not sys.__stderr__ and not sys.stderr.closed:  # a notebook's, say
-            sys.stderr.write(text)
-        elif native:
-            native.lib.mxp_say(data, len(data))
-        else:
-            os.write(_STDERR, data)
+    """Never through sys.stderr: that is the program's, and so is what its buffer holds at exit."""
+    data = text.encode(_ENCODING, "backslashreplace")
+    native = sys.modules.get("mxprof.capture.native")
+    try:
+        native.lib.mxp_say(data, len(data)) if native else os.write(_STDERR, data)
+    except OSError:
+        return
 
 
 def warn(message: str) -> None:
@@ -62,10 +59,16 @@ def report_failure(task: str, error: Exception) -> None:
         )
 
 
-@contextlib.contextmanager
-def guarded(task: str) -> Iterator[None]:
+class guarded:
     """Turns a failure of the agent's own into one warning."""
-    try:
-        yield
-    except Exception as error:
-        report_failure(task, error)
+
+    def __init__(self, task: str) -> None:
+        self._task = task
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, at: TracebackType | None) -> bool:
+        if isinstance(error, Exception):
+            report_failure(self._task, error)
+        return isinstance(error, Exception)

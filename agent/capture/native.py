@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import json
-import os
-from typing import Any, Callable, NamedTuple
+import sys
+from typing import Any, Callable, Mapping, NamedTuple, Tuple
 
 from mxprof import _native
 from mxprof._native import ffi, lib
 
 if not lib.mxp_export_calls():
     raise ImportError("mxprof._native could not add its functions")
+if sys.__stderr__ is not None:
+    lib.mxp_trust_stderr()
 
-make_wrapper = _native.make_wrapper
-set_locator = _native.set_locator
+__all__ = ["ffi", "lib"]
 
-__all__ = ["ffi", "lib", "make_wrapper", "set_locator"]
+Span = Tuple[bytes, Any]
 
 
 class Total(NamedTuple):
@@ -37,9 +37,18 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def intern(text: str | bytes) -> int:
+def intern(kind: int, text: str | bytes) -> int:
     data = encode(text) if isinstance(text, str) else text
-    return int(lib.mxp_intern(data, len(data)))
+    return int(lib.mxp_intern(kind, data, len(data)))
+
+
+def make_span(
+    category: int, name: str | Mapping[Any, int], flags: int = 0, scope: int = 0, src: int = 0
+) -> Span:
+    """What a hook is to record. A mapping names the span from the call's first argument."""
+    kind = lib.TEXT_LAYER if category == lib.CAT_LAYER else lib.TEXT_OPERATOR
+    text, names = (intern(kind, name), None) if isinstance(name, str) else (0, name)
+    return _native.make_span(category, flags, text, scope, src, names)
 
 
 def text_of(text_id: int) -> str:
@@ -47,22 +56,9 @@ def text_of(text_id: int) -> str:
     return str(data.decode("utf-8", "replace"))
 
 
-def to_json(value: Any) -> bytes:
-    """Lone surrogates, which strict parsers reject, become visible escapes."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    if not text.isascii():
-        text = "".join(f"\\\\u{ord(c):04x}" if "\ud800" <= c <= "\udfff" else c for c in text)
-    return text.encode()
-
-
 def pointer_to(callback: Any) -> Any:
     """A ctypes callback, as the native core takes it."""
     return ffi.cast("void *", ctypes.cast(callback, ctypes.c_void_p).value)
-
-
-def add_metadata(name: str, args: dict[str, Any]) -> None:
-    pid = os.getpid()
-    lib.mxp_metadata(to_json({"ph": "M", "name": name, "pid": pid, "tid": pid, "args": args}))
 
 
 def fetch_rows(row_type: str, query: Callable[[Any, int], int]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""A process's first and last RSS and CPU sample. native/write/process.c takes those between."""
+"""The first RSS and CPU sample, while MXNet is imported. native/write/process.c takes the rest."""
 
 from __future__ import annotations
 

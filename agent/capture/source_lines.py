@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
-import linecache
-import os
 import sys
-import zlib
+from functools import lru_cache
 from types import CodeType, FrameType
+from zlib import crc32
 
+from mxprof import _native
+from mxprof.capture.json_text import to_json
 from mxprof.capture.messages import report_failure
-from mxprof.capture.native import intern, lib, set_locator, to_json
+from mxprof.capture.native import encode, intern, lib
+from mxprof.originals import os
 
 _USER, _LIBRARY, _MXNET, _AGENT, _KINDS = range(5)
 
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
-_folder = os.sep
+_SCRIPTS_FOLDER = os.path.dirname(sys.executable or os.sep)
+_MAX_FILE_SIZE = 16 * 2**20
+_folder = ""
 
 
 def install(folder: str) -> None:
     """Paths below `folder` become relative, so that two checkouts compare."""
     global _folder
     _folder = os.path.join(folder, "")
-    set_locator(_classify, describe, report_failure)
+    _native.set_locator(_classify, describe, report_failure)
 
 
 def _classify(frame: FrameType) -> int:
     code = frame.f_code
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     if package == "mxnet":
-        return _MXNET + _KINDS * intern(_qualified_name(frame))
+        return _MXNET + _KINDS * intern(lib.TEXT_SOURCE, _qualified_name(frame))
     if package in ("mxprof", "wrapt"):
         return _AGENT
     path = code.co_filename
@@ -44,7 +48,7 @@ def _is_library(path: str) -> bool:
     return (
         path.startswith((_STANDARD_LIBRARY, "<frozen "))
         or any(folder in path for folder in _PACKAGE_FOLDERS)
-        or os.path.dirname(path) == os.path.dirname(sys.executable or os.sep)  # `pytest`, say
+        or os.path.dirname(path) == _SCRIPTS_FOLDER  # `pytest`, say
     )
 
 
@@ -67,13 +71,31 @@ def describe(code: CodeType, line: int) -> int:
         in_run_folder = os.path.join(_folder, path)
         path = os.path.abspath(in_run_folder if os.path.exists(in_run_folder) else path)
     name = f"{path[len(_folder) :] if path.startswith(_folder) else path}:{line}"
-    src = intern(name)
+    src = intern(lib.TEXT_SOURCE, name)
     note = {"src": name, "function": code.co_name, "digest": _digest(path, line)}
-    lib.mxp_describe_src(src, to_json(note))
+    lib.mxp_describe_src(src, encode(to_json(note)))
     return src
 
 
 def _digest(path: str, line: int) -> str:
-    # Reading a pipe, as in `python <(...)`, could block.
-    text = linecache.getline(path, line) if path in linecache.cache or os.path.isfile(path) else ""
-    return f"{zlib.crc32(text.strip().encode('utf-8', 'replace')):08x}" if text else ""
+    # A notebook's cells are only in linecache. Its functions call what a program may replace.
+    cached = getattr(sys.modules.get("linecache"), "cache", {}).get(path, ())
+    lines = cached[2] if len(cached) > 2 else _read_lines(path)
+    if not 0 < line <= len(lines):
+        return ""
+    return f"{crc32(lines[line - 1].strip().encode('utf-8', 'replace')):08x}"
+
+
+@lru_cache(maxsize=4)
+def _read_lines(path: str) -> list[str]:
+    if not os.path.isfile(path):  # reading a pipe, as in `python <(...)`, could block
+        return []
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            data = os.read(descriptor, min(os.fstat(descriptor).st_size, _MAX_FILE_SIZE))
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return []
+    return [line.decode("utf-8", "replace").lstrip("\ufeff") for line in data.splitlines()]

@@ -5,6 +5,14 @@ from __future__ import annotations
 from typing import Callable
 
 from mxprof.capture.native import lib
+from mxprof.originals import _thread
+
+
+class _ThreadState(_thread._local):
+    is_recording_gradients = False  # as in MXNet, where greenlets share their thread's
+
+
+this_thread = _ThreadState()
 
 
 class Steps:
@@ -45,13 +53,15 @@ class Steps:
         elif len(self._other_models) < 1000:
             self._other_models.add(model)
 
-    def fetching(self) -> None:
+    def fetching(self) -> int:
+        """Returns what to give `fetched`, if a batch comes."""
         if not self.trained and self._serial_at_fetch == self._serial:
             self._end_inference_step()
-        self._serial_at_fetch = self._serial
-
-    def ran_out_of_batches(self) -> None:
         self._serial_at_fetch = None
+        return self._serial
+
+    def fetched(self, serial: int) -> None:
+        self._serial_at_fetch = serial
 
     def _end_inference_step(self) -> None:
         self.inferred += 1

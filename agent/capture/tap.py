@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from types import ModuleType
 from typing import Any, Callable
 
-from mxprof.capture import builtin_engine
 from mxprof.capture.messages import guarded, warn
 from mxprof.capture.native import ffi, lib, pointer_to
 from mxprof.capture.versions import LAYOUTS, Layout
+from mxprof.originals import os
 
 # For each hook: its bit, and what a trace lacks without it.
 _DETAILS = {
@@ -22,6 +21,12 @@ _DETAILS = {
     "oneDNN": (lib.HOOK_ONEDNN, ""),
 }
 _ENGINE_HOOKS = lib.HOOK_ENGINE | lib.HOOK_NODES | lib.HOOK_BACKWARD | lib.HOOK_SEGMENTS
+_FALLBACK_LACKS = (
+    "Operators have no source line, layer, shapes, step or arrow, and waits have no causes.",
+    "Operators in a bulk are timed as one; set MXNET_EXEC_BULK_EXEC_TRAIN, _INFERENCE and "
+    "_MAX_NODE_TRAIN to 0 to time each.",
+    "An operator that was skipped after a failed input looks as if it ran.",
+)
 _LATE = "The agent came after MXNet: earlier memory and earlier CustomOps' Python are not recorded."
 
 
@@ -47,9 +52,9 @@ class Tap:
         wanted = lib.HOOK_API | lib.HOOK_ONEDNN
         if layout:
             wanted |= lib.HOOK_MEMORY | (_ENGINE_HOOKS if self.engine == "tap" else 0)
-        if self._late:
-            builtin_engine.switch_off(library)
         if lib.mxp_open_library(os.fsencode(library._name)):
+            if self._late:
+                lib.mxp_builtin_switch_off()
             fields = ffi.new("struct mxp_layout *", layout or Layout())
             self._hooked = lib.mxp_tap(fields, wanted, pointer_to(self._refused))
         if self.engine == "tap" and not self._hooked & lib.HOOK_ENGINE:
@@ -72,7 +77,7 @@ class Tap:
         is_builtin = self.engine == "builtin"
         covered = self._hooked | (_ENGINE_HOOKS if is_builtin else 0)
         lacks = [lack for bit, lack in _DETAILS.values() if lack and not covered & bit]
-        return [*(builtin_engine.MISSING if is_builtin else ()), *lacks, *[_LATE] * self._late]
+        return [*(_FALLBACK_LACKS if is_builtin else ()), *lacks, *[_LATE] * self._late]
 
     def description(self) -> dict[str, Any]:
         return {"engine": self.engine, "missing": self.missing, "mxnet": self._base.__version__}

@@ -90,14 +90,10 @@ def _variables() -> Iterator[Check]:
 
 def _run_probe() -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="mxprof-") as folder:
-        environment = profiled_environment({"MXPROF_OUTPUT": os.devnull, "MXPROF_QUIET": "1"})
-        for name in (
-            variables.DISABLE,
-            variables.MODE,
-            "MXPROF_START",
-            "MXPROF_STEPS",
-            "DMLC_ROLE",
-        ):
+        environment = profiled_environment(
+            {"MXPROF_OUTPUT": os.devnull, "MXPROF_QUIET": "1", variables.DISABLE: "0"}
+        )
+        for name in (variables.MODE, "MXPROF_START", "MXPROF_STEPS", "DMLC_ROLE"):
             environment.pop(name, None)
         result = os.path.join(folder, "seen.json")
         command = [sys.executable, "-m", "mxprof.commands.doctor_probe", result]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 from typing import BinaryIO, Iterator
 
 from mxprof.errors import UserError
@@ -19,7 +20,7 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     try:
         if not in_place:
             os.makedirs(os.path.dirname(target), exist_ok=True)
-        with open(partial, "wb") as file:
+        with open(partial, "wb") if in_place else _create_like(target, partial) as file:
             yield file
         if not in_place:
             os.replace(partial, target)
@@ -31,6 +32,20 @@ def replacing(path: str) -> Iterator[BinaryIO]:
         if not in_place:
             with contextlib.suppress(OSError):
                 os.remove(partial)
+
+
+def _create_like(model: str, path: str) -> BinaryIO:
+    """A new file that at no moment lets in more readers than `model`, if that exists."""
+    if not os.path.exists(model):
+        return open(path, "wb")
+    status = os.stat(model)
+    file = open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    # Without the model's group, its permissions would open the file to another. It stays private.
+    with contextlib.suppress(PermissionError):
+        if hasattr(os, "chown"):
+            os.chown(path, status.st_uid if os.geteuid() == 0 else -1, status.st_gid)
+        shutil.copystat(model, path)  # with its access control list
+    return file
 
 
 def is_same_file(first: str, second: str) -> bool:

@@ -8,6 +8,7 @@ from array import array
 from typing import Container
 
 from mxprof.analysis.custom_ops import BODY
+from mxprof.analysis.holding import brings_data_in
 from mxprof.analysis.operators import is_communication
 from mxprof.analysis.timeline import Timeline
 from mxprof.gate.profile import Site
@@ -105,9 +106,8 @@ class Recording:
                 continue
             if category in _CALLS:
                 calls.append(span)
-                # Copying a batch in is a blocking call too, but it does not drain the engine.
                 if category == "blocking":
-                    table = self.copies if "copyfrom" in span.name else self.syncs
+                    table = self.copies if brings_data_in(span.name) else self.syncs
                     table[Site(span.name, "", src)].add(args.step, 1)
             elif category == "Custom Operator" and span.name.endswith(BODY):
                 bodies.append(span)

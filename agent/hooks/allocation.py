@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from mxprof.capture.native import lib
-from mxprof.hooks.patching import Area, patch, patch_everywhere, spanning
+from mxprof.capture.native import lib, make_span
+from mxprof.hooks.patching import Area, patch, patch_everywhere
 
 
 def install(area: Area) -> None:
-    owning = spanning(lib.CAT_OWNER, "")
+    owning = make_span(lib.CAT_OWNER, "")
 
     @area.on_import(
         "mxnet.ndarray.ndarray",
@@ -28,7 +28,7 @@ def install(area: Area) -> None:
     @area.on_import("mxnet.gluon.parameter")
     def first_values(module: ModuleType) -> None:
         # Deferred initialisation happens in a block's first call, but is no part of its forward.
-        setting_up = spanning(lib.CAT_OWNER, "", lib.FLAG_SET_UP)
+        setting_up = make_span(lib.CAT_OWNER, "", lib.FLAG_SET_UP)
         patch(module.Parameter, "_finish_deferred_init", setting_up)
 
     @area.on_import("mxnet.symbol.symbol")

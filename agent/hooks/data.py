@@ -3,96 +3,56 @@
 from __future__ import annotations
 
 import sys
+from sys import _getframe
 from types import ModuleType
-from typing import Any
 
-from mxprof.capture.messages import guarded
-from mxprof.capture.native import lib
-from mxprof.capture.steps import Steps
-from mxprof.hooks.patching import (
-    Area,
-    Args,
-    Call,
-    Kwargs,
-    family,
-    is_hooked,
-    patch,
-    spanning,
-)
-from mxprof.hooks.thread_state import this_thread
-from mxprof.hooks.wrapt_core import ObjectProxy
-
-
-def _aside(call: Call, *args: Any, **kwargs: Any) -> Any:
-    was_aside = this_thread.is_aside
-    try:
-        this_thread.is_aside = True
-        return call(*args, **kwargs)
-    finally:
-        this_thread.is_aside = was_aside
-
-
-def _fetch(steps: Steps, name: str, wrapped: Call, args: Args, kwargs: Kwargs) -> Any:
-    if this_thread.is_aside:
-        return wrapped(*args, **kwargs)
-    steps.fetching()
-    try:
-        return _aside(spanning(lib.CAT_DATA, name), wrapped, None, args, kwargs)
-    except StopIteration:
-        steps.ran_out_of_batches()
-        raise
-
-
-class _Batches(ObjectProxy):  # type: ignore[misc]
-    """Depending on the release and the workers, a loader's iterator is one of several types."""
-
-    def __init__(self, iterator: Any, steps: Steps) -> None:
-        super().__init__(iterator)
-        self._self_steps = steps
-
-    def __iter__(self) -> _Batches:
-        return self
-
-    def __next__(self) -> Any:
-        return _fetch(self._self_steps, "DataLoader", next, (self.__wrapped__,), {})
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self.__wrapped__, name)
-        return self.__next__ if name == "next" else found
+from mxprof.capture.native import lib, make_span
+from mxprof.hooks.context import Context
+from mxprof.hooks.patching import Area, family, is_hooked, patch
+from mxprof.hooks.proxies import Args, Around, Kwargs, hook_methods
 
 
 def install(area: Area) -> None:
     session = area.session
 
-    def iterate(wrapped: Call, loader: Any, args: Args, kwargs: Kwargs) -> Any:
-        return _Batches(wrapped(*args, **kwargs), session.steps)
+    def fetch(name: str, context: Context, args: Args) -> Around:
+        if not context.is_in_helper:
+            serial = session.steps.fetching()
+            yield make_span(lib.CAT_DATA, name), context.in_helper(), args
+            session.steps.fetched(serial)
 
-    def next_batch(wrapped: Call, iterator: Any, args: Args, kwargs: Kwargs) -> Any:
-        if sys._getframe(1).f_code.co_name == "prefetch_func":  # nobody waits for that thread
-            return _aside(wrapped, *args, **kwargs)
-        return _fetch(session.steps, type(iterator).__name__, wrapped, args, kwargs)
+    def next_of_loader(context: Context, args: Args, kwargs: Kwargs) -> Around:
+        return fetch("DataLoader", context, args)
 
-    def start_worker(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        with guarded("name a DataLoader worker"):
-            session.identity.role = "DataLoader worker"
-            session.output.describe()
-        return wrapped(*args, **kwargs)
+    def iterate(context: Context, args: Args, kwargs: Kwargs) -> Around:
+        """Depending on the release and the workers, the iterator is one of several types."""
+        return hook_methods((yield), __next__=next_of_loader, next=next_of_loader)
 
-    def load_in_worker(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def next_of_iterator(context: Context, args: Args, kwargs: Kwargs) -> Around:
+        caller = _getframe().f_back
+        if caller and caller.f_code.co_name == "prefetch_func":  # nobody waits for that thread
+            return load(context, args, kwargs)
+        return fetch(type(args[0]).__name__, context, args)
+
+    def start_worker(context: Context, args: Args, kwargs: Kwargs) -> None:
+        session.identity.role = "DataLoader worker"
+        session.output.describe()
+
+    def load(context: Context, args: Args, kwargs: Kwargs) -> Around:
         if session.identity.role == "DataLoader worker":
             session.follow_parent()
-        return _aside(wrapped, *args, **kwargs)
+        yield None, context.in_helper(), args
 
     @area.on_import("mxnet.gluon.data.dataloader")
     def loader(module: ModuleType) -> None:
-        patch(module.DataLoader, "__iter__", iterate)
-        patch(module, "_worker_initializer", start_worker)
-        patch(module, "_worker_fn", load_in_worker)
-        patch(module, "_thread_worker_fn", load_in_worker)
+        patch(module.DataLoader, "__iter__", advice=iterate)
+        patch(module, "_worker_initializer", advice=start_worker)
+        patch(module, "_worker_fn", advice=load)
+        patch(module, "_thread_worker_fn", advice=load)
 
     @area.on_import("mxnet.io.io", "mxnet.image", "mxnet.rnn.io")
     def iterators(module: ModuleType) -> None:
         for kind in family(sys.modules["mxnet.io.io"].DataIter):
             for name in ("__next__", "next"):
                 if not is_hooked(vars(kind).get(name)):
-                    patch(kind, name, next_batch)
+                    patch(kind, name, advice=next_of_iterator)

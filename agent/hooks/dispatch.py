@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
+from ctypes import byref, c_char_p, c_void_p
 from types import ModuleType
 from typing import Any, Dict
 
-from mxprof.capture.native import intern, lib
+from mxprof.capture.native import intern, lib, make_span
 from mxprof.hooks.patching import (
     Area,
-    Wrapper,
     patch,
+    patch_c_function,
     patch_everywhere,
     replace_everywhere,
-    spanning,
 )
 
 _BACKWARD = lib.FLAG_GRAPH | lib.FLAG_BACKWARD
@@ -28,66 +26,65 @@ class _OperatorNames(Dict[int, int]):
     """From an operator's handle to its canonical name. Aliases share a handle."""
 
     def __init__(self, library: Any) -> None:
-        self._library = library
+        self._get_info = library.NNGetOpInfo
 
     def __missing__(self, handle: int) -> int:
-        name = ctypes.c_char_p()
-        unused = [ctypes.byref(ctypes.c_void_p()) for _ in range(6)]
-        self._library.NNGetOpInfo(ctypes.c_void_p(handle), ctypes.byref(name), *unused)
-        self[handle] = intern(name.value or b"?")
+        name = c_char_p()
+        unused = [byref(c_void_p()) for _ in range(6)]
+        self._get_info(c_void_p(handle), byref(name), *unused)
+        self[handle] = intern(lib.TEXT_OPERATOR, name.value or b"?")
         return self[handle]
-
-
-def _patch_hot(module: ModuleType, name: str, wrapper: Wrapper) -> None:
-    # At each call wrapt asks for __self__, and the AttributeError would double its cost.
-    with contextlib.suppress(AttributeError):
-        getattr(module, name).__self__ = None
-    patch(module, name, wrapper)
 
 
 def install(area: Area) -> None:
     @area.on_import("mxnet.ndarray.register")
     def generated_functions(module: ModuleType) -> None:
         names = _OperatorNames(area.session.base._LIB)
-        _patch_hot(module, "_imperative_invoke", spanning(lib.CAT_DISPATCH, names))
+        patch_everywhere(module, "_imperative_invoke", make_span(lib.CAT_DISPATCH, names))
 
     @area.on_import(*_PACKED_FUNCTIONS)
     def packed_functions(module: ModuleType) -> None:
         prefix = _PACKED_FUNCTIONS[module.__name__]
         for name, function in list(vars(module).items()):
             if getattr(function, "is_global", False):
-                _patch_hot(module, name, spanning(lib.CAT_DISPATCH, prefix + name))
+                patch(module, name, make_span(lib.CAT_DISPATCH, prefix + name))
 
     @area.on_import("mxnet.ndarray._internal")
     def cached_op(module: ModuleType) -> None:
-        wrapper = spanning(lib.CAT_DISPATCH, "CachedOp", lib.FLAG_GRAPH)
+        span = make_span(lib.CAT_DISPATCH, "CachedOp", lib.FLAG_GRAPH)
         original = module.CachedOp
         try:
-            patch(original, "__call__", wrapper)
+            patch(original, "__call__", span)
         except TypeError:  # Cython's type is immutable
             subclass = type("CachedOp", (original,), {"__call__": original.__call__})
-            patch(subclass, "__call__", wrapper)
+            patch(subclass, "__call__", span)
             replace_everywhere(module, "CachedOp", subclass)
 
     @area.on_import("mxnet.executor")
     def executor(module: ModuleType) -> None:
         for name, flags in (("forward", lib.FLAG_GRAPH), ("backward", _BACKWARD)):
-            wrapper = spanning(lib.CAT_DISPATCH, f"Executor.{name}", flags | lib.FLAG_SYMBOLIC)
-            patch(module.Executor, name, wrapper)
+            span = make_span(lib.CAT_DISPATCH, f"Executor.{name}", flags | lib.FLAG_SYMBOLIC)
+            patch(module.Executor, name, span)
+
+    @area.on_import("mxnet.base")
+    def predict_api(module: ModuleType) -> None:
+        for name in ("MXPredForward", "MXPredPartialForward"):
+            span = make_span(lib.CAT_DISPATCH, name, lib.FLAG_GRAPH | lib.FLAG_SYMBOLIC)
+            patch_c_function(module._LIB, name, span)
 
     @area.on_import("mxnet.ndarray.ndarray")
     def array_backward(module: ModuleType) -> None:
-        patch(module.NDArray, "backward", spanning(lib.CAT_DISPATCH, "backward", _BACKWARD))
+        patch(module.NDArray, "backward", make_span(lib.CAT_DISPATCH, "backward", _BACKWARD))
 
     @area.on_import("mxnet.autograd")
     def autograd(module: ModuleType) -> None:
         for name in ("backward", "grad"):
-            patch_everywhere(module, name, spanning(lib.CAT_DISPATCH, name, _BACKWARD))
+            patch_everywhere(module, name, make_span(lib.CAT_DISPATCH, name, _BACKWARD))
 
     @area.on_import("mxnet.contrib.autograd")
     def legacy_autograd(module: ModuleType) -> None:
-        patch(module, "backward", spanning(lib.CAT_DISPATCH, "backward", _BACKWARD))
+        patch(module, "backward", make_span(lib.CAT_DISPATCH, "backward", _BACKWARD))
 
     @area.on_import("mxnet.random")
     def seed(module: ModuleType) -> None:
-        patch_everywhere(module, "seed", spanning(lib.CAT_DISPATCH, "seed"))
+        patch_everywhere(module, "seed", make_span(lib.CAT_DISPATCH, "seed"))

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import json
-import os
 from typing import Any
 
-from mxprof.capture.messages import guarded
-from mxprof.capture.native import lib
+from mxprof.capture.json_text import from_json
+from mxprof.capture.native import lib, make_span
 from mxprof.hooks import layer_names
+from mxprof.hooks.context import Context
 from mxprof.hooks.layer_names import Place
-from mxprof.hooks.patching import Args, Call, Kwargs, spanning
-from mxprof.hooks.thread_state import this_thread
+from mxprof.hooks.proxies import Args, Around, Kwargs
+from mxprof.originals import os
 
 _NODE_NAME_ARGUMENT = 5  # of _symbol_creator
-_muted = spanning(lib.CAT_MUTE, "")
+_MUTED = make_span(lib.CAT_MUTE, "")
 
 
 class Tracing:
@@ -40,53 +39,38 @@ class Tracing:
 
     def add_ready_graph(self, block: Any, place: Place) -> None:
         """A graph that was loaded has no blocks, so each node is a layer."""
-        for node in json.loads(block._cached_graph[1].tojson())["nodes"]:
+        for node in from_json(block._cached_graph[1].tojson())["nodes"]:
             if node["op"] != "null":
                 self.add(node["name"], place, f"/{node['name']}")
 
-    def call(self, wrapped: Call, block: Any, args: Args, kwargs: Kwargs) -> Any:
+    def call(self, context: Context, args: Args) -> Around:
         """A child's call, which runs nothing yet."""
-        caller = place = this_thread.place or self._root
-        with guarded("name a layer"):
-            self.settle(caller)
-            place = layer_names.place_of(block, caller)
-            if any(kind.__name__ == "SymbolBlock" for kind in type(block).__mro__):
-                self.add_ready_graph(block, place)
-        this_thread.place = place
-        try:
-            return wrapped(*args, **kwargs)
-        finally:
-            this_thread.place = caller
-            self.settle(place)
+        block, caller = args[0], context.place or self._root
+        self.settle(caller)
+        place = layer_names.place_of(block, caller)
+        if any(kind.__name__ == "SymbolBlock" for kind in type(block).__mro__):
+            self.add_ready_graph(block, place)
+        yield None, Context(place, self, context.is_in_helper), args
+        self.settle(place)
 
 
-def get_graph(wrapped: Call, block: Any, args: Args, kwargs: Kwargs) -> Any:
+def get_graph(context: Context, args: Args, kwargs: Kwargs) -> Around:
     """Runs while paused too: a graph is traced once, and may be recorded later."""
-    caller, outer, tracing = this_thread.place, this_thread.tracing, None
-    with guarded("name a graph's layers"):
-        is_called = caller is not None and caller.block_id == id(block)
-        root = caller if caller and is_called else layer_names.place_of(block, caller)
-        if not block._cached_graph:
-            tracing = Tracing(root, is_numbered="_name" not in vars(block))
-        elif not layer_names.has_nodes(block):
-            loaded = Tracing(root, is_numbered=False)
-            loaded.add_ready_graph(block, root)
-            layer_names.set_nodes(block, loaded.nodes)
-    if tracing is None:
-        return wrapped(*args, **kwargs)
-    this_thread.place, this_thread.tracing = root, tracing
-    try:
-        graph = _muted(wrapped, block, args, kwargs)
-    finally:
-        this_thread.place, this_thread.tracing = caller, outer
-    with guarded("name a graph's layers"):
+    block, caller = args[0], context.place
+    root = (
+        caller if caller and caller.block_id == id(block) else layer_names.place_of(block, caller)
+    )
+    if not block._cached_graph:
+        tracing = Tracing(root, is_numbered="_name" not in vars(block))
+        yield _MUTED, Context(root, tracing, context.is_in_helper), args
         tracing.settle(root)
         layer_names.set_nodes(block, tracing.nodes)
-    return graph
+    elif not layer_names.has_nodes(block):
+        loaded = Tracing(root, is_numbered=False)
+        loaded.add_ready_graph(block, root)
+        layer_names.set_nodes(block, loaded.nodes)
 
 
-def create_symbol(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    tracing, place = this_thread.tracing, this_thread.place
-    if tracing and place and len(args) > _NODE_NAME_ARGUMENT:
-        tracing.add(str(args[_NODE_NAME_ARGUMENT]), place)
-    return wrapped(*args, **kwargs)
+def create_symbol(context: Context, args: Args, kwargs: Kwargs) -> None:
+    if context.tracing and context.place and len(args) > _NODE_NAME_ARGUMENT:
+        context.tracing.add(str(args[_NODE_NAME_ARGUMENT]), context.place)

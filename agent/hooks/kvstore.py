@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Any
 
-from mxprof.capture.messages import guarded
-from mxprof.capture.native import lib
-from mxprof.hooks.patching import Area, Args, Call, Kwargs, patch, patch_everywhere, spanning
+from mxprof.capture.native import lib, make_span
+from mxprof.hooks.context import Context
+from mxprof.hooks.patching import Area, patch, patch_everywhere
+from mxprof.hooks.proxies import Args, Around, Kwargs
 
 _KVSTORE_CALLS = ("init", "push", "pull", "pushpull", "broadcast", "row_sparse_pull")
 _HOROVOD_CALLS = (
@@ -19,14 +19,13 @@ _HOROVOD_CALLS = (
 def install(area: Area) -> None:
     session = area.session
 
-    def create(wrapped: Call, store: Any, args: Args, kwargs: Kwargs) -> None:
-        """Where the launcher gave no rank, the scheduler has."""
-        wrapped(*args, **kwargs)
-        identity = session.identity
-        with guarded("read the kvstore's rank"):
-            if identity.rank is None and identity.role == "worker" and "dist" in store.type:
-                identity.rank = store.rank
-                session.output.describe()
+    def create(context: Context, args: Args, kwargs: Kwargs) -> Around:
+        """The rank that the program sees is the scheduler's choice, and not the launcher's."""
+        yield
+        store, identity = args[0], session.identity
+        if not identity.is_server and "dist" in store.type:
+            identity.role, identity.rank = "worker", store.rank
+            session.output.describe()
 
     @area.on_import("mxnet.kvstore", "mxnet.kvstore.kvstore")
     def kvstore(module: ModuleType) -> None:
@@ -34,11 +33,11 @@ def install(area: Area) -> None:
         if store.__module__ != module.__name__:  # it moved into a package in 1.7
             return
         for name in _KVSTORE_CALLS:
-            patch(store, name, spanning(lib.CAT_KVSTORE, name))
-        patch(store, "_barrier", spanning(lib.CAT_KVSTORE, "barrier"))
-        patch(store, "__init__", create)
+            patch(store, name, make_span(lib.CAT_KVSTORE, name))
+        patch(store, "_barrier", make_span(lib.CAT_KVSTORE, "barrier"))
+        patch(store, "__init__", advice=create)
 
     @area.on_import("horovod.mxnet.mpi_ops")
     def horovod(module: ModuleType) -> None:
         for name in _HOROVOD_CALLS:
-            patch_everywhere(module, name, spanning(lib.CAT_KVSTORE, name.rstrip("_")))
+            patch_everywhere(module, name, make_span(lib.CAT_KVSTORE, name.rstrip("_")))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import collections
-import weakref
+from collections import deque
 from typing import Any
+from weakref import ref
 
-from mxprof.capture.native import encode, intern, lib
-from mxprof.hooks.patching import spanning
+from mxprof.capture.native import encode, intern, lib, make_span
 
 _MAX_PLACES = 256  # of one block
 
@@ -17,16 +16,16 @@ class Place:
 
     def __init__(self, block: Any, path: str, name: str) -> None:
         self.block_id = id(block)
-        self.block = weakref.ref(block)
+        self.block = ref(block)
         self.path = path
-        self.text = intern(path)
-        self.span = spanning(lib.CAT_LAYER, name, scope=self.text)
+        self.text = intern(lib.TEXT_LAYER, path)
+        self.span = make_span(lib.CAT_LAYER, name, scope=self.text)
 
 
 class _Known:
     def __init__(self, block: Any) -> None:
         key = id(block)
-        self.watcher = weakref.ref(block, lambda _, forget=_known.pop: forget(key, None))  # type: ignore[misc]
+        self.watcher = ref(block, lambda _, forget=_known.pop: forget(key, None))  # type: ignore[misc]
         self.places: dict[Place | None, Place] = {}
         self.own_name: str | None = None
         self.nodes: dict[str, str] | None = None
@@ -34,7 +33,7 @@ class _Known:
 
 # By id, since a user's block need not be hashable.
 _known: dict[int, _Known] = {}
-_unnamed: collections.Counter[str] = collections.Counter()
+_unnamed: dict[str, int] = {}
 
 
 def _know(block: Any) -> _Known:
@@ -68,7 +67,7 @@ def set_nodes(block: Any, nodes: dict[str, str]) -> None:
 
 def _tell_tap(known: _Known, place: Place) -> None:
     for node, below in (known.nodes or {}).items():
-        lib.mxp_name_node(place.text, encode(node), intern(place.path + below))
+        lib.mxp_name_node(place.text, encode(node), intern(lib.TEXT_LAYER, place.path + below))
 
 
 def _name(block: Any, known: _Known, caller: Place | None) -> str:
@@ -78,17 +77,17 @@ def _name(block: Any, known: _Known, caller: Place | None) -> str:
         return str(name)
     if known.own_name is None:
         kind = type(block).__name__.lower()
-        known.own_name = f"{kind}{_unnamed[kind]}"
-        _unnamed[kind] += 1
+        number = _unnamed[kind] = _unnamed.get(kind, -1) + 1
+        known.own_name = f"{kind}{number}"
     return known.own_name
 
 
 def _attribute_path(parent: Any, block: Any) -> str | None:
-    queue, seen = collections.deque([("", parent)]), set()
+    queue, seen = deque([("", parent)]), set()
     while queue:
         path, ancestor = queue.popleft()
         for key, child in getattr(ancestor, "_children", {}).items():
-            child = child() if isinstance(child, weakref.ref) else child
+            child = child() if isinstance(child, ref) else child
             if child is block:
                 return f"{path}{key}"
             if id(child) not in seen:

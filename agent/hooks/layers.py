@@ -3,59 +3,42 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import Any
 
-from mxprof.capture.messages import report_failure
+from mxprof.capture.steps import this_thread
 from mxprof.hooks import graphs
+from mxprof.hooks.context import Context
 from mxprof.hooks.layer_names import place_of
-from mxprof.hooks.patching import Area, Args, Call, Kwargs, family, is_hooked, patch
-from mxprof.hooks.thread_state import this_thread
+from mxprof.hooks.patching import Area, family, is_hooked, patch, patch_everywhere
+from mxprof.hooks.proxies import Args, Around, Kwargs
 
 
 def install(area: Area) -> None:
     steps = area.session.steps
 
-    def call_block(wrapped: Call, block: Any, args: Args, kwargs: Kwargs) -> Any:
-        thread = this_thread
-        caller = thread.place
-        if caller is not None and caller.block_id == id(block):  # through super()
-            return wrapped(*args, **kwargs)
-        if thread.tracing is not None:
-            return thread.tracing.call(wrapped, block, args, kwargs)
-        try:
-            place = place_of(block, caller)
-        except RecursionError:
-            raise
-        except Exception as error:
-            report_failure("name a layer", error)
-            place = None
-        if place is None:
-            return wrapped(*args, **kwargs)
-        try:
-            thread.place = place
-            result = place.span(wrapped, block, args, kwargs)
-        finally:
-            thread.place = caller
-        if caller is None and not (thread.is_recording_gradients or thread.is_aside):
-            is_symbolic = args and hasattr(type(args[0]), "list_arguments")
+    def call_block(context: Context, args: Args, kwargs: Kwargs) -> Around:
+        caller, tracing, is_in_helper = context
+        if not args or (caller is not None and caller.block_id == id(args[0])):  # through super()
+            return
+        if tracing is not None:
+            yield from tracing.call(context, args)
+            return
+        place = place_of(args[0], caller)
+        yield place.span, Context(place, None, is_in_helper), args
+        if caller is None and not (is_in_helper or this_thread.is_recording_gradients):
+            is_symbolic = len(args) > 1 and hasattr(type(args[1]), "list_arguments")
             if not is_symbolic:
                 steps.predicted(place.text)
-        return result
 
-    def patch_calls(root: type) -> None:
-        for kind in family(root):
+    @area.on_import("mxnet.gluon.block", "mxnet.gluon")  # some cells have calls of their own
+    def calls(module: ModuleType) -> None:
+        for kind in family(module.Block):
             if not is_hooked(vars(kind).get("__call__")):
-                patch(kind, "__call__", call_block)
+                patch(kind, "__call__", advice=call_block)
 
     @area.on_import("mxnet.gluon.block")
-    def blocks(module: ModuleType) -> None:
-        patch_calls(module.Block)
-        patch(module.HybridBlock, "_get_graph", graphs.get_graph)
-
-    @area.on_import("mxnet.gluon")
-    def cells_with_calls_of_their_own(module: ModuleType) -> None:
-        patch_calls(module.Block)
+    def hybrid_blocks(module: ModuleType) -> None:
+        patch(module.HybridBlock, "_get_graph", advice=graphs.get_graph)
 
     @area.on_import("mxnet.symbol.register")
     def symbols(module: ModuleType) -> None:
-        patch(module, "_symbol_creator", graphs.create_symbol)
+        patch_everywhere(module, "_symbol_creator", advice=graphs.create_symbol)

@@ -1,79 +1,39 @@
-"""wrapt wrappers that pickle and copy like the functions that they wrap."""
+"""Puts hooks in place, as the modules that they belong in are imported."""
 
 from __future__ import annotations
 
 import sys
 from types import ModuleType
-from typing import Any, Callable, Dict, Iterator, Mapping, Tuple
+from typing import Any, Callable, Iterator
 
 from mxprof.capture.messages import guarded
-from mxprof.capture.native import intern, make_wrapper
-from mxprof.hooks.wrapt_core import BoundFunctionWrapper, FunctionWrapper
+from mxprof.capture.native import Span
+from mxprof.hooks.proxies import Advice, hook, is_proxy
 from mxprof.import_watch import watch
 from mxprof.session import Session
 
-Args = Tuple[Any, ...]
-Kwargs = Dict[str, Any]
-Call = Callable[..., Any]
-Wrapper = Callable[[Call, Any, Args, Kwargs], Any]
 
-
-class _BoundHook(BoundFunctionWrapper):  # type: ignore[misc]
-    def __reduce_ex__(self, protocol: object) -> Any:
-        holder, name = self._self_parent._self_place
-        return getattr, (holder if self._self_instance is None else self._self_instance, name)
-
-    def __copy__(self) -> Any:
-        return self
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        import copy
-
-        rebuild, (owner, name) = self.__reduce_ex__(0)
-        return rebuild(copy.deepcopy(owner, memo), name)
-
-
-class Hook(FunctionWrapper):  # type: ignore[misc]
-    __bound_function_wrapper__ = _BoundHook
-
-    def __reduce_ex__(self, protocol: object) -> Any:
-        return getattr(self.__wrapped__, "__qualname__", None) or self.__wrapped__.__reduce_ex__(2)
-
-    def __copy__(self) -> Any:
-        return self
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return self
-
-
-def spanning(
-    category: int, name: str | Mapping[Any, int], flags: int = 0, scope: int = 0, src: int = 0
-) -> Wrapper:
-    """A wrapper, all in C, that records a span. A mapping names it from the first argument."""
-    text, names = (intern(name), None) if isinstance(name, str) else (0, name)
-    return make_wrapper(category, flags, text, scope, src, names)
-
-
-def patch(holder: Any, name: str, wrapper: Wrapper) -> None:
-    """Wraps what `holder` itself has under `name`, if anything: releases differ."""
+def patch(holder: Any, name: str, span: Span | None = None, advice: Advice | None = None) -> None:
+    """Hooks what `holder` itself has under `name`, if anything: releases differ."""
     original = vars(holder).get(name)
     if original is not None:
-        hook = Hook(original, wrapper)
-        hook._self_place = (holder, name)
-        setattr(holder, name, hook)
+        setattr(holder, name, hook(original, span, advice))
 
 
-def patch_c_functions(library: Any, wrappers: Mapping[str, Wrapper]) -> None:
-    for name, wrapper in wrappers.items():
-        getattr(library, name, None)  # ctypes keeps a function once it is asked for
-        patch(library, name, wrapper)
+def patch_c_function(
+    library: Any, name: str, span: Span | None = None, advice: Advice | None = None
+) -> None:
+    getattr(library, name, None)  # ctypes keeps a function once it is asked for
+    patch(library, name, span, advice)
 
 
-def patch_everywhere(module: ModuleType, name: str, wrapper: Wrapper) -> None:
-    """Also where the module's package has already imported the function by name."""
+def patch_everywhere(
+    module: ModuleType, name: str, span: Span | None = None, advice: Advice | None = None
+) -> None:
+    """Also where the module's package holds the function by that name. pickle wants one object."""
     original = vars(module).get(name)
     if original is not None:
-        replace_everywhere(module, name, Hook(original, wrapper))
+        replace_everywhere(module, name, hook(original, span, advice))
 
 
 def replace_everywhere(module: ModuleType, name: str, replacement: Any) -> None:
@@ -85,7 +45,7 @@ def replace_everywhere(module: ModuleType, name: str, replacement: Any) -> None:
 
 def is_hooked(function: Any) -> bool:
     """Looks through decorators too."""
-    while function is not None and type(function) not in (Hook, _BoundHook):
+    while function is not None and not is_proxy(function):
         function = getattr(function, "__wrapped__", None)
     return function is not None
 

@@ -1,16 +1,35 @@
-"""Forks, and the ways out of a process that skip atexit."""
+"""Forks, greenlets, stderr, and the ways out of a process that skip atexit."""
 
 from __future__ import annotations
 
-import os
-import signal
 import sys
+from _signal import raise_signal
+from sys import _getframe
 from types import ModuleType
-from typing import Any
 
+from mxprof import _native
 from mxprof.capture.messages import guarded
 from mxprof.capture.native import lib
-from mxprof.hooks.patching import Area, Args, Call, Kwargs, patch
+from mxprof.hooks.context import Context
+from mxprof.hooks.patching import Area, patch
+from mxprof.hooks.proxies import Args, Around, Kwargs
+from mxprof.originals import os
+
+_STDERR = 2
+_SIGNALS = range(1, 65)
+
+
+def _kill(context: Context, args: Args, kwargs: Kwargs) -> None:
+    """A thread that kills its own process must not run on while the trace is finished."""
+    is_suicide = len(args) == 2 and args[0] == os.getpid() and args[1] in _SIGNALS
+    if is_suicide and isinstance(args[1], int) and lib.mxp_is_fatal(args[1]):
+        raise_signal(args[1])
+
+
+def _dup2(context: Context, args: Args, kwargs: Kwargs) -> Around:
+    """This is how a program says that another file is to be its stderr."""
+    if (yield) == _STDERR:
+        lib.mxp_trust_stderr()
 
 
 def install(area: Area) -> None:
@@ -19,7 +38,7 @@ def install(area: Area) -> None:
 
     def restart() -> None:
         nonlocal owner
-        forker = sys._getframe().f_back
+        forker = _getframe().f_back
         module = str(forker.f_globals.get("__name__")) if forker else ""
         if module == "subprocess":  # only for a preexec_fn, and exec comes next
             return
@@ -34,43 +53,32 @@ def install(area: Area) -> None:
             with guarded("finish the trace"):
                 session.end(ending, status)
 
-    def exit_now(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def exit_now(context: Context, args: Args, kwargs: Kwargs) -> None:
         status = args[0] if args else kwargs.get("status")
         if isinstance(status, int):
-            try:
+            try:  # noqa: SIM105
                 end(lib.END_OS_EXIT, status & 0xFF)
-            finally:  # a signal handler's exception must not cancel the exit
-                wrapped(*args, **kwargs)
-        return wrapped(*args, **kwargs)
+            except BaseException:  # a signal handler's exception must not cancel the exit
+                pass
 
-    def execute(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def execute(context: Context, args: Args, kwargs: Kwargs) -> Around:
         try:
             end(lib.END_EXEC, -1)
-            return wrapped(*args, **kwargs)
+            yield
         finally:  # it failed
             lib.mxp_end(lib.END_NONE, -1)
 
-    def set_handler(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        before = wrapped(*args, **kwargs)
-        lib.mxp_watch_signals()  # again, where the default is back
-        return before
-
-    def kill(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        """A thread that kills its own process must not run on while the trace is finished."""
-        is_suicide = len(args) == 2 and args[0] == os.getpid() and args[1] in signal.valid_signals()
-        if is_suicide and lib.mxp_is_fatal(args[1]):
-            return signal.raise_signal(args[1])
-        return wrapped(*args, **kwargs)
-
     @area.on_import("os")
-    def exits(module: ModuleType) -> None:
-        os.register_at_fork(
-            before=session.before_fork,
-            after_in_parent=session.after_fork_in_parent,
-            after_in_child=restart,
-        )
-        wrappers = {"_exit": exit_now, "execv": execute, "execve": execute, "kill": kill}
-        for name, wrapper in wrappers.items():
-            patch(module, name, wrapper)
-            setattr(sys.modules["posix"], name, getattr(module, name))  # where pickle looks
-        patch(signal, "signal", set_handler)
+    def system_calls(module: ModuleType) -> None:
+        os.register_at_fork(after_in_child=restart)
+        posix = sys.modules["posix"]
+        calls = {"_exit": exit_now, "execv": execute, "execve": execute}
+        for name, advice in {**calls, "kill": _kill, "dup2": _dup2}.items():
+            is_posixs = getattr(module, name) is getattr(posix, name)
+            patch(module, name, advice=advice)
+            if is_posixs:  # where pickle looks
+                setattr(posix, name, getattr(module, name))
+
+    @area.on_import("greenlet")
+    def greenlets(module: ModuleType) -> None:
+        _native.follow_greenlets(module.getcurrent)

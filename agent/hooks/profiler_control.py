@@ -6,16 +6,18 @@ The patches are on the C functions beneath mx.profiler, so its own checks and wa
 from __future__ import annotations
 
 import ctypes
-import os
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 from mxprof import config
 from mxprof.capture import aggregates, native
 from mxprof.capture.messages import guarded
 from mxprof.capture.native import lib
 from mxprof.hooks import profiler_objects
-from mxprof.hooks.patching import Area, Args, Call, Kwargs, patch_c_functions
+from mxprof.hooks.context import Context
+from mxprof.hooks.patching import Area, patch_c_function
+from mxprof.hooks.proxies import Advice, Args, Kwargs
+from mxprof.originals import os
 from mxprof.session import Session
 
 _KINDS = {
@@ -78,29 +80,29 @@ class _Control:
             self._session.set_running(False)
         self._session.flush()
 
-    def set_config(self, wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def set_config(self, context: Context, args: Args, kwargs: Kwargs) -> Any:
         settings = _settings(*args[:3])
         if settings.get("profile_process") == "server":
-            return wrapped(*args, **kwargs)
+            return None
         for key, value in settings.items():
             if problem := _problem(key, value):
-                raise self._session.base.MXNetError(problem)
+                return self._session.base.MXNetError(problem)
         with guarded("apply set_config"):
             self.configure(settings)
         return _SUCCESS
 
-    def switch(self, action: Call) -> Call:
-        def wrapper(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+    def switch(self, action: Callable[[Any], None]) -> Advice:
+        def advice(context: Context, args: Args, kwargs: Kwargs) -> Any:
             value, for_server = (getattr(number, "value", number) for number in args[:2])
             if for_server:
-                return wrapped(*args, **kwargs)
+                return None
             with guarded("follow mx.profiler"):
                 action(value)
             return _SUCCESS
 
-        return wrapper
+        return advice
 
-    def dumps(self, wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> int:
+    def dumps(self, context: Context, args: Args, kwargs: Kwargs) -> int:
         result, reset = args[:2]
         as_json, sort_by, ascending = args[2:] or (0, 0, 0)
         result._obj.value = b""
@@ -120,7 +122,7 @@ class _Control:
         """A kvstore server gets profile_process='server' commands in C++."""
         number, texts = ctypes.c_int, ctypes.POINTER(ctypes.c_char_p)
 
-        def redirect(symbol: bytes, action: Call, *types: Any) -> None:
+        def redirect(symbol: bytes, action: Callable[..., None], *types: Any) -> None:
             def run(*args: Any) -> int:
                 with guarded("follow a worker's profiler command"):
                     action(*args)
@@ -145,7 +147,7 @@ def install(area: Area) -> None:
 
     @area.on_import("mxnet.base")
     def c_functions(module: ModuleType) -> None:
-        wrappers = {
+        advice_by_name: dict[str, Advice] = {
             "MXSetProcessProfilerConfig": control.set_config,
             "MXSetProcessProfilerState": control.switch(control.set_state),
             "MXProcessProfilePause": control.switch(control.pause),
@@ -153,6 +155,7 @@ def install(area: Area) -> None:
             "MXAggregateProfileStatsPrintEx": control.dumps,
             "MXAggregateProfileStatsPrint": control.dumps,  # 2.0 has dropped the Ex
         }
-        patch_c_functions(module._LIB, wrappers)
+        for name, advice in advice_by_name.items():
+            patch_c_function(module._LIB, name, advice=advice)
         if area.session.identity.role == "server":
             control.serve_workers()

@@ -1,15 +1,18 @@
-"""mx.profiler's Domain, Task, Frame, Event, Counter and Marker, and 2.0's scope."""
+"""mx.profiler's Domain, Task, Frame, Event, Counter and Marker, and 2.0's scope.
+
+MXNet creates and destroys the objects. It is not told of their use, or it would keep each event.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import sys
+from sys import _getframe
 from types import ModuleType
-from typing import Any, Iterator
+from typing import Any, Callable
 
 from mxprof.capture.native import intern, lib, text_of
-from mxprof.hooks.patching import Area, Args, Call, Kwargs, patch, patch_c_functions
+from mxprof.hooks.context import Context
+from mxprof.hooks.patching import Area, patch_c_function
+from mxprof.hooks.proxies import Advice, Args, Around, Kwargs, hook, hook_methods
 
 _MARKER_SCOPES = (b"global", b"process", b"thread", b"task", b"marker")
 _SUCCESS = 0
@@ -18,8 +21,8 @@ domains: set[str] = set()
 
 
 class _Object:
-    def __init__(self, category: int, domain: int, name: int) -> None:
-        self.category, self.domain, self.name = category, domain, name
+    def __init__(self, category: int, domain: int, name: bytes | str) -> None:
+        self.category, self.domain, self.name = category, domain, intern(lib.TEXT_MARK, name)
         self.task = self.value = 0
 
     def start(self) -> None:
@@ -37,96 +40,101 @@ class _Object:
     def adjust(self, delta: int) -> None:
         self.set(self.value + delta)
 
+    def mark(self, name: Any, scope: Any) -> None:
+        lib.mxp_marker(self.domain, intern(lib.TEXT_MARK, name.value), scope.value[:1])
 
-# Handles are small numbers, which no address is. One made before the agent came stays MXNet's.
+
+# By handle. One that was made before the agent came stays MXNet's.
 _objects: dict[int, _Object] = {}
-_handles = itertools.count(1)
-
-
-def _create(category: int, domain: int, name: bytes, result: Any) -> int:
-    result._obj.value = handle = next(_handles)
-    _objects[handle] = _Object(category, domain, intern(name))
-    return _SUCCESS
 
 
 def _domain(name: bytes | str) -> int:
-    domain = intern(name)
+    domain = intern(lib.TEXT_DOMAIN, name)
     domains.add(text_of(domain))
     return domain
 
 
-def _create_domain(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> int:
+def _create_domain(context: Context, args: Args, kwargs: Kwargs) -> Around:
     name, result = args
-    return _create(lib.CAT_NONE, _domain(name.value), name.value, result)
+    if (yield) == _SUCCESS:
+        _objects[result._obj.value] = _Object(lib.CAT_NONE, _domain(name.value), "")
 
 
-def _create_event(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> int:
+def _create_event(context: Context, args: Args, kwargs: Kwargs) -> Around:
     name, result = args
-    return _create(lib.CAT_EVENT, _domain("event"), name.value, result)
+    if (yield) == _SUCCESS:
+        _objects[result._obj.value] = _Object(lib.CAT_EVENT, _domain("event"), name.value)
 
 
-def _on_our_handle(action: Call) -> Call:
-    def wrapper(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        found = _objects.get(args[0].value)
-        return wrapped(*args, **kwargs) if found is None else action(found, *args[1:]) or 0
+def _create_in_domain(category: int) -> Advice:
+    def create(context: Context, args: Args, kwargs: Kwargs) -> Around:
+        domain, name, result = args
+        if (yield) == _SUCCESS and domain.value in _objects:
+            _objects[result._obj.value] = _Object(
+                category, _objects[domain.value].domain, name.value
+            )
 
-    return wrapper
+    return create
 
 
-def _create_in_domain(category: int) -> Call:
-    return _on_our_handle(lambda at, name, result: _create(category, at.domain, name.value, result))
-
-
-def _destroy(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+def _destroy(context: Context, args: Args, kwargs: Kwargs) -> None:
     found = _objects.pop(args[0].value, None)
-    if found is None:
-        return wrapped(*args, **kwargs)
-    found.stop()
-    return _SUCCESS
+    if found:
+        found.stop()
 
 
-@contextlib.contextmanager
-def _timed_scope(scope: Any) -> Iterator[str]:
-    with scope as name:
-        task = lib.mxp_task_begin(lib.CAT_TASK, _domain("scope"), intern(name.rstrip(":")))
-        try:
-            yield name
-        finally:
-            lib.mxp_task_end(task)
+def _instead(action: Callable[..., None]) -> Advice:
+    def advice(context: Context, args: Args, kwargs: Kwargs) -> int | None:
+        found = _objects.get(args[0].value)
+        is_refused = action is _Object.mark and args[2].value not in _MARKER_SCOPES
+        if found is None or is_refused:
+            return None  # MXNet records it, or raises its own error
+        action(found, *args[1:])
+        return _SUCCESS
+
+    return advice
 
 
-def _scope(wrapped: Call, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-    """MXNet opens scopes of its own, to name GPU memory."""
-    scope = wrapped(*args, **kwargs)
-    is_mxnets = str(sys._getframe(1).f_globals.get("__name__")).startswith("mxnet.")
-    return scope if is_mxnets else _timed_scope(scope)
+def _time_scope(context: Context, args: Args, kwargs: Kwargs) -> Around:
+    """For the generator beneath `scope`, which a decorator makes anew at each call."""
+    caller = _getframe().f_back
+    for _ in range(2):  # contextlib's own frames
+        caller = caller and caller.f_back
+    if caller and str(caller.f_globals.get("__name__")).startswith("mxnet."):
+        return None  # MXNet opens scopes of its own, to name GPU memory
+    task = 0
+
+    def advance(context: Context, args: Args, kwargs: Kwargs) -> Around:
+        nonlocal task
+        lib.mxp_task_end(task)
+        name = intern(lib.TEXT_MARK, (yield).rstrip(":"))
+        task = lib.mxp_task_begin(lib.CAT_TASK, _domain("scope"), name)
+
+    return hook_methods((yield), __next__=advance, throw=advance)
 
 
 def install(area: Area) -> None:
-    def mark(domain: _Object, name: Any, scope: Any) -> None:
-        if scope.value not in _MARKER_SCOPES:
-            valid = b", ".join(_MARKER_SCOPES).decode()
-            message = f"Invalid Input: '{scope.value.decode()}', valid values are: {valid}"
-            raise area.session.base.MXNetError(message)
-        lib.mxp_marker(domain.domain, intern(name.value), scope.value[:1])
-
     @area.on_import("mxnet.base")
     def c_functions(module: ModuleType) -> None:
-        wrappers = {
+        advice_by_name: dict[str, Advice] = {
             "MXProfileCreateDomain": _create_domain,
             "MXProfileCreateTask": _create_in_domain(lib.CAT_TASK),
             "MXProfileCreateFrame": _create_in_domain(lib.CAT_FRAME),
             "MXProfileCreateCounter": _create_in_domain(lib.CAT_COUNTER),
             "MXProfileCreateEvent": _create_event,
             "MXProfileDestroyHandle": _destroy,
-            "MXProfileDurationStart": _on_our_handle(_Object.start),
-            "MXProfileDurationStop": _on_our_handle(_Object.stop),
-            "MXProfileSetCounter": _on_our_handle(_Object.set),
-            "MXProfileAdjustCounter": _on_our_handle(_Object.adjust),
-            "MXProfileSetMarker": _on_our_handle(mark),
+            "MXProfileDurationStart": _instead(_Object.start),
+            "MXProfileDurationStop": _instead(_Object.stop),
+            "MXProfileSetCounter": _instead(_Object.set),
+            "MXProfileAdjustCounter": _instead(_Object.adjust),
+            "MXProfileSetMarker": _instead(_Object.mark),
         }
-        patch_c_functions(module._LIB, wrappers)
+        for name, advice in advice_by_name.items():
+            patch_c_function(module._LIB, name, advice=advice)
 
     @area.on_import("mxnet.profiler")
     def scope(module: ModuleType) -> None:
-        patch(module, "scope", _scope)
+        if hasattr(module, "scope"):
+            (generator_function,) = module.scope.__closure__
+            original = generator_function.cell_contents
+            generator_function.cell_contents = hook(original, advice=_time_scope)

@@ -1,4 +1,4 @@
-"""wrapt's wrapper classes, without the rest of wrapt.
+"""wrapt's proxy class, without the rest of wrapt.
 
 `import wrapt` brings in asyncio and importlib.metadata, and takes longer than all of the agent.
 """
@@ -25,17 +25,14 @@ def _import_core_alone() -> ModuleType:
             del sys.modules[name]
 
 
-def _classes_in(module: ModuleType) -> tuple[Any, Any, Any]:
-    proxy = getattr(module, "BaseObjectProxy", None) or module.ObjectProxy  # renamed in 2.0
-    return module.FunctionWrapper, module.BoundFunctionWrapper, proxy
-
-
-def _classes() -> tuple[Any, Any, Any]:
+def _proxy_class() -> Any:
+    core = None
     # Another thread could import wrapt meanwhile, and get the empty package.
     if "wrapt" not in sys.modules and not _thread._count():
         with contextlib.suppress(Exception):  # the core's module is private, and new in 1.16
-            return _classes_in(_import_core_alone())
-    return _classes_in(importlib.import_module("wrapt"))
+            core = _import_core_alone()
+    core = core or importlib.import_module("wrapt")
+    return getattr(core, "BaseObjectProxy", None) or core.ObjectProxy  # renamed in 2.0
 
 
-FunctionWrapper, BoundFunctionWrapper, ObjectProxy = _classes()
+ObjectProxy = _proxy_class()

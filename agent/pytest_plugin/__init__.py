@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def _is_wanted(config: pytest.Config) -> bool:
     is_on = variables.parse_switch(os.environ.get(variables.AUTOSTART, ""))
-    is_disabled = variables.parse_switch(os.environ.get(variables.DISABLE, ""))
+    is_disabled = variables.is_disabled(os.environ)
     return bool(getattr(config.known_args_namespace, "mxprof", False) or is_on) and not is_disabled
 
 

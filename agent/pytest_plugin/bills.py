@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 from mxprof import quantities, units
 from mxprof.capture import native
 from mxprof.capture.native import lib
+from mxprof.originals import time
 from mxprof.reports.escape import printable
 
 _PATIENCE_SECONDS = 300

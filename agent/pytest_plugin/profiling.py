@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import os
 import sys
 from typing import Any, Generator
 
@@ -14,10 +13,13 @@ from mxprof import session, units
 from mxprof.capture import native
 from mxprof.capture.native import lib
 from mxprof.import_watch import watch
+from mxprof.originals import os
 from mxprof.pytest_plugin import bills
 from mxprof.reports.escape import printable
 
 _TESTS_SHOWN = 10
+_MAX_NAME = 16_000  # characters, so that the table of names never cuts off the run's number
+_NO_ROOM = "the table of names has no room for more tests. Run fewer in one process, as with -n"
 _FIELDS = ("operator_ms", "operators", "syncs", "blocked_ms", "bytes_at_peak")
 
 
@@ -39,11 +41,14 @@ class Profiling:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
         """Fixtures are left out: a shared one would be charged to whichever test came first."""
-        self._runs[item.nodeid] += 1
-        again = f" (run {self._runs[item.nodeid]})" if self._runs[item.nodeid] > 1 else ""
-        self._running = native.intern(item.nodeid + again)
-        self._tests.append(self._running)
+        name = item.nodeid[:_MAX_NAME]
+        self._runs[name] += 1
+        again = f" (run {self._runs[name]})" if self._runs[name] > 1 else ""
+        self._running = native.intern(lib.TEXT_TEST, name + again)
         self._blind_spot = _blind_spot(item)
+        if self._running == lib.LOST_TEXT:  # other tests would get the same id, and share its bill
+            self._running, self._blind_spot = 0, _NO_ROOM
+        self._tests.append(self._running)
         lib.mxp_set_test(self._running)
         self._open_span()
         yield
@@ -81,7 +86,7 @@ class Profiling:
                 self._rows.append([*(bills.total(bill, f) for f in _FIELDS), native.text_of(test)])
         if session.current:
             session.current.flush()
-            self._files += session.current.output.paths
+            self._files += session.current.output.paths()
         if hasattr(self._config, "workeroutput"):
             self._config.workeroutput["mxprof"] = [self._rows, self._files]
 

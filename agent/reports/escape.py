@@ -2,9 +2,11 @@
 
 import re
 
-# The patterns compile at first use, since the agent imports this module in every program.
 # Controls, line separators, direction overrides and lone surrogates.
-_UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+_UNPRINTABLE = (
+    *(("\x00", "\x1f"), ("\x7f", "\x9f"), ("\u2028", "\u202e")),
+    *(("\u2066", "\u2069"), ("\ud800", "\udfff"), ("\ufffe", "\uffff")),
+)
 # An underscore between two letters or digits cannot start emphasis.
 _MARKDOWN = r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
 
@@ -13,7 +15,10 @@ def printable(text: str) -> str:
     """`text` on one line, with a backslash escape for what could steer a terminal."""
     if text.isprintable():
         return text
-    return re.sub(_UNPRINTABLE, lambda match: match[0].encode("unicode_escape").decode(), text)
+    # Without `re`, whose functions the profiled program may have replaced.
+    return "".join(
+        ascii(c)[1:-1] if any(low <= c <= high for low, high in _UNPRINTABLE) else c for c in text
+    )
 
 
 def markdown(text: str) -> str:

@@ -167,6 +167,7 @@ class Stay(Struct):
     status: Optional[int] = None
     last_ts: float = 0.0
     dropped_events: int = 0
+    lost_names: int = 0
     skipped_operators: int = 0
     truncated: bool = False
     memory: Dict[str, DeviceMemory] = {}
@@ -209,6 +210,10 @@ class Process(Struct):
     @property
     def dropped_events(self) -> int:
         return sum(stay.dropped_events for stay in self.stays.values())
+
+    @property
+    def lost_names(self) -> int:
+        return self.last_stay.lost_names  # a process counts on from stay to stay
 
     @property
     def skipped_operators(self) -> int:

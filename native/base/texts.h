@@ -7,7 +7,7 @@
 #include "api.h"
 #include "base/buffer.h"
 
-enum { TEXT_ID_BITS = 17, MAX_TEXTS = 1 << TEXT_ID_BITS };
+enum { TEXT_ID_BITS = 18, MAX_TEXTS = 1 << TEXT_ID_BITS };
 
 struct text {
     uint64_t hash;
@@ -19,9 +19,16 @@ struct text {
 
 const struct text *text_get(uint32_t id);
 
-static inline uint32_t text_intern(const char *text) {
-    return mxp_intern(text, strlen(text));
+static inline uint32_t text_intern(enum text_kind kind, const char *text) {
+    return mxp_intern(kind, text, strlen(text));
 }
+
+static inline uint32_t text_fixed(const char *text) {
+    return text_intern(TEXT_FIXED, text);
+}
+
+/* How often a name found no room, and became LOST_TEXT. */
+uint64_t texts_lost(void);
 
 /* For error messages, which rarely repeat and so get a small share of the table. */
 uint32_t text_intern_message(const char *message, size_t length);

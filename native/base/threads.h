@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 /* Returns the mask to restore. */
@@ -17,16 +18,19 @@ static inline void signals_restore(const sigset_t *before) {
     pthread_sigmask(SIG_SETMASK, before, NULL);
 }
 
-/* Starts a detached thread that never receives the program's signals. */
-static inline bool thread_start(void *(*run)(void *), void *argument, const char *name) {
-    pthread_t thread;
-    sigset_t before = signals_block();
-    bool started = pthread_create(&thread, NULL, run, argument) == 0;
-    signals_restore(&before);
-    if (!started) return false;
-    pthread_setname_np(thread, name);
-    pthread_detach(thread);
-    return true;
-}
+struct thread {
+    const char *name;
+    void (*run)(void);
+};
+
+/* Starts a detached thread that never receives the program's signals. `thread` must be static. */
+bool thread_start(const struct thread *thread);
+/* The same, for a thread that never ends. */
+bool thread_start_permanent(const struct thread *thread);
+
+/* Call this on a process's first thread, to learn later that the program's threads are gone. */
+void threads_watch_program(void);
+/* Whether only the agent's permanent threads keep the process alive. */
+bool threads_outlive_program(void);
 
 #endif

@@ -4,13 +4,15 @@
 
 #include "base/heap.h"
 #include "base/threads.h"
-#include "warn.h"
+#include "file/claim.h"
+#include "messages.h"
 
 enum { MAX_SPARE_BYTES = 2 * 1024 * 1024 };
 
 struct batch {
     struct delivery delivery;
     struct buffer body, tail;
+    const struct mxp_run *run; /* makes it a claim, with the path in `body` */
     struct batch *next;
 };
 
@@ -19,8 +21,14 @@ static struct {
     pthread_cond_t has_work;
     struct batch *first, *last;
     struct buffer spare; /* a written body, whose pages are already mapped */
-    _Atomic uint64_t backlog, served;
+    _Atomic uint64_t backlog, served, claims_done;
+    uint64_t claims_asked;
+    _Atomic(struct trace_file *) claimed; /* until the collector takes it */
+    struct buffer wanted_path;            /* of the latest claim */
+    const struct trace_file *latest;      /* what came of it; only a later claim closes it */
 } flusher;
+
+static struct trace_file no_file;
 
 static void report(struct trace_file *file, int error) {
     if (atomic_exchange(&file->has_failed, true)) return;
@@ -36,18 +44,40 @@ static void report(struct trace_file *file, int error) {
 
 static void write_batch(struct batch *batch) {
     struct trace_file *file = batch->delivery.file;
-    if (!file) return;
-    int error = trace_file_write(file, &batch->body, &batch->tail);
+    int error = file ? trace_file_write(file, &batch->body, &batch->tail) : 0;
     if (error) {
         file->lost_events += batch->delivery.events;
         /* A program may remove a file that it has finished with. */
         if (error != ENOENT || batch->delivery.events) report(file, error);
     }
     if (batch->delivery.is_last) trace_file_close(file);
+    flusher.backlog -= batch->body.length;
+    flusher.served = batch->delivery.ticket;
 }
 
-static void *run(void *unused) {
-    (void)unused;
+/* Asking again for the same path changes nothing, unless its file was removed meanwhile. */
+static bool is_settled(const char *path) {
+    struct stat status;
+    const struct trace_file *file = flusher.latest;
+    return flusher.wanted_path.length && strcmp(path, flusher.wanted_path.bytes) == 0 &&
+           (!file || (stat(file->path, &status) == 0 && status.st_ino == file->descriptor.inode));
+}
+
+static void claim(const struct batch *batch) {
+    const char *path = batch->body.bytes;
+    if (path && !is_settled(path)) {
+        struct trace_file *file = *path ? claim_file(path, batch->run) : NULL;
+        flusher.latest = file;
+        flusher.wanted_path.length = 0;
+        buffer_add(&flusher.wanted_path, path, batch->body.length);
+        struct trace_file *unused = atomic_exchange(&flusher.claimed, file ? file : &no_file);
+        if (unused && unused != &no_file) trace_file_close(unused);
+    }
+    flusher.claims_done++;
+}
+
+static void serve(void) {
+    descriptors_make_private(0);
     pthread_mutex_lock(&flusher.mutex);
     for (;;) {
         while (!flusher.first) pthread_cond_wait(&flusher.has_work, &flusher.mutex);
@@ -55,9 +85,10 @@ static void *run(void *unused) {
         flusher.first = batch->next;
         pthread_mutex_unlock(&flusher.mutex);
 
-        write_batch(batch);
-        flusher.backlog -= batch->body.length;
-        flusher.served = batch->delivery.ticket;
+        if (batch->run)
+            claim(batch);
+        else
+            write_batch(batch);
 
         pthread_mutex_lock(&flusher.mutex);
         if (!flusher.spare.bytes && !batch->body.failed && batch->body.capacity <= MAX_SPARE_BYTES)
@@ -67,14 +98,14 @@ static void *run(void *unused) {
         buffer_free(&batch->tail);
         heap_free(batch);
     }
-    return NULL;
 }
 
 bool flusher_start(void) {
+    static const struct thread thread = {"mxprof-flusher", serve};
     memset(&flusher, 0, sizeof flusher);
     pthread_mutex_init(&flusher.mutex, NULL);
     pthread_cond_init(&flusher.has_work, NULL);
-    return thread_start(run, NULL, "mxprof-flusher");
+    return thread_start_permanent(&thread);
 }
 
 static struct batch *new_batch(void) {
@@ -87,7 +118,7 @@ static struct batch *new_batch(void) {
 void flusher_submit(const struct delivery *delivery, struct buffer *body, struct buffer *tail) {
     pthread_mutex_lock(&flusher.mutex);
     struct batch *batch = flusher.first ? flusher.last : NULL;
-    if (!batch || batch->delivery.file != delivery->file || batch->delivery.is_last)
+    if (!batch || batch->run || batch->delivery.file != delivery->file || batch->delivery.is_last)
         batch = new_batch();
     if (batch) {
         uint64_t earlier_events = batch->delivery.events, earlier_bytes = batch->body.length;
@@ -109,6 +140,30 @@ void flusher_submit(const struct delivery *delivery, struct buffer *body, struct
         pthread_cond_signal(&flusher.has_work);
     }
     pthread_mutex_unlock(&flusher.mutex);
+}
+
+uint64_t flusher_claim(const char *path, const struct mxp_run *run) {
+    pthread_mutex_lock(&flusher.mutex);
+    struct batch *batch = new_batch();
+    if (batch) {
+        batch->run = run;
+        buffer_add(&batch->body, path, strlen(path) + 1);
+        flusher.claims_asked++;
+        pthread_cond_signal(&flusher.has_work);
+    }
+    uint64_t number = flusher.claims_asked;
+    pthread_mutex_unlock(&flusher.mutex);
+    return number;
+}
+
+bool flusher_has_claimed(uint64_t number) {
+    return flusher.claims_done >= number;
+}
+
+bool flusher_take_claimed(struct trace_file **file) {
+    struct trace_file *news = atomic_exchange(&flusher.claimed, NULL);
+    *file = news == &no_file ? NULL : news;
+    return news != NULL;
 }
 
 uint64_t flusher_backlog(void) {

@@ -1,7 +1,9 @@
-/* The thread that does all the I/O, so that a stalled disk stalls nothing else. */
+/* The thread that does all the I/O, so that a stalled disk stalls nothing else. Its descriptors are
+ * out of the program's reach. */
 #ifndef MXPROF_FLUSHER_H
 #define MXPROF_FLUSHER_H
 
+#include "api.h"
 #include "file/trace_file.h"
 
 struct delivery {
@@ -15,6 +17,13 @@ bool flusher_start(void);
 
 /* Takes the text out of `body` and `tail`, and never waits for the disk. */
 void flusher_submit(const struct delivery *delivery, struct buffer *body, struct buffer *tail);
+
+/* Asks for the file at `path`, or for none if it is empty. `run` must stay as it is. Returns a
+ * number for flusher_has_claimed. The caller's signals must be blocked. */
+uint64_t flusher_claim(const char *path, const struct mxp_run *run);
+bool flusher_has_claimed(uint64_t number);
+/* Whether there is news since the last call: another file, or NULL for none. */
+bool flusher_take_claimed(struct trace_file **file);
 
 /* Bytes submitted and not yet written. */
 uint64_t flusher_backlog(void);

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "api.h"
+#include "base/clock.h"
 #include "base/heap.h"
 
 /* zlib's z_stream, whose size it checks. */
@@ -75,14 +76,23 @@ void gzip_add_compressed(struct buffer *out, struct gzip_sum *sum, const struct 
     add_to_sum(sum, text);
 }
 
-void gzip_add_ending(struct buffer *out, struct gzip_sum sum, const struct buffer *text) {
+static void add_stored_blocks(struct buffer *out, const struct buffer *text, bool ends_member) {
     for (size_t done = 0; done < text->length; done += MAX_STORED) {
-        uint8_t is_last = text->length - done <= MAX_STORED;
-        uint16_t length = is_last ? (uint16_t)(text->length - done) : MAX_STORED;
+        uint16_t length = (uint16_t)earlier(text->length - done, MAX_STORED);
+        uint8_t is_last = ends_member && done + length == text->length;
         buffer_add(out, &is_last, 1);
         buffer_add(out, (uint16_t[]){length, (uint16_t)~length}, 4);
         buffer_add(out, text->bytes + done, length);
     }
+}
+
+void gzip_add_stored(struct buffer *out, struct gzip_sum *sum, const struct buffer *text) {
+    add_stored_blocks(out, text, false);
+    add_to_sum(sum, text);
+}
+
+void gzip_add_ending(struct buffer *out, struct gzip_sum sum, const struct buffer *text) {
+    add_stored_blocks(out, text, true);
     add_to_sum(&sum, text);
     buffer_add(out, (uint32_t[]){sum.crc, (uint32_t)sum.length}, 8);
 }

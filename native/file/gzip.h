@@ -12,6 +12,8 @@ struct gzip_sum {
 };
 
 void gzip_add_compressed(struct buffer *out, struct gzip_sum *sum, const struct buffer *text);
+/* Adds `text` uncompressed. */
+void gzip_add_stored(struct buffer *out, struct gzip_sum *sum, const struct buffer *text);
 /* Adds `text` uncompressed, and ends the member. */
 void gzip_add_ending(struct buffer *out, struct gzip_sum sum, const struct buffer *text);
 /* Recovers the text from what gzip_add_ending wrote. */

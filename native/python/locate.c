@@ -55,8 +55,7 @@ static long remember(struct map *cache, uint64_t key, PyObject *code, PyObject *
 static long kind_of(PyObject *frame, PyObject *code) {
     void *known = map_get(&kinds, (uintptr_t)code);
     if (known) return (long)(uintptr_t)known - 1;
-    return remember(&kinds, (uintptr_t)code, code,
-                    PyObject_CallFunctionObjArgs(classify_frame, frame, NULL));
+    return remember(&kinds, (uintptr_t)code, code, interpreter_call(classify_frame, "(O)", frame));
 }
 
 static long src_of(PyObject *frame, PyObject *code) {
@@ -68,7 +67,7 @@ static long src_of(PyObject *frame, PyObject *code) {
     void *known = map_get(&lines, key);
     if (known) return (long)(uintptr_t)known - 1;
     int line = PyFrame_GetLineNumber((struct _frame *)frame);
-    return remember(&lines, key, code, PyObject_CallFunction(describe_line, "Oi", code, line));
+    return remember(&lines, key, code, interpreter_call(describe_line, "(Oi)", code, line));
 }
 
 /* Returns the frame's kind, or -1 with an error set. */

@@ -2,12 +2,7 @@
 #ifndef MXPROF_LOCATE_H
 #define MXPROF_LOCATE_H
 
-#define Py_LIMITED_API 0x03080000
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
-#include <stdbool.h>
-#include <stdint.h>
+#include "python/interpreter.h"
 
 struct location {
     uint32_t src;

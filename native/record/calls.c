@@ -41,6 +41,7 @@ void call_begin(struct open_call *open, const struct call_request *request) {
     struct call *call = &this_call;
     *open = (struct open_call){.outer = *call};
     call->category = (uint8_t)request->category;
+    call->name = request->name;
     call->origin.src = request->src;
     if (request->category == CAT_CUSTOM) {
         /* A CustomOp's body is a program of its own, even where it runs inside a dispatch. */

@@ -8,6 +8,7 @@
 
 struct call {
     struct origin origin;
+    uint32_t name;
     uint32_t graph;        /* the layer of the hybridized block whose graph is running */
     uint32_t inside;       /* a bit for each category of call that encloses this one */
     uint32_t api_recorded; /* a stack of bits, one for each open C API call */

@@ -56,14 +56,3 @@ void mxp_marker(uint32_t domain, uint32_t name, char scope) {
             .kind = REC_MARKER, .value = (uint64_t)scope, .name = name, .detail = domain},
         NULL);
 }
-
-void mxp_foreign_span(enum category category, uint32_t name, uint32_t tid, uint64_t start,
-                      uint64_t end) {
-    rings_emit(&(struct record){.kind = REC_FOREIGN,
-                                .category = (uint8_t)category,
-                                .id = start,
-                                .value = end,
-                                .name = name,
-                                .detail = tid},
-               NULL);
-}

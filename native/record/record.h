@@ -10,12 +10,13 @@ struct origin {
 };
 
 enum record_kind {
-    REC_THREAD,     /* a new thread owns this ring; id: its tid */
-    REC_MODE,       /* value: the new mode */
-    REC_BEGIN,      /* a nested span; detail: `via` */
-    REC_END,        /* detail: the error */
-    REC_PUSH,       /* payload: `count` variables read, `value` written, then shapes */
-    REC_RUN,        /* the engine calls an operator */
+    REC_THREAD, /* a new thread owns this ring; id: its tid */
+    REC_MODE,   /* value: the new mode */
+    REC_BEGIN,  /* a nested span; detail: `via` */
+    REC_END,    /* detail: the error */
+    REC_SWITCH, /* greenlets: id leaves calls open, and value resumes its own; either may be 0 */
+    REC_PUSH,   /* payload: `count` variables read, `value` written, then shapes */
+    REC_RUN,    /* the engine calls an operator */
     REC_NODE_BEGIN, /* a node of the running operator; payload: shapes */
     REC_NODE_END,
     REC_RETURN,     /* an asynchronous operator's function returns before it has completed */

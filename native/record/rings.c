@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-#include "warn.h"
+#include "messages.h"
 
 /* How long a producer waits for room before it drops. The consumer does no I/O. */
 #define PATIENCE (500 * MILLISECOND)

@@ -17,7 +17,7 @@ static void enter_api(const char *function) {
         rings_emit(&(struct record){.kind = REC_BEGIN,
                                     .category = CAT_API,
                                     .id = API_SPAN_ID,
-                                    .name = text_intern(function)},
+                                    .name = text_fixed(function)},
                    NULL);
 }
 

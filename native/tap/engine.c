@@ -109,7 +109,7 @@ static void wrap(struct mx_function *function, bool asynchronous, int property,
                  const struct push *push) {
     if (!is_recorded(property, push->flags) || !function->manager) return;
     struct closure *closure = closure_wrap(function, asynchronous);
-    if (closure) announce(closure, push->name ? text_intern(push->name) : 0, push);
+    if (closure) announce(closure, push->name ? text_intern(TEXT_OPERATOR, push->name) : 0, push);
 }
 
 static void push_sync(void *engine, struct mx_function *function, struct mx_context context,
@@ -171,7 +171,7 @@ static void push(void *engine, void *operator_handle, struct mx_context context,
     }
     const struct segment *segment = long_lived->segment;
     bool is_single = segment->node_count == 1;
-    uint32_t name = text_intern(*segment->name ? segment->name : "segment");
+    uint32_t name = text_intern(TEXT_OPERATOR, *segment->name ? segment->name : "segment");
     announce(closure, is_single ? segment->nodes[0].operator_name : name,
              &(struct push){NULL, is_single ? 0 : FLAG_SEGMENT, context, &segment->reads,
                             &segment->writes});
@@ -185,18 +185,22 @@ struct wait {
     struct open_call call;
 };
 
-/* A wait inside a dispatch, as for a dynamic shape, has no Python call of its own to time. */
+/* A wait inside a dispatch, as for a dynamic shape, has no Python call of its own to time. Nor has
+ * one inside a C entry point that only sometimes waits. */
 static void wait_begin(struct wait *wait, bool on_everything) {
     const struct call *call = &this_call;
     bool in_blocking = is_inside(call, CAT_BLOCKING);
     bool in_operator = this_running.id && !is_inside(call, CAT_CUSTOM);
     bool in_dispatch = call->category == CAT_DISPATCH || call->category == CAT_KVSTORE;
-    wait->is_recorded = current_mode() && !in_operator && (in_blocking || in_dispatch);
+    bool in_entry_point = call->category == CAT_OWNER && call->name;
+    wait->is_recorded =
+        current_mode() && !in_operator && (in_blocking || in_dispatch || in_entry_point);
     wait->is_implicit = wait->is_recorded && !in_blocking;
     if (wait->is_implicit)
-        call_begin(&wait->call, &(struct call_request){.category = CAT_BLOCKING,
-                                                       .name = text_intern("implicit_wait"),
-                                                       .src = call->origin.src});
+        call_begin(&wait->call, &(struct call_request){
+                                    .category = CAT_BLOCKING,
+                                    .name = in_dispatch ? text_fixed("implicit_wait") : call->name,
+                                    .src = call->origin.src});
     if (wait->is_recorded)
         rings_emit(&(struct record){.kind = REC_WAIT_BEGIN, .value = on_everything}, NULL);
 }

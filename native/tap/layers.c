@@ -81,5 +81,5 @@ uint32_t layers_find(uint32_t graph, const char *node, uint32_t flags) {
         return find_recorded(node);
     if (!(flags & FLAG_SYMBOLIC)) return 0;
     const char *suffix = backward ? strstr(node, "_backward") : NULL;
-    return mxp_intern(node, suffix ? (size_t)(suffix - node) : strlen(node));
+    return mxp_intern(TEXT_LAYER, node, suffix ? (size_t)(suffix - node) : strlen(node));
 }

@@ -169,7 +169,8 @@ static struct segment_node next_node(struct running *running, const struct mx_no
     if (segment->node_count)
         node = segment->nodes[running->next_node++];
     else
-        node.operator_name = text_intern(attrs ? attrs->op->name : "(stateful operator)");
+        node.operator_name =
+            text_intern(TEXT_OPERATOR, attrs ? attrs->op->name : "(stateful operator)");
     if (!node.node_name && attrs) node.node_name = attrs->name;
     return node;
 }

@@ -1,5 +1,5 @@
 /* oneDNN's verbose lines. It prints each on the thread that ran the primitive, just after it,
- * through libmxnet's own printf relocation. They still reach stdout unchanged. */
+ * through its library's printf relocation. They still reach stdout unchanged. */
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -7,6 +7,7 @@
 #include "record/calls.h"
 #include "record/rings.h"
 #include "tap/closure.h"
+#include "tap/elf.h"
 #include "tap/hooks.h"
 #include "tap/library.h"
 
@@ -43,10 +44,10 @@ static void record_line(char *line) {
     if (!is_create && strcmp(*operation, "exec") != 0) return;
     rings_emit(&(struct record){.kind = REC_PRIMITIVE,
                                 .flags = is_create ? FLAG_CREATE : 0,
-                                .id = text_intern(fields[count - 2]),
+                                .id = text_intern(TEXT_PRIMITIVE, fields[count - 2]),
                                 .value = parse_duration(fields[count - 1]),
-                                .name = text_intern(operation[2]),
-                                .detail = text_intern(operation[3])},
+                                .name = text_intern(TEXT_PRIMITIVE, operation[2]),
+                                .detail = text_intern(TEXT_PRIMITIVE, operation[3])},
                NULL);
 }
 
@@ -80,7 +81,21 @@ static int fortified_printf(int level, const char *format, ...) {
     return result;
 }
 
+static bool is_hooked;
+
+/* Most builds have oneDNN inside libmxnet. mxnet-mkl has libmkldnn.so, and others libdnnl.so. */
+static bool may_hold_onednn(const struct dl_phdr_info *info) {
+    return library_contains((void *)info->dlpi_addr) || strstr(info->dlpi_name, "libmkldnn") ||
+           strstr(info->dlpi_name, "libdnnl");
+}
+
+static void redirect_printing(const struct elf *elf) {
+    static const struct replacement printing[] = {{"printf", (void *)plain_printf},
+                                                  {"__printf_chk", (void *)fortified_printf}};
+    is_hooked |= elf_redirect_imports(elf, printing, 2);
+}
+
 bool onednn_hook(void) {
-    bool plain = library_redirect("printf", DIRECT_CALLS, (void *)plain_printf, NULL);
-    return library_redirect("__printf_chk", DIRECT_CALLS, (void *)fortified_printf, NULL) || plain;
+    elf_visit_loaded(may_hold_onednn, redirect_printing);
+    return is_hooked;
 }

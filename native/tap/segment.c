@@ -10,7 +10,7 @@ static void parse_nodes(struct segment *segment, char *text) {
     while (*(text += strspn(text, "[],"))) {
         struct segment_node *node = &segment->nodes[segment->node_count++];
         size_t length = strcspn(text, "],{");
-        node->operator_name = mxp_intern(text, length);
+        node->operator_name = mxp_intern(TEXT_OPERATOR, text, length);
         text += length;
         if (*text != '{') continue;
         char *end = text;

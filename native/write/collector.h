@@ -8,8 +8,8 @@
 
 /* These three are safe in signal handlers. */
 bool collector_is_running(void);
-/* Once an ending is set, the file changes only on request, so that death finds it whole. */
-void collector_set_ending(enum ending ending, int status);
+/* Once the end is imminent, the file changes only on request, so that death finds it whole. */
+void collector_set_ending(enum ending ending, int status, bool is_imminent);
 /* Waits, for a bounded time, until all that was recorded is in the file. */
 bool collector_flush(void);
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "warn.h"
+#include "messages.h"
 #include "write/collector.h"
 
 #define DYING_PATIENCE (10 * SECOND)
@@ -27,14 +27,16 @@ void mxp_flush(void) {
         warn_user("the trace's writer has not answered for seconds, so the program goes on without "
                   "its latest events. Its disk has stalled or it is starved of CPU: set "
                   "MXPROF_OUTPUT to a local disk, or record less with MXPROF_STEPS");
+    messages_flush();
 }
 
+/* Python's own end is not final: atexit handlers and finalizers may record much more. */
 static void end(enum ending ending, int status, bool final) {
     if (!collector_is_running()) return;
     is_final = final;
     yield_to_signal();
     declared = ending;
-    collector_set_ending(ending, status);
+    collector_set_ending(ending, status, final);
     mxp_flush();
     yield_to_signal();
 }
@@ -48,52 +50,18 @@ static void at_exit(int status, void *unused) {
     end(declared == END_EXCEPTION ? END_EXCEPTION : END_EXIT, status & 0xff, true);
 }
 
-bool endings_watch_exit(void) {
-    return on_exit(at_exit, NULL) == 0;
-}
-
-static void at_signal(int number);
-
-static bool is_handled_here(int number) {
-    struct sigaction current;
-    return sigaction(number, NULL, &current) == 0 && current.sa_handler == at_signal;
-}
-
-bool mxp_is_fatal(int number) {
-    sigset_t blocked;
-    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
-    return is_handled_here(number) && !sigismember(&blocked, number);
-}
-
-/* Does nothing here but ask the writer's threads, wait, and die of the same signal. */
-static void at_signal(int number) {
-    /* A later handler is calling the one that it replaced, which it would not for the default. */
-    if (!is_handled_here(number)) return;
-    int saved_errno = errno;
+/* Does nothing here but ask the writer's threads, and wait. */
+void endings_finish_for_signal(int number) {
+    if (!collector_is_running())
+        return; /* a child of vfork must not write to its parent's memory */
     if (atomic_exchange(&is_dying, true)) {
         yield_to_signal();
     } else {
-        if (!is_final) collector_set_ending(END_SIGNAL, number);
+        if (!is_final) collector_set_ending(END_SIGNAL, number, true);
         collector_flush();
     }
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-    raise(number);
-    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
-    errno = saved_errno;
 }
 
-void mxp_watch_signals(void) {
-    static const int fatal[] = {SIGTERM, SIGINT,  SIGHUP,  SIGQUIT, SIGABRT,
-                                SIGALRM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXCPU};
-    /* The kernel drops these for a container's first process, unless it has a handler. */
-    if (getpid() == 1) return;
-    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
-        struct sigaction current, ours = {.sa_handler = at_signal, .sa_flags = SA_ONSTACK};
-        sigfillset(&ours.sa_mask);
-        if (sigaction(fatal[i], NULL, &current) == 0 && current.sa_handler == SIG_DFL)
-            sigaction(fatal[i], &ours, NULL);
-    }
+bool endings_watch_exit(void) {
+    return on_exit(at_exit, NULL) == 0;
 }

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 
 bool endings_watch_exit(void);
+/* Safe in signal handlers. The caller then dies of the signal. */
+void endings_finish_for_signal(int number);
 void endings_reset_in_child(void);
 
 #endif

@@ -16,7 +16,7 @@ uint32_t category_text(enum category category, uint32_t domain) {
         [CAT_ONEDNN] = "mkldnn", [CAT_PROCESS] = "process"};
     static uint32_t ids[sizeof names / sizeof *names];
     if (category > CAT_PROCESS) return domain;
-    if (!ids[category]) ids[category] = text_intern(names[category]);
+    if (!ids[category]) ids[category] = text_fixed(names[category]);
     return ids[category];
 }
 
@@ -28,7 +28,7 @@ uint32_t device_text(const char *prefix, uint32_t device) {
     snprintf(text, sizeof text, "%s%s/%u", prefix,
              types[type < sizeof types / sizeof *types ? type : 0],
              device & ((1u << DEVICE_TYPE_SHIFT) - 1));
-    return text_intern(text);
+    return text_fixed(text);
 }
 
 void json_time(const struct event_sink *sink, uint64_t time) {

@@ -4,7 +4,7 @@
 
 #include "write/stay.h"
 
-enum lane_kind { LANE_STEPS, LANE_TESTS, LANE_ASYNC, LANE_TASKS, LANE_KINDS };
+enum lane_kind { LANE_STEPS, LANE_TESTS, LANE_ASYNC, LANE_TASKS, LANE_GREENLETS, LANE_KINDS };
 enum { LANES_OF_A_KIND = 10000, FIRST_LANE_TID = 5000000 };
 
 struct lanes {
@@ -28,7 +28,8 @@ static inline void lane_release(struct lanes *lanes, uint32_t tid, uint64_t end)
 }
 
 static inline const char *lane_name(uint32_t tid) {
-    static const char *const names[] = {"steps", "tests", "asynchronous operators", "tasks"};
+    static const char *const names[] = {"steps", "tests", "asynchronous operators", "tasks",
+                                        "greenlets"};
     return names[(tid - FIRST_LANE_TID) / LANES_OF_A_KIND];
 }
 

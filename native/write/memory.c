@@ -70,8 +70,8 @@ static struct device *device_for(struct memory *memory, uint32_t packed) {
     if (device && !device->name) {
         device->name = device_text("", packed);
         device->counter_name = device_text("Memory: ", packed);
-        device->category = text_intern("Device Storage");
-        device->key = text_intern("bytes");
+        device->category = text_fixed("Device Storage");
+        device->key = text_fixed("bytes");
     }
     return device;
 }

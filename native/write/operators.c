@@ -12,7 +12,7 @@ static void name_operator(struct span *span, uint32_t name) {
     buffer_add(&text, mxp_text(span->origin.custom), mxp_text_length(span->origin.custom));
     buffer_add_text(&text, "::");
     buffer_add_text(&text, mxp_text(name));
-    span->name = mxp_intern(text.bytes, text.length);
+    span->name = mxp_intern(TEXT_OPERATOR, text.bytes, text.length);
     span->category = CAT_CUSTOM;
     buffer_free(&text);
 }
@@ -121,7 +121,7 @@ bool operator_is_shown(const struct op *op, struct span *shown) {
                            .end = shown->end,
                            .allocated = shown->allocated,
                            .tid = shown->tid,
-                           .name = shown->flags & FLAG_BULK ? shown->name : text_intern("segment"),
+                           .name = shown->flags & FLAG_BULK ? shown->name : text_fixed("segment"),
                            .origin.step = shown->origin.step,
                            .category = CAT_BULK};
     return true;

@@ -10,14 +10,14 @@
 #define SAMPLE_PERIOD (90 * MILLISECOND)
 
 void process_open(struct process_use *use) {
-    descriptor_adopt(&use->statm, open("/proc/self/statm", O_RDONLY | O_CLOEXEC));
+    descriptor_open(&use->statm, "/proc/self/statm", O_RDONLY);
 }
 
 static void add_counter(struct stay *stay, const char *name, const char *key, uint64_t time,
                         uint64_t value) {
     if (stay_admits(stay))
-        event_counter(&stay->sink, category_text(CAT_PROCESS, 0), text_intern(name),
-                      text_intern(key), time, (int64_t)value);
+        event_counter(&stay->sink, category_text(CAT_PROCESS, 0), text_fixed(name), text_fixed(key),
+                      time, (int64_t)value);
 }
 
 void process_add_sample(struct process_use *use, struct stay *stay, uint64_t time, uint64_t rss,
@@ -43,15 +43,12 @@ void process_add_sample(struct process_use *use, struct stay *stay, uint64_t tim
 /* 0 once the program has closed the descriptor. */
 static uint64_t read_rss(const struct descriptor *statm) {
     char text[128] = "";
-    if (!descriptor_is_ours(statm) || pread(statm->number, text, sizeof text - 1, 0) <= 0) return 0;
+    if (!descriptor_is_same_file(statm) || pread(statm->number, text, sizeof text - 1, 0) <= 0)
+        return 0;
     const char *second = strchr(text, ' ');
     return second ? strtoull(second, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
 }
 
 void process_sample(struct process_use *use, struct stay *stay, uint64_t now) {
-    struct timespec cpu;
-    if (now < use->sampled_at + SAMPLE_PERIOD || clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu))
-        return;
-    uint64_t cpu_ns = (uint64_t)cpu.tv_sec * SECOND + (uint64_t)cpu.tv_nsec;
-    process_add_sample(use, stay, now, read_rss(&use->statm), cpu_ns);
+    process_add_sample(use, stay, now, read_rss(&use->statm), clock_read(CLOCK_PROCESS_CPUTIME_ID));
 }

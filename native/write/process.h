@@ -1,10 +1,10 @@
-/* The process's RSS and CPU use. psutil gives a process's first and last sample. In between, the
- * collector reads the same counters: a Python thread would run the program's finalizers, and its
- * open() could take a descriptor that the program has just closed. */
+/* The process's RSS and CPU use. psutil gives the first sample, while MXNet is imported. After that
+ * the collector reads the same counters, since psutil calls functions that a program may replace.
+ */
 #ifndef MXPROF_PROCESS_H
 #define MXPROF_PROCESS_H
 
-#include "file/descriptor.h"
+#include "base/descriptor.h"
 #include "write/stay.h"
 
 struct process_use {
@@ -16,7 +16,6 @@ struct process_use {
 void process_open(struct process_use *use);
 void process_add_sample(struct process_use *use, struct stay *stay, uint64_t time, uint64_t rss,
                         uint64_t cpu_ns);
-/* Takes a sample if one is due. */
 void process_sample(struct process_use *use, struct stay *stay, uint64_t now);
 
 #endif

@@ -1,19 +1,6 @@
 /* Python's questions to the timeline. */
 #include "write/collector.h"
 
-void mxp_metadata(const char *event_json) {
-    sigset_t signals;
-    uint64_t now;
-    struct timeline *timeline = collector_borrow(&signals, &now);
-    if (!timeline) return;
-    if (timeline->stay.intake != INTAKE_NO_FILE) {
-        buffer_add_text(&timeline->stay.body, event_json);
-        buffer_add_text(&timeline->stay.body, ",\n");
-        timeline->has_changed = true;
-    }
-    collector_return(&signals);
-}
-
 size_t mxp_totals(enum totals_scope scope, bool reset, struct mxp_total *rows, size_t capacity) {
     sigset_t signals;
     uint64_t now;

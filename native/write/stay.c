@@ -13,7 +13,7 @@ struct sum {
     uint64_t count, ns;
 };
 
-void stay_begin(struct stay *stay, const struct mxp_file *file, uint64_t now) {
+void stay_begin(struct stay *stay, const struct trace_file *file, uint64_t now) {
     buffer_free(&stay->body);
     map_clear(&stay->sums, heap_free);
     map_clear(&stay->named_tids, NULL);

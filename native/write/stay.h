@@ -3,6 +3,7 @@
 #define MXPROF_STAY_H
 
 #include "base/texts.h"
+#include "file/sharing.h"
 #include "write/events.h"
 
 enum intake {
@@ -23,7 +24,7 @@ struct stay {
 };
 
 /* Ends the stay before, if there was one. `file` is NULL where there is none to write to. */
-void stay_begin(struct stay *stay, const struct mxp_file *file, uint64_t now);
+void stay_begin(struct stay *stay, const struct trace_file *file, uint64_t now);
 
 /* Whether to write one more event. Either way it is counted. */
 bool stay_admits(struct stay *stay);

@@ -27,6 +27,8 @@ static void write_state(const struct timeline *timeline, const struct process_st
     json_time(sink, state->now);
     buffer_add_text(out, ",\"dropped_events\":");
     json_unsigned(out, state->dropped);
+    buffer_add_text(out, ",\"lost_names\":");
+    json_unsigned(out, texts_lost());
     buffer_add_text(out, ",\"skipped_operators\":");
     json_unsigned(out, timeline->stay.skipped + operators_abandoned(timeline, state->ending));
     buffer_add_text(out, timeline->stay.intake == INTAKE_FULL ? ",\"truncated\":true"
@@ -66,6 +68,10 @@ void timeline_write_tail(const struct timeline *timeline, const struct process_s
                 write_unfinished(&sink, open->call, state->now);
         }
     }
+    const struct suspended *calls;
+    for (size_t position = 0; (calls = map_next(&timeline->suspended, &position));)
+        for (size_t depth = calls->depth; depth--;)
+            write_unfinished(&sink, calls->stack[depth].call, state->now);
     const void *open;
     for (size_t position = 0; (open = map_next(&timeline->async_ops, &position));)
         write_running(&sink, open, state->now);

@@ -23,6 +23,7 @@ void track_unwind(struct timeline *timeline, struct track *track, size_t depth) 
     while (track->depth > depth) {
         struct open_span *open = &track->stack[--track->depth];
         if (open->op) open->op->track = NULL;
+        if (!track->depth) lane_release(&timeline->lanes, open->call.tid, open->call.end);
         if (open->call.causes) map_clear(open->call.causes, heap_free);
         heap_free(open->call.causes);
     }
@@ -223,7 +224,7 @@ static void end_task(struct timeline *timeline, const struct record *record) {
 static void add_counter(struct timeline *timeline, const struct record *record) {
     totals_add_sample(&timeline->totals, record->detail, record->name, (int64_t)record->value);
     if (stay_admits(&timeline->stay))
-        event_counter(&timeline->stay.sink, record->detail, record->name, text_intern("value"),
+        event_counter(&timeline->stay.sink, record->detail, record->name, text_fixed("value"),
                       record->time, (int64_t)record->value);
 }
 
@@ -275,6 +276,7 @@ void timeline_handle(void *context, size_t ring_number, const struct record *rec
     case REC_MODE: set_mode(timeline, record); break;
     case REC_BEGIN: begin_call(timeline, track, record); break;
     case REC_END: end_call(timeline, track, record); break;
+    case REC_SWITCH: greenlet_switched(timeline, track, record); break;
     case REC_PUSH: operator_pushed(timeline, track, record, payload); break;
     case REC_RUN: operator_runs(timeline, track, record); break;
     case REC_NODE_BEGIN: operator_node_begins(timeline, track, record, payload); break;

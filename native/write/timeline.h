@@ -34,13 +34,19 @@ struct track {
     uint64_t stretch, last_stretch; /* of a CustomOp's Python, between its waits */
 };
 
+/* The open calls of a greenlet that has yielded to another. */
+struct suspended {
+    struct open_span *stack;
+    size_t depth, capacity;
+};
+
 struct timeline {
     struct stay stay;
     struct totals totals;
     struct memory memory;
     struct graph graph;
     struct process_use process;
-    struct map bills, tasks, async_ops;
+    struct map bills, tasks, async_ops, suspended;
     size_t open_waits, track_count;
     uint64_t recording_since, first_call, loose_bytes;
     uint64_t skipped; /* over all stays */
@@ -59,6 +65,8 @@ void track_unwind(struct timeline *timeline, struct track *track, size_t depth);
 struct span *track_innermost(struct track *track, uint32_t category_bits);
 void timeline_finish_span(struct timeline *timeline, const struct track *track,
                           const struct span *span, bool is_execution);
+
+void greenlet_switched(struct timeline *timeline, struct track *track, const struct record *record);
 
 void operator_pushed(struct timeline *timeline, struct track *track, const struct record *record,
                      const uint64_t *payload);

@@ -2,25 +2,28 @@
 #ifndef MXPROF_FAKE_PROGRAM_H
 #define MXPROF_FAKE_PROGRAM_H
 
-#include <fcntl.h>
 #include <stdio.h>
 
 #include "base/texts.h"
 #include "record/calls.h"
 #include "record/rings.h"
 
+static inline bool start_writer(void) {
+    mxp_trust_stderr();
+    return mxp_start(&(struct mxp_run){.launcher = getpid(),
+                                       .start_unix_ns = clock_read(CLOCK_REALTIME),
+                                       .max_size = UINT64_MAX / 2,
+                                       .id_json = "\"1-1\"",
+                                       .job_json = "\"\"",
+                                       .host_json = "\"host\"",
+                                       .other_members_json = "\"folder\":\"\""});
+}
+
+/* Under a sanitizer on a busy machine, the writer can take longer than mxp_use_file waits. */
 static inline void write_to(const char *path) {
-    static const char before[] = "{\"otherData\":{\"cursor\":\"",
-                      after[] = "\"},\"traceEvents\":[\n";
-    size_t body_end = strlen(before) + 53 + strlen(after);
-    int descriptor = open(path, O_RDWR | O_CREAT | O_TRUNC, 0600);
-    dprintf(descriptor, "%s%016zx %016x %08x %08x c%s", before, body_end, 0, 0, 1, after);
-    mxp_use_file(&(struct mxp_file){.path = path,
-                                    .descriptor = descriptor,
-                                    .cursor_offset = (uint32_t)strlen(before),
-                                    .origin = clock_now(),
-                                    .size = body_end,
-                                    .max_size = UINT64_MAX / 2});
+    struct mxp_health health;
+    mxp_use_file(path);
+    while (mxp_health(&health), strcmp(health.path, path) != 0) clock_sleep(MILLISECOND);
 }
 
 /* One `x + 1`: its dispatch, its operator, the two ends of its arrow, and its memory. */

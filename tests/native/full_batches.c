@@ -16,11 +16,11 @@ int clock_gettime(clockid_t clock, struct timespec *now) {
 int main(int count, char **arguments) {
     struct mxp_health health;
     struct stat status = {0};
-    if (count != 2 || !mxp_start()) return 2;
+    if (count != 2 || !start_writer()) return 2;
     write_to(arguments[1]);
     mxp_set_mode(MODE_RUNNING | MODE_IMPERATIVE | MODE_MEMORY);
     for (uint64_t id = 1; id <= OPERATORS; id++) {
-        add_one(id, text_intern("_plus_scalar"), text_intern("script.py:1"));
+        add_one(id, text_fixed("_plus_scalar"), text_fixed("script.py:1"));
         if (id % OPERATORS_A_DRAIN == 0) mxp_health(&health);
     }
     for (int tries = 0; status.st_size < EXPECTED_BYTES; tries++) {

@@ -16,7 +16,7 @@ static _Atomic uint64_t last_id;
 
 static void *orderly(void *unused) {
     for (size_t i = 0; i < OPERATORS; i++)
-        add_one(++last_id, text_intern("_plus_scalar"), text_intern("script.py:1"));
+        add_one(++last_id, text_fixed("_plus_scalar"), text_fixed("script.py:1"));
     working--;
     return unused;
 }
@@ -34,7 +34,7 @@ static struct record any_record(uint64_t *seed, uint64_t payload[static 5]) {
                             .flags = flags[below(seed, sizeof flags / sizeof *flags)],
                             .id = 1 + last_id - below(seed, FEW) % (last_id + 1),
                             .value = below(seed, FEW),
-                            .name = mxp_intern(name, sizeof name)};
+                            .name = mxp_intern(TEXT_MARK, name, sizeof name)};
     record.origin =
         (struct origin){record.name, record.name, below(seed, 2) * record.name, below(seed, 3), 0};
     if (record.kind == REC_PUSH || record.kind == REC_TASK_BEGIN) record.id = ++last_id;
@@ -82,7 +82,7 @@ static void flush_however_slowly(void) {
 int main(int count, char **arguments) {
     pthread_t threads[THREADS];
     static struct mxp_total rows[64];
-    if (count < 3 || !mxp_start()) return 2;
+    if (count < 3 || !start_writer()) return 2;
     write_to(arguments[2]);
     mxp_set_mode(MODE_RUNNING | MODE_IMPERATIVE | MODE_MEMORY);
     void *(*work)(void *) = *arguments[1] == 'o' ? orderly : *arguments[1] == 'c' ? chaotic : late;

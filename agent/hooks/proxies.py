@@ -1,0 +1,103 @@
+"""wrapt proxies that a program cannot tell from what they wrap, but by `type()`.
+
+Calls and attribute look-ups go through native/python/hook.c, so no frame of the agent's lies
+between the caller and the original, and a debugger never stops in one.
+
+A hook may have a span, which C records around the call, and advice. Advice is a function of
+`(context, args, kwargs)`, and usually a generator:
+
+    def advice(context, args, kwargs):
+        ...                  # before the call. Returning anything but None takes its place
+        result = yield       # or: yield span, context, args, to choose those for the call
+        ...                  # only if it succeeded. Returning anything but None replaces `result`
+
+An exception that is returned in place of the call is raised to the program. One that advice raises
+is the agent's own failure: it becomes a warning, and the call goes on.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from types import FunctionType
+from typing import Any, Callable, Dict, Generator, Mapping, Tuple
+
+from mxprof import _native
+from mxprof.capture.native import Span
+from mxprof.hooks.context import OUTERMOST, Context
+from mxprof.hooks.wrapt_core import ObjectProxy
+
+Args = Tuple[Any, ...]
+Kwargs = Dict[str, Any]
+Advice = Callable[[Context, Args, Kwargs], Any]
+Around = Generator[Any, Any, Any]
+# The attributes that the proxy answers itself, each from a function of the proxy.
+_OwnAttributes = Mapping[str, Callable[[Any], Any]]
+
+# wrapt's proxy has these whatever it wraps, and isinstance(x, Sized) looks at the proxy's type.
+_PROTOCOLS = (
+    *("__len__", "__iter__", "__reversed__", "__contains__", "__enter__", "__exit__"),
+    *("__aenter__", "__aexit__", "__fspath__", "__index__", "__int__", "__float__"),
+    *("__complex__", "__bytes__", "__abs__", "__round__"),
+)
+
+_native.configure_hooks(OUTERMOST, getattr(ObjectProxy.__init__, "__globals__", None))
+
+
+def original_of(proxy: Any) -> Any:
+    return object.__getattribute__(proxy, "_self_parts")[0]
+
+
+def is_proxy(value: Any) -> bool:
+    return issubclass(type(value), _native.Forwarding)
+
+
+@lru_cache(maxsize=256)
+def _proxy_type(kind: type, *abilities: type) -> Any:
+    members = {
+        **{name: None for name in _PROTOCOLS if not hasattr(kind, name)},
+        "__getattr__": _native.Forwarding.__getattribute__,
+        "__repr__": lambda proxy: repr(original_of(proxy)),
+        "__copy__": None,  # wrapt's refuses. Without one, copy goes by __reduce_ex__
+        "__module__": __name__,
+    }
+    return type(kind.__name__, (*abilities, _native.Forwarding, ObjectProxy), members)
+
+
+def _proxy(original: Any, abilities: tuple[type, ...], own: _OwnAttributes, *parts: Any) -> Any:
+    proxy = _proxy_type(original.__class__, *abilities)(original)
+    proxy._self_parts = (original, own, *parts)
+    return proxy
+
+
+_OF_CALLABLE: _OwnAttributes = {"__call__": _native.Calling.__call__.__get__}
+# With this, ctypes still takes the hook for a pointer to the function.
+_OF_C_FUNCTION: _OwnAttributes = {**_OF_CALLABLE, "_as_parameter_": original_of}
+_OF_METHOD: _OwnAttributes = {**_OF_CALLABLE, "__get__": _native.Binding.__get__.__get__}
+# pickle saves a function by its name, and that name now leads to the hook.
+_OF_FUNCTION: _OwnAttributes = {
+    **_OF_METHOD,
+    "__reduce_ex__": lambda function: lambda protocol: function.__qualname__,
+}
+
+
+def hook(original: Any, span: Span | None = None, advice: Advice | None = None) -> Any:
+    """A callable in place of `original`."""
+    kind = original.__class__
+    if hasattr(kind, "__get__") and not hasattr(original, "__self__"):
+        own = _OF_FUNCTION if kind is FunctionType else _OF_METHOD
+        return _proxy(original, (_native.Calling, _native.Binding), own, span, advice)
+    own = _OF_C_FUNCTION if hasattr(kind, "argtypes") else _OF_CALLABLE
+    return _proxy(original, (_native.Calling,), own, span, advice)
+
+
+def hook_methods(original: Any, **advice_by_name: Advice) -> Any:
+    """An object in place of `original`, which stays as it is. The named methods have advice."""
+
+    def hooked(name: str) -> Callable[[Any], Any]:
+        return lambda proxy: hook(getattr(original, name), advice=advice_by_name[name])
+
+    own = {name: hooked(name) for name in advice_by_name}
+    if "__next__" not in own:
+        return _proxy(original, (), own)
+    own["__iter__"] = _native.Iterating.__iter__.__get__
+    return _proxy(original, (_native.Iterating,), own)

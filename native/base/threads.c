@@ -1,0 +1,59 @@
+#include "base/threads.h"
+
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static _Atomic unsigned permanent_threads;
+static atomic_bool first_thread_has_ended;
+static pthread_key_t first_thread_key;
+
+static void note_end_of_first_thread(void *unused) {
+    (void)unused;
+    first_thread_has_ended = true;
+}
+
+static void forget_in_child(void) {
+    permanent_threads = 0;
+    first_thread_has_ended = false;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_key_create(&first_thread_key, note_end_of_first_thread);
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+/* A thread names itself: naming another opens a file, which takes one of the program's numbers. */
+static void *begin(void *argument) {
+    const struct thread *thread = argument;
+    pthread_setname_np(pthread_self(), thread->name);
+    thread->run();
+    return NULL;
+}
+
+bool thread_start(const struct thread *thread) {
+    pthread_t id;
+    sigset_t before = signals_block();
+    bool started = pthread_create(&id, NULL, begin, (void *)thread) == 0;
+    signals_restore(&before);
+    if (started) pthread_detach(id);
+    return started;
+}
+
+bool thread_start_permanent(const struct thread *thread) {
+    bool started = thread_start(thread);
+    permanent_threads += started;
+    return started;
+}
+
+void threads_watch_program(void) {
+    if (syscall(SYS_gettid) == getpid()) pthread_setspecific(first_thread_key, &first_thread_key);
+}
+
+/* The folder has two links of its own, and the first thread stays in it until the process ends. */
+bool threads_outlive_program(void) {
+    unsigned ours = permanent_threads;
+    struct stat tasks;
+    return first_thread_has_ended && stat("/proc/self/task", &tasks) == 0 &&
+           tasks.st_nlink == 2 + 1 + ours;
+}

@@ -1,0 +1,34 @@
+/* What mxprof._native has besides cffi's `lib`. agent/_native.pyi declares it. */
+#include "python/hook.h"
+#include "python/locate.h"
+#include "python/nesting.h"
+#include "python/span.h"
+
+#include "api.h"
+
+static PyObject *set_locator(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *classify, *describe, *report_failure;
+    if (!PyArg_ParseTuple(arguments, "OOO", &classify, &describe, &report_failure)) return NULL;
+    interpreter_set_reporter(report_failure);
+    return locate_configure(classify, describe) ? Py_BuildValue("") : NULL;
+}
+
+bool mxp_export_calls(void) {
+    static PyMethodDef functions[] = {
+        {"make_span", span_make, METH_VARARGS, NULL},
+        {"set_locator", set_locator, METH_VARARGS, NULL},
+        {"configure_hooks", hook_configure, METH_VARARGS, NULL},
+        {"follow_greenlets", nesting_follow_greenlets, METH_O, NULL},
+        {NULL, NULL, 0, NULL},
+    };
+    interpreter_find_functions();
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *module = PyImport_ImportModule("mxprof._native");
+    bool exported =
+        module && PyModule_AddFunctions(module, functions) == 0 && hook_add_types(module);
+    Py_XDECREF(module);
+    PyErr_Clear();
+    PyGILState_Release(gil);
+    return exported;
+}

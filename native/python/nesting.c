@@ -1,0 +1,65 @@
+#include "python/nesting.h"
+
+#include "record/calls.h"
+#include "record/rings.h"
+
+_Thread_local struct nesting this_nesting;
+
+static PyObject *current_greenlet;
+/* Only its address: a reference would keep a greenlet that the program has dropped from ending. */
+static _Thread_local void *last_greenlet;
+
+struct set_aside {
+    struct nesting nesting;
+    struct call call;
+};
+
+PyObject *nesting_follow_greenlets(PyObject *module, PyObject *getcurrent) {
+    (void)module;
+    Py_INCREF(getcurrent);
+    current_greenlet = getcurrent;
+    return Py_BuildValue("");
+}
+
+static bool set_aside(PyObject *table, void *greenlet) {
+    if (!this_nesting.depth) return false;
+    struct set_aside state = {this_nesting, this_call};
+    PyObject *key = PyLong_FromVoidPtr(greenlet);
+    PyObject *value = PyBytes_FromStringAndSize((const char *)&state, sizeof state);
+    bool is_kept = key && value && PyDict_SetItem(table, key, value) == 0;
+    Py_XDECREF(key);
+    Py_XDECREF(value);
+    return is_kept;
+}
+
+static bool take_back(PyObject *table, void *greenlet) {
+    struct set_aside state = {0};
+    PyObject *key = PyLong_FromVoidPtr(greenlet), *value = key ? PyDict_GetItem(table, key) : NULL;
+    if (value) {
+        memcpy(&state, PyBytes_AsString(value), sizeof state);
+        PyDict_DelItem(table, key);
+    }
+    Py_XDECREF(key);
+    this_nesting = state.nesting;
+    this_call = state.call;
+    return value != NULL;
+}
+
+/* Switches are noticed at the next hook. greenlet's own trace function belongs to the program. */
+void nesting_catch_up(void) {
+    if (!current_greenlet || !Py_IsInitialized()) return;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *greenlet = PyObject_CallObject(current_greenlet, NULL);
+    /* The thread's own dictionary, so that what its greenlets leave behind ends with it. */
+    PyObject *table = greenlet && greenlet != last_greenlet ? PyThreadState_GetDict() : NULL;
+    if (table && last_greenlet) {
+        struct record record = {.kind = REC_SWITCH};
+        if (set_aside(table, last_greenlet)) record.id = (uintptr_t)last_greenlet;
+        if (take_back(table, greenlet)) record.value = (uintptr_t)greenlet;
+        if (record.id || record.value) rings_emit(&record, NULL);
+    }
+    if (table) last_greenlet = greenlet;
+    Py_XDECREF(greenlet);
+    PyErr_Restore(type, value, traceback);
+}

@@ -1,0 +1,136 @@
+#include "tap/elf.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static int find_segments(struct dl_phdr_info *info, size_t size, void *argument) {
+    (void)size;
+    struct elf *elf = argument;
+    if (info->dlpi_addr != elf->base || strcmp(info->dlpi_name, elf->path) != 0) return 0;
+    elf->segments = info->dlpi_phdr;
+    elf->segment_count = info->dlpi_phnum;
+    for (const Elf64_Phdr *at = elf->segments; at < elf->segments + elf->segment_count; at++)
+        if (at->p_type == PT_LOAD) elf->size = at->p_vaddr + at->p_memsz; /* they ascend */
+    return 1;
+}
+
+static void read_dynamic_segment(struct elf *elf, const Elf64_Dyn *entry) {
+    for (; entry && entry->d_tag != DT_NULL; entry++) {
+        /* glibc relocates these addresses in place, unless the segment is read-only. */
+        uintptr_t value = entry->d_un.d_val;
+        const void *address = (const void *)(value < elf->base ? value + elf->base : value);
+        if (entry->d_tag == DT_SYMTAB) elf->symbols = address;
+        if (entry->d_tag == DT_STRTAB) elf->strings = address;
+        if (entry->d_tag == DT_STRSZ) elf->strings_size = value;
+        if (entry->d_tag == DT_JMPREL) elf->calls.entries = address;
+        if (entry->d_tag == DT_PLTRELSZ) elf->calls.count = value / sizeof(Elf64_Rela);
+        if (entry->d_tag == DT_RELA) elf->data.entries = address;
+        if (entry->d_tag == DT_RELASZ) elf->data.count = value / sizeof(Elf64_Rela);
+    }
+}
+
+/* dlopen waits for a thread that is still relocating the library, and keeps it loaded. */
+bool elf_open(struct elf *elf, const char *path) {
+    struct link_map *map;
+    void *handle = dlopen(*path ? path : NULL, RTLD_LAZY | RTLD_NOLOAD);
+    *elf = (struct elf){0};
+    if (!handle) return false;
+    if (dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0) {
+        elf->path = map->l_name;
+        elf->base = map->l_addr;
+        if (dl_iterate_phdr(find_segments, elf)) read_dynamic_segment(elf, map->l_ld);
+    }
+    if (elf->symbols && elf->strings)
+        elf->handle = handle;
+    else
+        dlclose(handle);
+    return elf->handle != NULL;
+}
+
+const Elf64_Phdr *elf_segment_at(const struct elf *elf, const void *address, Elf64_Word type) {
+    uintptr_t offset = (uintptr_t)address - elf->base;
+    for (size_t i = 0; i < elf->segment_count; i++) {
+        const Elf64_Phdr *segment = &elf->segments[i];
+        if (segment->p_type == type && offset - segment->p_vaddr < segment->p_memsz) return segment;
+    }
+    return NULL;
+}
+
+/* The gaps count too: the 1.6.0 wheel is packed, and its code unfolds past its segment's end. */
+bool elf_contains(const struct elf *elf, const void *address) {
+    return (uintptr_t)address - elf->base < elf->size;
+}
+
+bool elf_write(const struct elf *elf, void **slot, void *value) {
+    const Elf64_Phdr *loaded = elf_segment_at(elf, slot, PT_LOAD);
+    const Elf64_Phdr *relro = elf_segment_at(elf, slot, PT_GNU_RELRO);
+    if (!loaded || !(loaded->p_flags & PF_W)) return false;
+    uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE), page = (uintptr_t)slot & -page_size;
+    /* The loader protects only the whole pages of the RELRO segment. */
+    bool is_protected = relro && page + page_size <= elf->base + relro->p_vaddr + relro->p_memsz;
+    if (is_protected && mprotect((void *)page, page_size, PROT_READ | PROT_WRITE) != 0)
+        return false;
+    __atomic_store_n(slot, value, __ATOMIC_RELEASE);
+    if (is_protected) mprotect((void *)page, page_size, PROT_READ);
+    return true;
+}
+
+static bool redirect_imports_in(const struct elf *elf, struct relocations table,
+                                const struct replacement *replacements, size_t count) {
+    bool redirected = false;
+    for (const Elf64_Rela *entry = table.entries; entry && table.count--; entry++) {
+        uint64_t type = ELF64_R_TYPE(entry->r_info);
+        if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
+        const Elf64_Sym *symbol = &elf->symbols[ELF64_R_SYM(entry->r_info)];
+        for (size_t i = 0; symbol->st_shndx == SHN_UNDEF && i < count; i++)
+            if (strcmp(elf->strings + symbol->st_name, replacements[i].name) == 0)
+                redirected |= elf_write(elf, (void **)(elf->base + entry->r_offset),
+                                        replacements[i].function);
+    }
+    return redirected;
+}
+
+/* A library built with -fno-plt makes its calls through its data relocations. */
+bool elf_redirect_imports(const struct elf *elf, const struct replacement *replacements,
+                          size_t count) {
+    bool called = redirect_imports_in(elf, elf->calls, replacements, count);
+    return redirect_imports_in(elf, elf->data, replacements, count) || called;
+}
+
+struct listing {
+    bool (*is_wanted)(const struct dl_phdr_info *);
+    struct path {
+        struct path *next;
+        char text[];
+    } *paths;
+};
+
+static int list_path(struct dl_phdr_info *info, size_t size, void *argument) {
+    (void)size;
+    struct listing *listing = argument;
+    struct path *path =
+        listing->is_wanted(info) ? malloc(sizeof *path + strlen(info->dlpi_name) + 1) : NULL;
+    if (path) {
+        strcpy(path->text, info->dlpi_name);
+        path->next = listing->paths;
+        listing->paths = path;
+    }
+    return 0;
+}
+
+/* In two passes: dlopen inside dl_iterate_phdr would take the loader's locks in the wrong order. */
+void elf_visit_loaded(bool (*is_wanted)(const struct dl_phdr_info *),
+                      void (*visit)(const struct elf *)) {
+    struct listing listing = {is_wanted, NULL};
+    dl_iterate_phdr(list_path, &listing);
+    for (struct path *path; (path = listing.paths); free(path)) {
+        struct elf elf;
+        listing.paths = path->next;
+        if (!elf_open(&elf, path->text)) continue;
+        visit(&elf);
+        dlclose(elf.handle);
+    }
+}

@@ -1,0 +1,47 @@
+/* A loaded library, read from its dynamic segment in memory, as the loader does. Section headers
+ * are never used: those of MXNet's 1.6.0 wheel are damaged. */
+#ifndef MXPROF_ELF_H
+#define MXPROF_ELF_H
+
+#include <link.h>
+#include <stdbool.h>
+
+struct relocations {
+    const Elf64_Rela *entries;
+    size_t count;
+};
+
+struct elf {
+    void *handle; /* for dlsym and dlclose */
+    const char *path;
+    uintptr_t base, size;
+    const Elf64_Phdr *segments;
+    size_t segment_count;
+    const Elf64_Sym *symbols;
+    const char *strings;
+    size_t strings_size;
+    struct relocations calls, data;
+};
+
+/* False unless it is loaded already. An empty path is the executable. */
+bool elf_open(struct elf *elf, const char *path);
+
+const Elf64_Phdr *elf_segment_at(const struct elf *elf, const void *address, Elf64_Word type);
+bool elf_contains(const struct elf *elf, const void *address);
+/* Writes a pointer inside the library, and restores the page's protection. */
+bool elf_write(const struct elf *elf, void **slot, void *value);
+
+struct replacement {
+    const char *name;
+    void *function;
+};
+
+/* Redirects the library's calls of functions that it imports. True if it has any of them. */
+bool elf_redirect_imports(const struct elf *elf, const struct replacement *replacements,
+                          size_t count);
+
+/* Calls `visit` with each loaded library that `is_wanted`. */
+void elf_visit_loaded(bool (*is_wanted)(const struct dl_phdr_info *),
+                      void (*visit)(const struct elf *));
+
+#endif

@@ -1,0 +1,131 @@
+/* Redirects, in every library of the process, the few calls of libc through which the agent would
+ * show: those that ask for a signal's handler, and those that hand an environment to a program. */
+#include <dlfcn.h>
+#include <spawn.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "api.h"
+#include "tap/elf.h"
+#include "write/signals.h"
+
+enum { MAX_SEEN = 8192, MAX_ENTRIES = 4096 };
+
+static char *plain_entry, *shown_entry, *hidden_entry;
+
+static bool disables_agent(const char *entry) {
+    static const char name[] = "MXPROF_DISABLE=";
+    return strncmp(entry, name, sizeof name - 1) == 0 && strpbrk(entry + sizeof name - 1, "1tTyY");
+}
+
+/* The room for a changed copy, or 1 where the environment is to stay as it is. */
+static size_t room_for(char *const *environment) {
+    size_t count = 0;
+    for (; environment && environment[count]; count++)
+        if (count == MAX_ENTRIES || disables_agent(environment[count])) return 1;
+    return count + 1;
+}
+
+/* These run in the child of a vfork, so the copy is on the stack. */
+static char *const *hide_entry(char *const *environment, char **copy, size_t room) {
+    if (room == 1) return environment;
+    for (size_t i = 0; i < room - 1; i++) {
+        char *entry = environment[i];
+        copy[i] = !strcmp(entry, plain_entry) || !strcmp(entry, shown_entry) ? hidden_entry : entry;
+    }
+    copy[room - 1] = NULL;
+    return copy;
+}
+
+static int hiding_execve(const char *path, char *const *arguments, char *const *environment) {
+    size_t room = room_for(environment);
+    char *copy[room];
+    return execve(path, arguments, hide_entry(environment, copy, room));
+}
+
+static int hiding_execv(const char *path, char *const *arguments) {
+    return hiding_execve(path, arguments, environ);
+}
+
+static int hiding_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
+                        const posix_spawnattr_t *attributes, char *const *arguments,
+                        char *const *environment) {
+    size_t room = room_for(environment);
+    char *copy[room];
+    return posix_spawn(pid, path, actions, attributes, arguments,
+                       hide_entry(environment, copy, room));
+}
+
+static int hiding_spawnp(pid_t *pid, const char *name, const posix_spawn_file_actions_t *actions,
+                         const posix_spawnattr_t *attributes, char *const *arguments,
+                         char *const *environment) {
+    size_t room = room_for(environment);
+    char *copy[room];
+    return posix_spawnp(pid, name, actions, attributes, arguments,
+                        hide_entry(environment, copy, room));
+}
+
+static const struct replacement REPLACEMENTS[] = {
+    {"sigaction", (void *)signals_sigaction},
+    {"signal", (void *)signals_signal},
+    {"__sysv_signal", (void *)signals_sysv_signal}, /* signal(), in strict C */
+    {"execve", (void *)hiding_execve},
+    {"execv", (void *)hiding_execv},
+    {"posix_spawn", (void *)hiding_spawn},
+    {"posix_spawnp", (void *)hiding_spawnp},
+};
+enum { REPLACEMENT_COUNT = sizeof REPLACEMENTS / sizeof *REPLACEMENTS };
+
+/* Handles, and libraries by the address of their segments. Guarded by `is_scanning`. */
+static const void *seen[MAX_SEEN];
+static size_t seen_count;
+static atomic_bool is_scanning;
+
+static bool is_first_sight(const void *address) {
+    for (size_t i = seen_count; i--;)
+        if (seen[i] == address) return false;
+    if (seen_count == MAX_SEEN) return false;
+    seen[seen_count++] = address;
+    return true;
+}
+
+static bool is_new(const struct dl_phdr_info *info) {
+    return is_first_sight(info->dlpi_phdr);
+}
+
+static void redirect_calls(const struct elf *elf);
+
+/* Python, ctypes and cffi each look up a function between loading a library and running it. So
+ * this is the moment to redirect that library's calls, and those of all that it brought along. */
+static void *watching_dlsym(void *handle, const char *name) {
+    if (!atomic_exchange(&is_scanning, true)) {
+        if (is_first_sight(handle)) elf_visit_loaded(is_new, redirect_calls);
+        is_scanning = false;
+    }
+    return dlsym(handle, name); /* a tail call, since the answer may depend on who asks */
+}
+
+static bool loads_libraries(const struct elf *elf) {
+    const char *slash = strrchr(elf->path, '/'), *name = slash ? slash + 1 : elf->path;
+    return elf_contains(elf, dlsym(RTLD_DEFAULT, "PyImport_ImportModule")) ||
+           strncmp(name, "_ctypes.", 8) == 0 || strncmp(name, "_cffi_backend.", 14) == 0;
+}
+
+static void redirect_calls(const struct elf *elf) {
+    if (elf_contains(elf, (void *)redirect_calls)) return;
+    elf_redirect_imports(elf, REPLACEMENTS, REPLACEMENT_COUNT);
+    if (loads_libraries(elf))
+        elf_redirect_imports(elf, &(struct replacement){"dlsym", (void *)watching_dlsym}, 1);
+}
+
+void mxp_hide_from_libraries(const char *variable, const char *shown, const char *hidden) {
+    if (asprintf(&plain_entry, "%s=1", variable) < 0 ||
+        asprintf(&shown_entry, "%s=%s", variable, shown) < 0 ||
+        asprintf(&hidden_entry, "%s=%s", variable, hidden) < 0)
+        return;
+    is_scanning = true;
+    elf_visit_loaded(is_new, redirect_calls);
+    is_scanning = false;
+}
