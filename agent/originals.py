@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 else:  # `types` is not loaded yet, and every profiled Python loads this
     FunctionType, ModuleType = type(lambda: None), type(sys)
 
-__all__ = ["BUILTINS", "_thread", "os", "time"]
+__all__ = ["BUILTINS", "_thread", "copy_function", "os", "time"]
 
 BUILTINS = dict(vars(builtins))
 _copies: "dict[int, ModuleType]" = {}
@@ -35,11 +35,12 @@ def _copy_module(namespace: "dict[str, Any]") -> "Any":
             if type(value) is ModuleType and value is not sys:
                 copied[key] = _copy_module(vars(value))
             elif type(value) is FunctionType and value.__module__ in _COPIED_FUNCTIONS_OF:
-                copied[key] = _copy_function(value)
+                copied[key] = copy_function(value)
     return _copies[id(namespace)]
 
 
-def _copy_function(function: FunctionType) -> FunctionType:
+def copy_function(function: "Any") -> "Any":
+    """One that sees its module as it is now."""
     namespace = vars(_copy_module(function.__globals__))
     copy = FunctionType(
         function.__code__, namespace, None, function.__defaults__, function.__closure__

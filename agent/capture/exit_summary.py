@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from shlex import quote
+import shlex
 from typing import Iterator
 
 from mxprof.capture import native
@@ -10,11 +10,12 @@ from mxprof.capture.messages import say
 from mxprof.capture.output import Output
 from mxprof.capture.steps import Steps
 from mxprof.capture.tap import Tap
-from mxprof.originals import os
+from mxprof.originals import copy_function, os
 from mxprof.reports.escape import printable, shorten
 from mxprof.units import duration, plural
 from mxprof.variables import current_folder
 
+_quote = copy_function(shlex.quote)
 _DEAREST = 5
 _NAME_WIDTH = 40
 _STAYED_PAUSED = "MXPROF_START=paused is set, and mx.profiler.set_state('run') was never called."
@@ -88,7 +89,7 @@ def _files(output: Output) -> Iterator[str]:
     ]
     others = f" and {len(shown) - 3} more" if len(shown) > 3 else ""
     yield f"wrote {', '.join(shown[-3:])}{others}; {counts}"
-    latest = quote(_short(list(paths)[-1]))
+    latest = _quote(_short(list(paths)[-1]))
     yield f"next: `mxprof summary {latest}`, or open it at https://ui.perfetto.dev"
 
 

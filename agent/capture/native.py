@@ -45,7 +45,7 @@ def intern(kind: int, text: str | bytes) -> int:
 def make_span(
     category: int, name: str | Mapping[Any, int], flags: int = 0, scope: int = 0, src: int = 0
 ) -> Span:
-    """What a hook is to record. A mapping names the span from the call's first argument."""
+    """What a hook records. A mapping names it by the call's first argument, or gives NO_TEXT."""
     kind = lib.TEXT_LAYER if category == lib.CAT_LAYER else lib.TEXT_OPERATOR
     text, names = (intern(kind, name), None) if isinstance(name, str) else (0, name)
     return _native.make_span(category, flags, text, scope, src, names)

@@ -14,6 +14,7 @@ from mxprof.hooks.patching import (
     patch_everywhere,
     replace_everywhere,
 )
+from mxprof.hooks.proxies import hook
 
 _BACKWARD = lib.FLAG_GRAPH | lib.FLAG_BACKWARD
 _PACKED_FUNCTIONS = {
@@ -36,18 +37,33 @@ class _OperatorNames(Dict[int, int]):
         return self[handle]
 
 
+class _PackedFunctionNames(Dict[Any, int]):
+    def __missing__(self, function: object) -> int:
+        return int(lib.NO_TEXT)  # it is no operator, and gets no span
+
+
 def install(area: Area) -> None:
     @area.on_import("mxnet.ndarray.register")
     def generated_functions(module: ModuleType) -> None:
         names = _OperatorNames(area.session.base._LIB)
         patch_everywhere(module, "_imperative_invoke", make_span(lib.CAT_DISPATCH, names))
 
+    packed_names = _PackedFunctionNames()
+
     @area.on_import(*_PACKED_FUNCTIONS)
     def packed_functions(module: ModuleType) -> None:
         prefix = _PACKED_FUNCTIONS[module.__name__]
         for name, function in list(vars(module).items()):
             if getattr(function, "is_global", False):
-                patch(module, name, make_span(lib.CAT_DISPATCH, prefix + name))
+                packed_names[function] = intern(lib.TEXT_OPERATOR, prefix + name)
+
+    @area.on_import("mxnet._ffi.function")
+    def packed_calls(module: ModuleType) -> None:
+        span = make_span(lib.CAT_DISPATCH, packed_names)
+        try:
+            patch(module.Function.__base__, "__call__", span)
+        except TypeError:  # Cython's type is immutable
+            module.Function.__call__ = hook(module.Function.__call__, span)
 
     @area.on_import("mxnet.ndarray._internal")
     def cached_op(module: ModuleType) -> None:

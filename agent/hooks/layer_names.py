@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -25,7 +26,7 @@ class Place:
 class _Known:
     def __init__(self, block: Any) -> None:
         key = id(block)
-        self.watcher = ref(block, lambda _, forget=_known.pop: forget(key, None))  # type: ignore[misc]
+        self.watcher = ref(block, partial(_known.pop, key))
         self.places: dict[Place | None, Place] = {}
         self.own_name: str | None = None
         self.nodes: dict[str, str] | None = None

@@ -55,7 +55,6 @@ def is_proxy(value: Any) -> bool:
 def _proxy_type(kind: type, *abilities: type) -> Any:
     members = {
         **{name: None for name in _PROTOCOLS if not hasattr(kind, name)},
-        "__getattr__": _native.Forwarding.__getattribute__,
         "__repr__": lambda proxy: repr(original_of(proxy)),
         "__copy__": None,  # wrapt's refuses. Without one, copy goes by __reduce_ex__
         "__module__": __name__,

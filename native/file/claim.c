@@ -230,12 +230,13 @@ struct trace_file *claim_file(const char *wanted, const struct mxp_run *run) {
         if (error == ENOENT && folder_error) error = folder_error;
     }
     if (error)
-        warn_user("cannot write %s: %s. The program goes on without a trace. Set MXPROF_OUTPUT to "
-                  "a file in a writable folder",
-                  path,
-                  error == EBUSY        ? "other runs are writing it"
-                  : error == NOT_A_FILE ? "it is not a regular file"
-                                        : strerror(error));
+        warn_user(
+            "cannot write %.1000s: %s. The program goes on without a trace. Set MXPROF_OUTPUT to "
+            "a file in a writable folder",
+            path,
+            error == EBUSY        ? "other runs are writing it"
+            : error == NOT_A_FILE ? "it is not a regular file"
+                                  : strerror(error));
     else if (strcmp(file->path, path) != 0 && file->stay == 0)
         warn_user("another run is using %s, so this one writes %s. Set MXPROF_OUTPUT to choose "
                   "the name",

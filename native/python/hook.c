@@ -39,6 +39,26 @@ static PyObject *get_attribute(PyObject *self, PyObject *name) {
     return value;
 }
 
+/* Some releases of wrapt would keep `__doc__` for the proxy, and some would run Python here. */
+static PyObject *set_attribute(PyObject *self, PyObject *arguments) {
+    PyObject *name, *value = NULL;
+    if (!PyArg_UnpackTuple(arguments, "__setattr__", 1, 2, &name, &value)) return NULL;
+    PyObject *parts = name == parts_name ? NULL : PyObject_GenericGetAttr(self, parts_name);
+    int status = parts ? PyObject_SetAttr(PyTuple_GetItem(parts, ORIGINAL), name, value)
+                 : PyErr_Occurred() ? -1
+                                    : PyObject_GenericSetAttr(self, name, value);
+    Py_XDECREF(parts);
+    return status < 0 ? NULL : Py_BuildValue("");
+}
+
+/* Methods and not slots: a slot would make Python refuse wrapt's use of object.__setattr__. */
+static PyMethodDef FORWARDING_METHODS[] = {
+    {"__getattr__", get_attribute, METH_O, NULL},
+    {"__setattr__", set_attribute, METH_VARARGS | METH_COEXIST, NULL},
+    {"__delattr__", set_attribute, METH_VARARGS | METH_COEXIST, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
 /* Runs the advice on. Returns what it yields, or else what it returns, and then sets `*is_over`. */
 static PyObject *resume(PyObject *advice, PyObject *sent, bool *is_over) {
     interpreter_suspend_tracing();
@@ -144,7 +164,9 @@ static PyObject *next_item(PyObject *self) {
 }
 
 static bool add_type(PyObject *module, const char *name, PyType_Slot *slots) {
-    PyType_Spec spec = {name, sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+    /* New headers leave the tag out of the default. Without it, Python 3.8 frees `type.mro`. */
+    unsigned flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VERSION_TAG | Py_TPFLAGS_BASETYPE;
+    PyType_Spec spec = {name, sizeof(PyObject), 0, flags, slots};
     PyObject *type = PyType_FromSpec(&spec);
     return type && PyModule_AddObject(module, strrchr(name, '.') + 1, type) == 0;
 }
@@ -154,7 +176,9 @@ bool hook_add_types(PyObject *module) {
            (send_name = PyUnicode_InternFromString("send")) &&
            (next_name = PyUnicode_InternFromString("__next__")) &&
            add_type(module, "mxprof._native.Forwarding",
-                    (PyType_Slot[]){{Py_tp_getattro, (void *)get_attribute}, {0}}) &&
+                    (PyType_Slot[]){{Py_tp_getattro, (void *)get_attribute},
+                                    {Py_tp_methods, FORWARDING_METHODS},
+                                    {0}}) &&
            add_type(module, "mxprof._native.Calling",
                     (PyType_Slot[]){{Py_tp_call, (void *)call}, {0}}) &&
            add_type(module, "mxprof._native.Binding",

@@ -14,6 +14,10 @@ static struct {
     void (*leave_recursive_call)(void);
 } since_3_11;
 
+/* For the agent's own Python. After a RecursionError that the program never sees, an old Python
+ * would let it recurse past the limit, and then abort. */
+enum { EXTRA_LEVELS = 40 };
+
 static PyObject *reporter;
 
 void interpreter_find_functions(void) {
@@ -30,18 +34,22 @@ static struct old_thread_state *old_state(void) {
 /* Python never traces what a trace function runs, so this claims to be inside one. */
 void interpreter_suspend_tracing(void) {
     struct old_thread_state *state = old_state();
-    if (state)
+    if (state) {
         state->tracing++;
-    else
+        state->recursion_depth -= EXTRA_LEVELS;
+    } else {
         since_3_11.enter_tracing(PyThreadState_Get());
+    }
 }
 
 void interpreter_resume_tracing(void) {
     struct old_thread_state *state = old_state();
-    if (state)
+    if (state) {
         state->tracing--;
-    else
+        state->recursion_depth += EXTRA_LEVELS;
+    } else {
         since_3_11.leave_tracing(PyThreadState_Get());
+    }
 }
 
 void interpreter_leave_level(void) {

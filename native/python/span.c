@@ -36,16 +36,16 @@ static uint32_t describe_exception(void) {
     return id;
 }
 
-/* `names` maps the call's first argument to a text id. */
+/* `names` maps the call's first argument to a text id. False where there is to be no span. */
 static bool find_name(struct call_request *request, PyObject *names, PyObject *args) {
-    if (request->name || names == Py_None || !PyTuple_Size(args)) return true;
+    if (!PyTuple_Size(args)) return false;
     interpreter_suspend_tracing();
     PyObject *id = PyObject_GetItem(names, PyTuple_GetItem(args, 0));
     interpreter_resume_tracing();
     if (!id) return false;
     request->name = (uint32_t)PyLong_AsUnsignedLongMask(id);
     Py_DECREF(id);
-    return true;
+    return request->name != NO_TEXT;
 }
 
 static bool find_line(struct call_request *request) {
@@ -73,10 +73,10 @@ PyObject *span_call(PyObject *span, PyObject *context, PyObject *function, PyObj
     if (span != Py_None)
         memcpy(&request, PyBytes_AsString(PyTuple_GetItem(span, 0)), sizeof request);
     bool is_recorded = span != Py_None && call_is_wanted(request.category);
-    if (is_recorded &&
-        !(find_name(&request, PyTuple_GetItem(span, 1), args) && find_line(&request))) {
-        if (!interpreter_forgive_error()) return NULL;
-        is_recorded = false;
+    if (is_recorded) {
+        PyObject *names = PyTuple_GetItem(span, 1);
+        is_recorded = (names == Py_None || find_name(&request, names, args)) && find_line(&request);
+        if (!is_recorded && PyErr_Occurred() && !interpreter_forgive_error()) return NULL;
     }
 
     struct nesting outer = this_nesting;

@@ -103,9 +103,19 @@ static char *after(char *line, const char *key) {
     return strncmp(line, key, strlen(key)) == 0 ? line + strlen(key) : NULL;
 }
 
+/* A thread that is preempted between the two readings gets too large an offset. */
+static uint64_t offset_from_unix_time(void) {
+    uint64_t least = UINT64_MAX;
+    for (int tries = 0; tries < 3; tries++) {
+        uint64_t unix_time = clock_read(CLOCK_REALTIME);
+        least = earlier(least, clock_now() - unix_time);
+    }
+    return least;
+}
+
 /* It does not escape names, so its files are not always JSON. But each member has a line. */
 static void read_dump(char *text) {
-    uint64_t to_monotonic = clock_now() - clock_read(CLOCK_REALTIME);
+    uint64_t to_monotonic = offset_from_unix_time();
     struct event event = {0};
     for (char *line, *value, *quote; (line = strsep(&text, "\n"));) {
         line += strspn(line, " ");
