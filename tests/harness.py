@@ -2,12 +2,15 @@
 
 import collections
 import contextlib
+import functools
 import gzip
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from importlib import metadata
@@ -15,14 +18,30 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRIPTS = ROOT / "tests" / "scripts"
+STARTUP = ROOT / "tests" / "startup"
 TIMEOUT = 240
+OFF = {"MXNET_PROFILER_AUTOSTART": None}
+
+# For a script that must not go on before the writer has caught up.
+AWAIT_TRACE = """
+import time
+def await_trace(is_ready):
+    while not is_ready(open("profile.json").read()):
+        time.sleep(0.01)
+"""
 
 # A shell starts background jobs with SIGINT ignored, and their children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@functools.lru_cache(maxsize=None)
+def mxnet_distribution():
+    """Builds have names of their own, such as mxnet-mkl."""
+    return next(d for d in metadata.distributions() if d.metadata["Name"].startswith("mxnet"))
+
+
 def mxnet_release():
-    return tuple(int(part) for part in metadata.version("mxnet").split(".")[:2])
+    return tuple(int(part) for part in mxnet_distribution().version.split(".")[:2])
 
 
 def clean_env(**variables):
@@ -34,8 +53,38 @@ def clean_env(**variables):
     return {key: str(value) for key, value in env.items() if value is not None}
 
 
+def program_env(**variables):
+    """For a program that imports MXNet, with what makes that quicker and steadier."""
+    settings = {
+        "PYTHONPATH": STARTUP,
+        "SETUPTOOLS_USE_DISTUTILS": "stdlib",  # or MXNet's use of distutils imports setuptools
+        "OMP_NUM_THREADS": 1,  # on a busy machine, OpenMP's threads spin while they wait
+    }
+    return clean_env(**{**settings, **variables})
+
+
 def profiled_env(**variables):
-    return clean_env(**{"MXNET_PROFILER_AUTOSTART": "1", **variables})
+    return program_env(**{"MXNET_PROFILER_AUTOSTART": "1", **variables})
+
+
+def cache_generated_code():
+    """Where that fails, the tests are only slower, or will say themselves what is wrong."""
+    code = (
+        "import os, sitecustomize as cache\n"
+        "if not os.path.exists(cache.CACHE): import mxnet; cache.save()"
+    )
+    run_command(ROOT, [sys.executable, "-c", code], program_env())
+
+
+def compile_c(folder, source, *flags):
+    """Build a library, or with flags anything, from a file of tests/native or from source text."""
+    path = ROOT / "tests" / "native" / source if source.endswith(".c") else folder / "source.c"
+    if not source.endswith(".c"):
+        path.write_text(source)
+    output = folder / f"{path.stem}{'' if flags else '.so'}"
+    command = ["cc", "-D_GNU_SOURCE", path, "-o", output, *(flags or ("-shared", "-fPIC"))]
+    subprocess.run(command, check=True)
+    return output
 
 
 def script_in(folder, script):
@@ -135,6 +184,22 @@ def running(folder, script, *arguments, **variables):
             process.kill()
 
 
+def stop_when(process, condition, what):
+    """Stop the process at a moment when `condition` holds, so that a kill tears no write."""
+
+    def holds():
+        assert process.poll() is None, process.stderr.read()
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        with contextlib.suppress(OSError, ValueError):  # not there yet, or stopped in mid-write
+            if condition():
+                return True
+        process.send_signal(signal.SIGCONT)
+        return False
+
+    wait_until(holds, what)
+
+
 def run_command(folder, command, env):
     return subprocess.run(
         [str(part) for part in command],
@@ -157,10 +222,61 @@ def profile(folder, script, *arguments, status=0, **variables):
 
 
 def unprofiled(folder, script, *arguments, **options):
-    return profile(folder, script, *arguments, **{"MXNET_PROFILER_AUTOSTART": None, **options})
+    return profile(folder, script, *arguments, **{**OFF, **options})
+
+
+_fork_servers = {}
+
+
+def _run_in_fork(folder, script, arguments, status, server_variables, child_variables):
+    key = frozenset(server_variables.items())
+    if key not in _fork_servers:
+        home = Path(tempfile.mkdtemp(prefix="mxprof-test-"))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        command, env = [sys.executable, STARTUP / "fork_server.py"], program_env(**server_variables)
+        _fork_servers[key] = home, subprocess.Popen(command, cwd=home, env=env, **pipes)
+    home, server = _fork_servers[key]
+    path = script_in(folder, script)
+    shutil.copy(path, home)  # a line's name is relative to the folder in which the run began
+    command = [path.name, *map(str, arguments)]
+    request = json.dumps([str(folder), TIMEOUT, command, child_variables])
+    print(request, file=server.stdin, flush=True)
+    pid, code = map(int, server.stdout.readline().split())
+    output = ((home / name).read_text(errors="replace") for name in ("stdout", "stderr"))
+    run = Run(folder, path, subprocess.CompletedProcess(command, code, *output))
+    if (home / f"{pid}.json").exists():
+        shutil.move(home / f"{pid}.json", run.path)
+    assert status in (None, run.status), f"status {run.status}\n{run.stderr}"
+    return run
+
+
+def forked(folder, script, *arguments, status=0, **variables):
+    """As `profile`, in a fork of a profiled process that has only imported MXNet. For the hooks.
+
+    The trace has this one process, whose role is `fork`, and there is no summary at exit. Each new
+    set of `variables` costs an import.
+    """
+    on = {"MXNET_PROFILER_AUTOSTART": 1, "MXPROF_OUTPUT": "{pid}.json", "MXPROF_QUIET": 1}
+    server_variables = {} if variables == OFF else {**on, **variables}
+    return _run_in_fork(folder, script, arguments, status, server_variables, None)
+
+
+def attached(folder, script, *arguments, status=0, **variables):
+    """As `profile`, by `mxprof.attach()` in a fork of a process that has only imported MXNet.
+
+    For the writer: it is a run of its own, and `variables` may be any of the agent's.
+    """
+    given = {name: str(value) for name, value in variables.items() if value is not None}
+    return _run_in_fork(folder, script, arguments, status, {}, given)
+
+
+def stop_fork_servers():
+    for home, server in _fork_servers.values():
+        server.communicate()
+        shutil.rmtree(home)
 
 
 def mxprof(folder, *arguments, **variables):
     """Run the mxprof command."""
     command = [sys.executable, "-m", "mxprof", *arguments]
-    return run_command(folder, command, clean_env(**variables))
+    return run_command(folder, command, program_env(**variables))

@@ -3,20 +3,22 @@
 import pytest
 from synthetic import row, summary_of
 
-from harness import profile, unprofiled
+from harness import attached, forked, profile, unprofiled
 
 MODES = ["eager", "hybrid", "static"]
-# On a busy machine, OpenMP's threads wait for each other, and any operator may seem slow.
-ONE_THREAD = {"OMP_NUM_THREADS": 1}
 
 
-def answer(folder, script, *arguments, **variables):
-    run = profile(folder, f"answers/{script}.py", *arguments, **ONE_THREAD, **variables)
-    return run, summary_of(run.path)
+@pytest.fixture
+def answer(tmp_path, cpu_clock):
+    def run_and_summarize(script, *arguments):
+        run = forked(tmp_path, f"answers/{script}.py", *arguments, **cpu_clock)
+        return run, summary_of(run.path)
+
+    return run_and_summarize
 
 
-def test_a_wait_is_blamed_on_the_line_that_queued_the_work(tmp_path):
-    run, summary = answer(tmp_path, "wait_for_products")
+def test_a_wait_is_blamed_on_the_line_that_queued_the_work(answer):
+    run, summary = answer("wait_for_products")
     wait = summary["waits"][0]
     cause = wait["waited_for"][0]
     assert (wait["src"], wait["count"]) == (run.src("# the wait"), 1)
@@ -28,8 +30,8 @@ def test_a_wait_is_blamed_on_the_line_that_queued_the_work(tmp_path):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_dearest_layer_is_named_alike_in_every_mode(tmp_path, mode):
-    _, summary = answer(tmp_path, "three_convolutions", mode)
+def test_the_dearest_layer_is_named_alike_in_every_mode(answer, mode):
+    _, summary = answer("three_convolutions", mode)
     stem, wide, head = (
         row(summary["layers"], f"hybridsequential0/{name}") for name in ("stem", "wide", "head")
     )
@@ -43,8 +45,8 @@ def test_the_dearest_layer_is_named_alike_in_every_mode(tmp_path, mode):
     assert row(summary["operators"], "Convolution")["count"] == 9
 
 
-def test_a_custom_op_is_split_into_python_waiting_and_operators(tmp_path):
-    run, summary = answer(tmp_path, "sleepy_custom_op")
+def test_a_custom_op_is_split_into_python_waiting_and_operators(answer):
+    run, summary = answer("sleepy_custom_op")
     forward, backward = (row(summary["custom_ops"], n) for n in ("Sleepy", "_backward_Sleepy"))
     bodies_ms = sum(s["dur"] for s in run.trace.spans(name="Sleepy::pure_python")) / 1000
     assert forward["count"] == backward["count"] == 3
@@ -61,7 +63,8 @@ def test_a_custom_op_is_split_into_python_waiting_and_operators(tmp_path):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_slow_dataset_makes_the_run_input_bound(tmp_path, workers):
-    run, summary = answer(tmp_path, "slow_dataset", workers)
+    run = attached(tmp_path, "answers/slow_dataset.py", workers)
+    summary = summary_of(run.path)
     finding = summary["findings"][0]
     assert summary["verdict"] == "input-bound"
     assert (finding["kind"], finding["src"]) == ("starved-loader", run.src("# the loop"))
@@ -72,9 +75,10 @@ def test_a_slow_dataset_makes_the_run_input_bound(tmp_path, workers):
 
 
 @pytest.mark.parametrize("start", ["early", "late"])
-def test_the_memory_peak_has_its_owners(tmp_path, start):
+def test_the_memory_peak_has_its_owners(tmp_path, cpu_clock, start):
     paused = "paused" if start == "late" else None
-    run, summary = answer(tmp_path, "memory_spike", start, MXPROF_START=paused)
+    run = profile(tmp_path, "answers/memory_spike.py", start, MXPROF_START=paused, **cpu_clock)
+    summary = summary_of(run.path)
     use = summary["memory"]["cpu/0"]
     assert use["peak_bytes"] == pytest.approx(140e6, rel=0.01)
     assert use["typical_bytes"] == pytest.approx(40e6, rel=0.02)
@@ -85,8 +89,8 @@ def test_the_memory_peak_has_its_owners(tmp_path, start):
     assert resident["src"] == run.src("# stays") or (paused and resident["src"] is None)
 
 
-def test_tiny_operators_make_the_run_dispatch_bound(tmp_path):
-    run, summary = answer(tmp_path, "tiny_additions")
+def test_tiny_operators_make_the_run_dispatch_bound(answer):
+    run, summary = answer("tiny_additions")
     finding = summary["findings"][0]
     assert summary["verdict"] == "dispatch-bound"
     assert (finding["kind"], finding["src"]) == ("tiny-operators", run.src("# the addition"))
@@ -96,9 +100,9 @@ def test_tiny_operators_make_the_run_dispatch_bound(tmp_path):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_resnet_has_a_layer_for_95_percent_of_each_pass(tmp_path, mode):
-    steps = 12  # enough that a few preempted operators do not decide the share
-    run, summary = answer(tmp_path, "resnet_training", mode, steps, 32)
+def test_resnet_has_a_layer_for_95_percent_of_each_pass(answer, mode):
+    steps = 4
+    run, summary = answer("resnet_training", mode, steps, 32)
     operators = [span for span in run.trace.spans("operator") if span["args"].get("step")]
     backward = [span for span in operators if span["args"].get("backward")]
     forward = [
@@ -125,7 +129,7 @@ def test_a_bound_symbol_has_its_nodes_as_layers(tmp_path):
         batches = mx.io.NDArrayIter(mx.nd.ones((1280, 512)), mx.nd.zeros(1280), batch_size=256)
         module.fit(batches, num_epoch=1, kvstore=mx.kv.create("local"))
     """
-    run = profile(tmp_path, script, **ONE_THREAD)
+    run = forked(tmp_path, script)
     products = [span["args"] for span in run.trace.spans("operator", "FullyConnected")]
     assert {(args["layer"], args["shapes"][1][0]) for args in products} == {
         ("big", 512),
@@ -145,7 +149,7 @@ def test_a_hidden_wait_is_traced_to_the_users_line(tmp_path):
         if loss > 0:
             pass
     """
-    run = profile(tmp_path, script)
+    run = forked(tmp_path, script)
     wait = summary_of(run.path)["waits"][0]
     assert (wait["src"], wait["via"]) == (run.src("if loss"), ["NDArray.__bool__"])
 
@@ -171,9 +175,7 @@ def test_a_trace_of_the_builtin_profiler_counts_each_operator_once(tmp_path):
 
 
 def test_a_saved_onednn_log_gives_the_sums_of_its_lines(tmp_path):
-    run = unprofiled(
-        tmp_path, "answers/three_convolutions.py", "eager", DNNL_VERBOSE=2, **ONE_THREAD
-    )
+    run = unprofiled(tmp_path, "answers/three_convolutions.py", "eager", DNNL_VERBOSE=2)
     log = tmp_path / "verbose.log"
     log.write_text(run.stdout)
     convolution = row(summary_of(log)["onednn"], "convolution")

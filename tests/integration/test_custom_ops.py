@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import encloses, profile, unprofiled
+from harness import OFF, encloses, forked, profile
 
 pytestmark = pytest.mark.core
 
@@ -76,7 +76,7 @@ executor.forward(is_train=True)
 executor.backward(x)
 nd.waitall()
 """
-    counts = profile(tmp_path, PRELUDE + body).trace.counts("Custom Operator")
+    counts = forked(tmp_path, PRELUDE + body).trace.counts("Custom Operator")
     assert counts["Slow::pure_python"] == counts["Slow::dot"] == 1
     assert counts["_backward_Slow::pure_python"] == counts["_backward_Slow::_mul_scalar"] == 1
 
@@ -88,26 +88,27 @@ try:
 except mx.MXNetError:
     print("failed")
 """
-    run = profile(tmp_path, PRELUDE + body)
+    run = forked(tmp_path, PRELUDE + body)
     failed = run.trace.only("Custom Operator", "Slow::pure_python")
     assert failed["args"]["error"] == "ValueError: one is too few"
-    assert run.stdout == unprofiled(tmp_path, PRELUDE + body).stdout
+    assert run.stdout == forked(tmp_path, PRELUDE + body, **OFF).stdout
     assert run.stdout.endswith("failed\n")
 
 
-def test_a_wait_is_followed_through_a_custom_op(tmp_path):
+def test_a_wait_is_followed_through_a_custom_op(tmp_path, cpu_clock):
     body = """
+x = nd.ones((800, 800))
 nd.waitall()
 (nd.Custom(x, op_type="Slow") + 1).wait_to_read()
 """
-    wait = profile(tmp_path, PRELUDE + body).trace.only("blocking", "wait_to_read")
+    wait = forked(tmp_path, PRELUDE + body, **cpu_clock).trace.only("blocking", "wait_to_read")
     causes = {cause["name"]: cause for cause in wait["args"]["waited_for"]}
     assert causes["Slow::pure_python"]["why"] == causes["Slow::dot"]["why"] == "depends-on"
     assert sum(cause["us"] for cause in wait["args"]["waited_for"]) <= wait["dur"] + 0.01
 
 
 def test_autograd_function(tmp_path):
-    run = profile(
+    run = forked(
         tmp_path,
         """
         from mxnet import autograd, nd

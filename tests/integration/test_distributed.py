@@ -4,10 +4,14 @@ import contextlib
 import json
 import socket
 
+import pytest
+from synthetic import summary_of
+
 from harness import Trace, mxprof, running
 
 
-def train(folder, *arguments, with_ranks=False, **variables):
+def train(folder, *arguments, **variables):
+    """Returns each worker's kv.rank, by its pid."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -28,27 +32,33 @@ def train(folder, *arguments, with_ranks=False, **variables):
                     "distributed.py",
                     *arguments,
                     DMLC_ROLE=role,
-                    DMLC_TASK_ID=rank if with_ranks else None,
+                    DMLC_TASK_ID=task,
                     **cluster,
                 )
             )
-            for role, rank in (("worker", 5), ("worker", 6), ("server", 7), ("scheduler", 8))
+            for role, task in (("worker", 5), ("worker", 6), ("server", 7), ("scheduler", 8))
         ]
+        ranks = {}
         for process in processes:
-            _, stderr = process.communicate(timeout=200)
+            stdout, stderr = process.communicate(timeout=200)
             assert process.returncode == 0 and "mxprof: warning" not in stderr, stderr
+            ranks.update({process.pid: int(stdout)} if stdout else {})
+    return ranks
 
 
 def test_one_file_has_every_role_and_names_the_straggler(tmp_path):
-    train(tmp_path)
+    ranks = train(tmp_path)
     trace = Trace(tmp_path / "profile.json")
     infos = {info["pid"]: info["args"] for info in trace.metadata("mxprof_info")}
     assert sorted(trace.roles().values()) == ["scheduler", "server", "worker", "worker"]
+    assert {pid: info["rank"] for pid, info in infos.items() if info["rank"] is not None} == ranks
     pid_of = {(info["role"], info["rank"]): pid for pid, info in infos.items()}
 
     updates = [span for span in trace.spans("operator") if "sgd_update" in span["name"]]
     assert [span["pid"] for span in updates] == [pid_of["server", None]] * 8
     assert trace.counts("kvstore")["pushpull"] == 16
+    waits = {span["name"] for span in trace.spans("blocking") if span["pid"] == pid_of["worker", 0]}
+    assert {"implicit_wait", "MXKVStoreFree"} <= waits
     traffic = [span for span in trace.spans("operator") if span["name"].startswith("KVStoreDist")]
     early = [span for span in traffic if span["pid"] == pid_of["worker", 0]]
     assert all(span["args"]["async"] for span in traffic)
@@ -58,13 +68,37 @@ def test_one_file_has_every_role_and_names_the_straggler(tmp_path):
     assert [row["rank"] for row in summary["processes"] if row["straggler"]] == [1]
 
 
-def test_a_file_for_each_rank_and_commands_to_the_server(tmp_path):
-    train(tmp_path, "profile-server", with_ranks=True, MXPROF_OUTPUT="{host}/{rank}.json")
-    files = sorted((tmp_path / socket.gethostname()).iterdir())
+@pytest.fixture(scope="module")
+def apart(tmp_path_factory):
+    """A folder with a file for each process, as if each had run on a host of its own."""
+    folder = tmp_path_factory.mktemp("cluster")
+    train(folder, "profile-server", MXPROF_OUTPUT="{host}/{rank}.json")
+    return folder / socket.gethostname()
+
+
+def test_a_file_for_each_task_and_commands_to_the_server(apart):
+    files = sorted(apart.iterdir())
     assert [file.name for file in files] == ["5.json", "6.json", "7.json", "8.json"]
-    served = Trace(tmp_path / "rank0_server.json")
+    served = Trace(apart.parent / "rank0_server.json")
     assert set(served.roles().values()) == {"server"} and served.counts()["multi_sgd_update"] == 8
 
-    merged = mxprof(tmp_path, "merge", *files, "-o", "all.json")
+    merged = mxprof(apart.parent, "merge", *files, "-o", "all.json")
     assert merged.returncode == 0, merged.stderr
-    assert Trace(tmp_path / "all.json").counts()["FullyConnected"] == 8
+    assert Trace(apart.parent / "all.json").counts()["FullyConnected"] == 8
+
+
+def test_communication_corrects_a_wrong_clock_and_the_straggler_is_named(apart, tmp_path):
+    first, second = Trace(apart / "5.json"), Trace(apart / "6.json")
+    true_ms = (second.other["origin_unix_ns"] - first.other["origin_unix_ns"]) / 1e6
+    second.other["host"] = "an-hour-ahead"
+    second.other["origin_unix_ns"] += 3600 * 10**9
+    ahead = tmp_path / "ahead.json"
+    ahead.write_text(json.dumps({"otherData": second.other, "traceEvents": second.events}))
+    options = ["--align", "communication", "--format", "json"]
+    done = mxprof(tmp_path, "merge", first.path, ahead, apart / "7.json", *options)
+    shifts = [part["shift_ms"] for part in json.loads(done.stdout)["inputs"]]
+    assert shifts[1] - shifts[0] == pytest.approx(true_ms, abs=150)
+    summary = summary_of(tmp_path / "merged.json")
+    assert summary["verdict"] == "communication-bound"
+    assert [process["rank"] for process in summary["processes"] if process["straggler"]] == [1]
+    assert summary["findings"][0]["message"].startswith("On rank 1: Python code")

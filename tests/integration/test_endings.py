@@ -1,11 +1,11 @@
 """However a process ends, its status and stdout are its own, and the trace is valid."""
 
-import json
 import signal
 
 import pytest
+from synthetic import row, summary_of
 
-from harness import Trace, profile, running, unprofiled, wait_until
+from harness import AWAIT_TRACE, OFF, Trace, attached, forked, profile, running, stop_when
 
 WORK = """
 import ctypes, os, signal, sys, time
@@ -31,6 +31,7 @@ try:
 except OSError:
     sys.exit(5)
 """
+FAULTHANDLER = "import faulthandler; faulthandler.enable(); "
 WARNED = {
     "return": ("", "exit", 0),
     "exception": ("raise RuntimeError('failed')", "exception", 1),
@@ -41,19 +42,12 @@ WARNED = {
     "failed exec": (FAILED_EXEC, "exit", 5),
     "SIGINT": ("os.kill(os.getpid(), signal.SIGINT); time.sleep(60)", "signal", 2),
     "SIGTERM": ("os.kill(os.getpid(), signal.SIGTERM)", "signal", 15),
+    "abort under faulthandler": (FAULTHANDLER + "os.abort()", "signal", 6),
     "abort": ("os.abort()", "signal", 6),
     "own handler": (HANDLED, "exit", 7),
     "default restored": (RESTORED, "signal", 15),
 }
-UNWARNED = {"SIGKILL": "os.kill(os.getpid(), signal.SIGKILL)", "segfault": "ctypes.string_at(0)"}
 CORE = ("return", "os._exit", "SIGTERM")
-
-
-def run_both_ways(folder, script):
-    plain = unprofiled(folder, script, status=None)
-    run = profile(folder, script, status=plain.status)
-    assert run.stdout == plain.stdout and not run.warnings
-    return run
 
 
 @pytest.mark.parametrize(
@@ -61,23 +55,72 @@ def run_both_ways(folder, script):
 )
 def test_nothing_is_lost(tmp_path, how):
     code, ended, status = WARNED[how]
-    trace = run_both_ways(tmp_path, WORK + code).trace
+    plain = forked(tmp_path, WORK + code, status=None, **OFF)
+    start = profile if how in CORE else attached
+    run = start(tmp_path, WORK + code, status=plain.status)
+    assert run.stdout == plain.stdout and not run.warnings
+    trace = run.trace
     assert trace.counts()["exp"] == trace.counts("blocking")["wait_to_read"] == 20
     (stay,) = trace.stays()
     assert (stay["ended"], stay["status"], stay["dropped_events"]) == (ended, status, 0)
 
 
-@pytest.mark.parametrize("how", UNWARNED)
-def test_a_sudden_death_keeps_what_came_before(tmp_path, how):
-    run = run_both_ways(tmp_path, WORK + "time.sleep(1.5)\n" + UNWARNED[how])
-    assert run.status != 0 and run.trace.counts()["exp"] == 20
+@pytest.mark.parametrize(
+    "death",
+    ["os.kill(os.getpid(), signal.SIGKILL)", "ctypes.string_at(0)"],
+    ids=["kill", "segfault"],
+)
+def test_a_sudden_death_keeps_what_came_before(tmp_path, death):
+    plain = forked(tmp_path, WORK + death, status=None, **OFF)
+    caught_up = """await_trace(lambda text: text.count('"wait_to_read"') == 20)\n"""
+    run = attached(tmp_path, AWAIT_TRACE + WORK + caught_up + death, status=plain.status)
+    assert run.status != 0 and run.stdout == plain.stdout and not run.warnings
+    assert row(summary_of(run.path)["operators"], "exp")["count"] == 20  # the file may be torn
+
+
+def test_an_abort_under_a_faulthandler_that_came_first(tmp_path):
+    run = profile(tmp_path, WORK + "os.abort()", status=-6, PYTHONFAULTHANDLER=1)
+    assert "Fatal Python error: Aborted" in run.stderr
+    assert run.trace.counts()["exp"] == 20 and run.trace.stays()[0]["ended"] == "signal"
+
+
+@pytest.mark.parametrize(
+    "start", ["", "import mxprof; mxprof.attach()"], ids=["variable", "attach"]
+)
+def test_an_atexit_handler_that_runs_last_loses_nothing(tmp_path, start):
+    script = f"""
+        import atexit
+        atexit.register(lambda: [marker.mark() for _ in range(120_000)])
+        {start}
+        import mxnet
+        marker = mxnet.profiler.Domain("d").new_marker("late " * 10)
+    """
+    run = profile(tmp_path, script, **(OFF if start else {}))
+    assert run.path.read_text().count('"ph":"i"') == 120_000 and not run.warnings
+
+
+def test_a_child_that_is_forked_from_a_thread_ends_with_that_thread(tmp_path):
+    script = """
+        import os, threading
+        from mxnet import nd
+        def fork():
+            child = os.fork()
+            if child:
+                print(os.waitpid(child, 0)[1])
+            else:
+                nd.exp(nd.ones(1)).wait_to_read()
+        threading.Thread(target=fork).start()
+    """
+    run = profile(tmp_path, script, MXNET_ENGINE_TYPE="NaiveEngine")
+    assert run.stdout == "0\n" and run.trace.counts()["exp"] == 1
+    assert [stay["ended"] for stay in run.trace.stays()] == ["exit", "exit"]
 
 
 def test_exec_into_another_mxnet_program_continues_the_file(tmp_path):
     again = (
         "if not sys.argv[1:]:\n    os.execv(sys.executable, [sys.executable, __file__, 'again'])"
     )
-    trace = profile(tmp_path, WORK + again).trace
+    trace = attached(tmp_path, WORK + again).trace
     assert trace.counts()["exp"] == 40
     assert [stay["ended"] for stay in trace.stays()] == ["exec", "exit"]
 
@@ -96,7 +139,7 @@ mx.nd.Custom(mx.nd.ones(1), op_type="Stuck").asnumpy()
 """
 BUSY = """
 from mxnet import nd
-x = nd.ones((4000, 4000))
+x = nd.ones((2000, 2000))
 for _ in range(1000):
     nd.dot(x, x, out=x)
 x.asnumpy()
@@ -104,10 +147,7 @@ x.asnumpy()
 
 
 def unfinished(path):
-    try:
-        return {span["name"] for span in Trace(path).spans() if span["args"].get("unfinished")}
-    except (OSError, json.JSONDecodeError):  # not there yet, or read in mid-write
-        return set()
+    return {span["name"] for span in Trace(path).spans() if span["args"].get("unfinished")}
 
 
 @pytest.mark.parametrize(
@@ -121,7 +161,8 @@ def unfinished(path):
 def test_the_file_shows_where_the_job_stood(tmp_path, script, number, names):
     path = tmp_path / "profile.json"
     with running(tmp_path, script) as process:
-        wait_until(lambda: unfinished(path) >= names, "the open spans, in a running job's file")
+        stop_when(process, lambda: unfinished(path) >= names, "a running job's open spans")
         process.send_signal(number)
+        process.send_signal(signal.SIGCONT)
         assert process.wait(60) == -number
     assert unfinished(path) >= names

@@ -1,15 +1,12 @@
 """The summary's figures equal a naive recount of the raw events, however a run was recorded."""
 
-import contextlib
 import subprocess
-import sys
-import time
 
 from pytest import approx
 from recount import check_summary
 from synthetic import row, summary_of
 
-from harness import TIMEOUT, Run, Trace, profile, profiled_env, script_in
+from harness import Run, attached, running, script_in, stop_when
 
 SCRIPT = "answers/small_training.py"
 
@@ -22,46 +19,32 @@ def checked(run):
 
 
 def test_training_with_loader_workers(tmp_path):
-    summary = checked(profile(tmp_path, SCRIPT, 2))
+    summary = checked(attached(tmp_path, SCRIPT, 2))
     assert len(summary["processes"]) == 3
     assert row(summary["operators"], "sin")["count"] == 24
 
 
 def test_a_run_past_the_size_limit(tmp_path):
-    summary = checked(profile(tmp_path, SCRIPT, 0, MXPROF_MAX_SIZE="150 KB"))
+    summary = checked(attached(tmp_path, SCRIPT, 0, MXPROF_MAX_SIZE="150 KB"))
     assert summary["run"]["truncated"]
     assert summary["steps"]["measured"] < 11
     assert row(summary["operators"], "Convolution")["count"] == 12
 
 
 def test_a_killed_run(tmp_path):
-    script = script_in(tmp_path, SCRIPT)
-    command = [sys.executable, script.name, "0", "hang"]
-    process = subprocess.Popen(command, cwd=tmp_path, env=profiled_env())
-    run = Run(tmp_path, script, subprocess.CompletedProcess(command, None))
-    run.path, deadline = tmp_path / "copy.json", time.monotonic() + TIMEOUT
-    try:
-        while not shows_the_hang(tmp_path / "profile.json", run):
-            assert process.poll() is None and time.monotonic() < deadline
-            time.sleep(0.1)
-    finally:
-        process.kill()
-        process.wait()
+    with running(tmp_path, SCRIPT, "0", "hang") as process:
+        run = Run(tmp_path, script_in(tmp_path, SCRIPT), subprocess.CompletedProcess([], None))
+
+        def shows_the_hang():
+            return run.src("# hangs") in [s["args"].get("src") for s in run.trace.spans("blocking")]
+
+        stop_when(process, shows_the_hang, "the wait that never ends")
     assert "killed without warning" in checked(run)["notes"][0]
     assert row(summary_of(run.path)["unfinished"], "wait_to_read")["src"] == run.src("# hangs")
 
 
-def shows_the_hang(live, run):
-    """Takes a copy, because the kill itself may tear the file."""
-    with contextlib.suppress(OSError, ValueError):
-        run.path.write_bytes(live.read_bytes())
-        waits = Trace(run.path).spans("blocking")
-        return run.src("# hangs") in [wait["args"].get("src") for wait in waits]
-    return False
-
-
 def test_the_builtin_engine_has_its_bulks_counted_as_work(tmp_path):
-    run = profile(tmp_path, SCRIPT, 0, MXPROF_ENGINE="builtin")
+    run = attached(tmp_path, SCRIPT, 0, MXPROF_ENGINE="builtin")
     summary = checked(run)
     bulks = run.trace.spans("bulk")
     listed = [span for span in summary["other_spans"] if span["category"] == "bulk"]
@@ -81,7 +64,7 @@ def test_inference_with_onednn_primitives(tmp_path):
         for _ in range(5):
             network(nd.ones((2, 8, 16, 16))).asnumpy()
     """
-    run = profile(tmp_path, script, DNNL_VERBOSE=1)
+    run = attached(tmp_path, script, DNNL_VERBOSE=1)
     summary = summary_of(run.path)
     check_summary(summary, run.trace)
     assert (summary["steps"]["kind"], summary["steps"]["count"]) == ("inference", 5)

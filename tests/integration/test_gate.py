@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness import ROOT, SCRIPTS, clean_env, mxprof, profile, run_command
+from harness import ROOT, SCRIPTS, attached, mxprof, program_env, run_command
 
 SCRIPT = "gated_training.py"
 PAGE = (ROOT / "docs" / "ci.md").read_text()
@@ -16,7 +16,7 @@ PAGE = (ROOT / "docs" / "ci.md").read_text()
 
 @pytest.fixture(scope="module")
 def base(tmp_path_factory):
-    return profile(tmp_path_factory.mktemp("base"), SCRIPT, "10")
+    return attached(tmp_path_factory.mktemp("base"), SCRIPT, "10")
 
 
 def diff(base, head, status, *flags):
@@ -30,13 +30,13 @@ def of_kind(found, kind):
 
 
 def test_a_longer_run_with_moved_lines_in_another_folder_passes(base, tmp_path):
-    head = profile(tmp_path, "import os\n\n" + (SCRIPTS / SCRIPT).read_text(), "23")
+    head = attached(tmp_path, "import os\n\n" + (SCRIPTS / SCRIPT).read_text(), "23")
     found = diff(base, head, 0)
     assert (found["changes"], found["head"]["steps"]) == ([], [22])
 
 
 def test_a_sync_a_layer_and_memory_are_named(base, tmp_path):
-    head = profile(tmp_path, SCRIPT, "12", "sync", "layer", "memory")
+    head = attached(tmp_path, SCRIPT, "12", "sync", "layer", "memory")
     found = diff(base, head, 1)
     (sync,) = of_kind(found, "syncs")
     assert (sync["src"], sync["base"], sync["head"]) == (head.src("# peek"), 0, 1)
@@ -48,19 +48,19 @@ def test_a_sync_a_layer_and_memory_are_named(base, tmp_path):
 
 
 def test_a_wider_layer_is_named(base, tmp_path):
-    found = diff(base, profile(tmp_path, SCRIPT, "10", "wider"), 1)
+    found = diff(base, attached(tmp_path, SCRIPT, "10", "wider"), 1)
     (shapes,) = [c for c in of_kind(found, "shapes") if c["name"] == "hybridsequential0/dense0"]
     assert (shapes["base"], shapes["head"]) == ("(32x128, 64x128, 64)", "(32x128, 96x128, 96)")
 
 
 def test_another_capture_is_refused(base, tmp_path):
-    head = profile(tmp_path, SCRIPT, "10", MXNET_PROFILER_MODE="1")
+    head = attached(tmp_path, SCRIPT, "10", MXNET_PROFILER_MODE="1")
     assert "MXNET_PROFILER_MODE" in diff(base, head, 2)
 
 
 def test_a_killed_run_is_refused(base, tmp_path):
     script = (SCRIPTS / SCRIPT).read_text() + "import os\nos.kill(os.getpid(), 15)\n"
-    assert "unfinished" in diff(base, profile(tmp_path, script, status=-15), 2)
+    assert "unfinished" in diff(base, attached(tmp_path, script, status=-15), 2)
 
 
 class Project:
@@ -88,7 +88,7 @@ class Project:
         return f"train.py:{next(n for n, line in enumerate(lines, 1) if marker in line)}"
 
     def run(self, commands, **variables):
-        env = clean_env(PATH=self._path, GIT_DIR=None, GIT_INDEX_FILE=None, **variables)
+        env = program_env(PATH=self._path, GIT_DIR=None, GIT_INDEX_FILE=None, **variables)
         return run_command(self.folder, ["sh", "-ec", "\n".join(commands)], env)
 
 

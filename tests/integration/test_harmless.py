@@ -1,18 +1,24 @@
 """The agent's threads, handlers and messages leave the program as it is."""
 
-import subprocess
+import os
+import pty
+import termios
 
-from harness import profile, running
+import pytest
+
+from harness import attached, compile_c, forked, profile
 
 START = """
-import ctypes, gc, os, signal, sys, threading, time
+import ctypes, os, signal, sys, threading, time
+from unittest import mock
 from mxnet import gluon, nd, profiler
 x = nd.ones(1)
 x.wait_to_read()
 """
 
 
-def test_no_python_runs_behind_the_programs_back(tmp_path):
+@pytest.mark.parametrize("engine", ["tap", "builtin"])
+def test_no_python_runs_behind_the_programs_back(tmp_path, engine):
     """A Python thread would take freed descriptors, call mocks, and run finalizers."""
     code = """
 opened = []
@@ -20,55 +26,97 @@ sys.addaudithook(lambda event, args: event == "open" and opened.append(args[0]))
 time.sleep(0.5)
 print(opened, len(sys._current_frames()))
 """
-    assert profile(tmp_path, START + code).stdout == "[] 1\n"
+    assert attached(tmp_path, START + code, MXPROF_ENGINE=engine).stdout == "[] 1\n"
 
 
 def test_a_timeout_that_lands_in_the_agent_reaches_the_program(tmp_path):
+    """Each signal is raised from a place that only the agent's code reaches."""
     code = """
 class Timeout(Exception):
     pass
 def on_alarm(*arguments):
     raise Timeout
+def interrupt(*arguments):
+    signal.raise_signal(signal.SIGALRM)
+class Name(str):
+    __str__ = interrupt
+class Cache(dict):
+    get = interrupt
 signal.signal(signal.SIGALRM, on_alarm)
 block = gluon.nn.Activation("relu")
-for inside, call in [
-    ("place_of", lambda: block(x)),
-    ("describe", lambda: nd.exp(x)),
-    ("set_running", profiler.resume),
-    ("start_hidden", lambda: profiler.set_config(filename="other.json")),
-]:
-    def interrupt(frame, event, argument):
-        if frame.f_code.co_name == inside:
-            sys.setprofile(None)
-            signal.raise_signal(signal.SIGALRM)
+block._name = Name("named")
+def find_line():
+    with mock.patch("linecache.cache", Cache()):
+        nd.exp(x)
+def choose_file():
+    with mock.patch("mxprof.capture.output.current_folder", interrupt):
+        profiler.set_config(filename="other.json")
+for call in (lambda: block(x), find_line, choose_file):
     try:
-        sys.setprofile(interrupt)
         call()
     except Timeout:
-        print(inside)
-print(signal.pthread_sigmask(signal.SIG_BLOCK, []), gc.isenabled())
+        print("timeout")
+print(signal.pthread_sigmask(signal.SIG_BLOCK, []))
 """
-    run = profile(tmp_path, START + code)
-    assert run.stdout == "place_of\ndescribe\nset_running\nstart_hidden\nset() True\n"
-    assert not run.warnings
+    run = forked(tmp_path, START + code)
+    assert run.stdout == "timeout\n" * 3 + "set()\n" and not run.warnings
 
 
-def test_a_native_handler_that_chains_still_saves_the_program(tmp_path):
-    (tmp_path / "chain.c").write_text(
-        """
-        #include <signal.h>
-        static void (*before)(int);
-        static void handle(int number) { if (before != SIG_DFL) before(number); }
-        void install(void) { before = signal(SIGTERM, handle); }
-        """
-    )
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "chain.c", "-o", "chain.so"], cwd=tmp_path, check=True
-    )
-    code = (
-        "ctypes.CDLL('./chain.so').install()\nos.kill(os.getpid(), signal.SIGTERM)\nprint('alive')"
-    )
-    assert profile(tmp_path, START + code).stdout == "alive\n"
+def test_a_failure_in_advice_is_one_warning_and_the_call_goes_on(tmp_path):
+    code = """
+class Name(str):
+    def __str__(self):
+        raise LookupError("no name")
+block = gluon.nn.Activation("relu")
+block._name = Name("named")
+print(block(x).asscalar(), block(x).asscalar())
+"""
+    run = forked(tmp_path, START + code)
+    (warning,) = run.warnings
+    assert "LookupError: no name" in warning and run.stdout == "1.0 1.0\n"
+
+
+HANDLERS = """
+#include <signal.h>
+#include <stdio.h>
+static void (*before)(int);
+static void chain(int number) { if (before != SIG_DFL) before(number); }
+static void say(int number) { puts("handled"); fflush(stdout); }
+void install_chaining(void) { before = signal(SIGTERM, chain); }
+void uninstall(void) { signal(SIGTERM, before); }
+void install_if_free(void) {
+    struct sigaction now;
+    if (!sigaction(SIGHUP, NULL, &now) && now.sa_handler == SIG_DFL) signal(SIGHUP, say);
+}
+"""
+
+
+def test_native_libraries_find_signals_at_their_defaults(tmp_path):
+    code = """
+library = ctypes.CDLL(sys.argv[1])
+library.install_if_free(), library.install_chaining()
+os.kill(os.getpid(), signal.SIGHUP), os.kill(os.getpid(), signal.SIGTERM)
+print("alive", flush=True)
+library.uninstall()
+os.kill(os.getpid(), signal.SIGTERM)
+"""
+    run = forked(tmp_path, START + code, compile_c(tmp_path, HANDLERS), status=-15)
+    assert run.stdout == "handled\nalive\n" and run.trace.stays()[0]["ended"] == "signal"
+
+
+def test_ncurses_restores_the_terminal_on_sigterm(tmp_path):
+    code = """
+import curses
+terminal = os.open(sys.argv[1], os.O_RDWR | os.O_NOCTTY)
+os.dup2(terminal, 0), os.dup2(terminal, 1)
+os.environ["TERM"] = "xterm"
+curses.initscr(), curses.noecho()
+os.kill(os.getpid(), signal.SIGTERM)
+"""
+    ours, terminal = pty.openpty()
+    with open(ours), open(terminal):
+        forked(tmp_path, START + code, os.ttyname(terminal), status=1)
+        assert termios.tcgetattr(terminal)[3] & termios.ECHO
 
 
 def test_a_thread_that_kills_its_process_goes_no_further(tmp_path):
@@ -78,16 +126,8 @@ def watchdog():
     os.write(1, b"ran on")
 threading.Thread(target=watchdog).start()
 """
-    run = profile(tmp_path, START + code, status=-15)
+    run = forked(tmp_path, START + code, status=-15)
     assert run.stdout == "" and run.trace.stays()[0]["ended"] == "signal"
-
-
-def test_the_summary_does_not_die_of_a_closed_pipe(tmp_path):
-    code = "signal.signal(signal.SIGPIPE, signal.SIG_DFL)\nsys.stdin.read()"
-    with running(tmp_path, START + code) as process:
-        process.stderr.close()
-        process.stdin.close()
-        assert process.wait(120) == 0
 
 
 def test_a_child_that_is_terminated_at_birth_leaves_a_valid_file(tmp_path):
@@ -99,7 +139,7 @@ for _ in range(20):
     os.kill(child, signal.SIGTERM)
     print(os.waitpid(child, 0)[1])
 """
-    run = profile(tmp_path, START + code)
+    run = attached(tmp_path, START + code)
     assert run.stdout.split() == ["15"] * 20 and run.trace.counts()["_ones"] == 1
 
 

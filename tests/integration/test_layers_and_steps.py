@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import mxnet_release, profile
+from harness import attached, forked, mxnet_release
 
 
 def layers_of(trace, name):
@@ -16,7 +16,7 @@ def steps_of(trace):
 @pytest.mark.core
 @pytest.mark.parametrize("mode", ["eager", "hybrid", "static"])
 def test_a_layer_has_one_name_in_every_mode_and_both_ways(tmp_path, mode):
-    trace = profile(tmp_path, "models.py", "lenet", mode).trace
+    trace = forked(tmp_path, "models.py", "lenet", mode).trace
     names = ("0", "2") if mxnet_release() >= (2, 0) else ("conv0", "conv1")
     paths = [f"hybridsequential0/{name}" for name in names]
     assert layers_of(trace, "Convolution") == paths * 2
@@ -30,14 +30,14 @@ def test_a_layer_has_one_name_in_every_mode_and_both_ways(tmp_path, mode):
 
 
 def test_a_bound_symbols_layers_are_its_nodes(tmp_path):
-    trace = profile(tmp_path, "models.py", "lenet", "module").trace
+    trace = forked(tmp_path, "models.py", "lenet", "module").trace
     assert layers_of(trace, "Convolution") == ["conv0_fwd", "conv1_fwd"] * 2
     assert layers_of(trace, "_backward_Convolution") == ["conv1_fwd", "conv0_fwd"] * 2
     assert steps_of(trace) == [("train", 0), ("train", 1)]
 
 
 def test_exported_copied_shared_and_recurrent_blocks(tmp_path):
-    run = profile(
+    run = forked(
         tmp_path,
         """
         import copy
@@ -121,7 +121,7 @@ def recorded_rounds(trace):
 
 @pytest.mark.parametrize("task", ["predict", "fetch", "iterator"])
 def test_without_training_a_call_or_a_batch_is_a_step(tmp_path, task):
-    run = profile(tmp_path, LOOP, task)
+    run = forked(tmp_path, LOOP, task)
     assert steps_of(run.trace) == [("inference", index) for index in range(6)]
     waits = run.trace.spans("data")
     assert [wait["name"] for wait in waits] == [
@@ -135,7 +135,7 @@ def test_without_training_a_call_or_a_batch_is_a_step(tmp_path, task):
     [("train", "2:4", [2, 3]), ("train", ":1", [0]), ("predict", " '1:' ", [1, 2, 3, 4, 5])],
 )
 def test_only_the_chosen_steps_are_recorded(tmp_path, task, window, rounds):
-    trace = profile(tmp_path, LOOP, task, MXPROF_STEPS=window).trace
+    trace = attached(tmp_path, LOOP, task, MXPROF_STEPS=window).trace
     kind = "train" if task == "train" else "inference"
     assert [index for of, index in steps_of(trace) if of == kind] == rounds
     if window != ":1":  # there, the call before training has had the number 0 already
@@ -144,13 +144,13 @@ def test_only_the_chosen_steps_are_recorded(tmp_path, task, window, rounds):
 
 
 def test_a_window_that_the_run_never_reaches_is_pointed_out(tmp_path):
-    run = profile(tmp_path, LOOP, "train", MXPROF_STEPS="50:")
+    run = attached(tmp_path, LOOP, "train", MXPROF_STEPS="50:")
     assert not run.trace.spans()
     assert "starts at step 50, but the run had 6 steps" in run.stderr
 
 
 def test_loader_workers_record_while_their_parent_does(tmp_path):
-    trace = profile(
+    trace = attached(
         tmp_path,
         """
         from mxnet import gluon, nd, profiler

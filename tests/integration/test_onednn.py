@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import encloses, mxnet_release, profile
+from harness import encloses, mxnet_distribution, mxnet_release, profile
 
 SCRIPT = """
 from mxnet import nd
@@ -13,13 +13,14 @@ nd.Convolution(image, weight, kernel=(3, 3), num_filter=8, no_bias=True).wait_to
 
 @pytest.mark.core
 def test_each_line_is_a_span_inside_its_operator(tmp_path):
+    has_onednn = mxnet_release() > (1, 6) or mxnet_distribution().metadata["Name"] == "mxnet-mkl"
     variable = "MKLDNN_VERBOSE" if mxnet_release() < (2, 0) else "DNNL_VERBOSE"
     run = profile(tmp_path, SCRIPT, **{variable: 2})
     lines = [line.split(",") for line in run.stdout.splitlines() if ",info," not in line]
     spans = run.trace.spans("mkldnn")
     printed = [(fields[1].partition(":")[0], fields[3]) for fields in lines]
     assert [(span["args"]["phase"], span["name"]) for span in spans] == printed
-    assert (("exec", "convolution") in printed) == (mxnet_release() > (1, 6))  # 1.6 lacks oneDNN
+    assert (("exec", "convolution") in printed) == has_onednn
     operators = run.trace.spans("operator")
     for span, fields in zip(spans, lines):
         (operator,) = [o for o in operators if encloses(o, span) and o["tid"] == span["tid"]]

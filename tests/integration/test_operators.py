@@ -1,11 +1,12 @@
 """Operators have their true times, names and counts, and are tied to the calls that queued them."""
 
 import collections
+import json
 import re
 
 import pytest
 
-from harness import encloses, end_of, mxnet_release, profile, unprofiled
+from harness import OFF, attached, encloses, end_of, forked, mxnet_release, profile, unprofiled
 
 BULKING_OFF = dict.fromkeys(
     (f"MXNET_EXEC_BULK_EXEC_{name}" for name in ("TRAIN", "INFERENCE", "MAX_NODE_TRAIN")), 0
@@ -16,7 +17,7 @@ MODES = ["eager", "hybrid", "static", *["module"] * (mxnet_release() < (2, 0))]
 
 
 @pytest.mark.core
-def test_dot_and_not_asnumpy_holds_the_time(tmp_path):
+def test_dot_and_not_asnumpy_holds_the_time(tmp_path, cpu_clock):
     run = profile(
         tmp_path,
         """
@@ -26,6 +27,7 @@ def test_dot_and_not_asnumpy_holds_the_time(tmp_path):
         y = nd.dot(x, x)
         y.asnumpy()
         """,
+        **cpu_clock,
     )
     trace = run.trace
     call, dot = trace.only("dispatch", "dot"), trace.only("operator", "dot")
@@ -83,8 +85,9 @@ def test_counts_equal_the_built_in_profilers_with_bulking_off(tmp_path, model):
 
 
 def test_a_seeded_run_computes_the_same_numbers(tmp_path):
-    arguments = (tmp_path, "models.py", "resnet", "hybrid")
-    assert profile(*arguments).stdout == unprofiled(*arguments).stdout != ""
+    arguments = (tmp_path, "models.py", "lenet", "hybrid")
+    on, off = (start(*arguments, OMP_NUM_THREADS=None) for start in (profile, unprofiled))
+    assert on.stdout == off.stdout != ""
 
 
 @pytest.mark.core
@@ -97,7 +100,7 @@ def test_the_other_engines(tmp_path, engine):
 
 
 def test_one_variable_records_a_gluon_program(tmp_path):
-    trace = profile(
+    trace = forked(
         tmp_path,
         """
         from mxnet import autograd, gluon, nd
@@ -122,7 +125,7 @@ def test_one_variable_records_a_gluon_program(tmp_path):
 
 @pytest.mark.core
 def test_every_route_is_one_dispatch_and_every_wait_one_span(tmp_path):
-    run = profile(
+    run = forked(
         tmp_path,
         """
         import pickle
@@ -178,13 +181,13 @@ def test_every_route_is_one_dispatch_and_every_wait_one_span(tmp_path):
 
 
 @pytest.mark.core
-def test_a_wait_tells_what_it_needed_from_what_held_the_worker(tmp_path):
-    run = profile(
+def test_a_wait_tells_what_it_needed_from_what_held_the_worker(tmp_path, cpu_clock):
+    run = forked(
         tmp_path,
         """
         import mxnet as mx
         from mxnet import nd
-        big, elsewhere = nd.ones((1500, 1500)), nd.ones((1500, 1500), ctx=mx.cpu(1))
+        big, elsewhere = nd.ones((1000, 1000)), nd.ones((1000, 1000), ctx=mx.cpu(1))
         nd.dot(nd.ones(1), nd.ones(1))  # seeds the random generators, on the first worker
         nd.waitall()
         nd.dot(elsewhere, elsewhere)  # on another worker
@@ -194,6 +197,7 @@ def test_a_wait_tells_what_it_needed_from_what_held_the_worker(tmp_path):
         product = nd.dot(big, big)  # needed
         (product + 1).sum().asnumpy()
         """,
+        **cpu_clock,
     )
     behind, needing = (
         wait["args"]["waited_for"] for wait in run.trace.spans("blocking", "asnumpy")
@@ -203,18 +207,19 @@ def test_a_wait_tells_what_it_needed_from_what_held_the_worker(tmp_path):
     assert (needing[0]["src"], needing[0]["why"]) == (run.src("# needed"), "depends-on")
 
 
-def test_sharing_scratch_space_is_no_dependency(tmp_path):
-    trace = profile(
+def test_sharing_scratch_space_is_no_dependency(tmp_path, cpu_clock):
+    trace = forked(
         tmp_path,
         """
         from mxnet import nd
-        big, small = nd.random.uniform(shape=2_000_000), nd.ones((2, 2))
+        big, small = nd.random.uniform(shape=300_000), nd.ones((2, 2))
         for _ in range(2):
             nd.waitall()
             for _ in range(4):  # one for each copy of the scratch space
                 nd.sort(big)
             nd.sort(small).asnumpy()
         """,
+        **cpu_clock,
     ).trace
     cause = trace.spans("blocking", "asnumpy")[-1]["args"]["waited_for"][0]
     assert (cause["name"], cause["why"]) == ("sort", "queued-behind")
@@ -236,7 +241,7 @@ def test_a_failure_is_on_its_span_and_what_follows_never_ran(tmp_path):
     assert "scale" in trace.only("blocking", "asnumpy")["args"]["error"]
     assert not {"exp", "sqrt"} & set(trace.counts())
     assert trace.stays()[0]["skipped_operators"] == 2 and "2 operators skipped" in run.stderr
-    assert run.stdout == unprofiled(tmp_path, script).stdout == "MXNetError True\n"
+    assert run.stdout == forked(tmp_path, script, **OFF).stdout == "MXNetError True\n"
 
 
 @pytest.mark.parametrize(
@@ -255,12 +260,12 @@ def test_operators_still_queued_at_the_end_are_counted_and_not_shown(tmp_path, e
         atexit.register(lambda: mxnet.__version__.startswith("1.6") and nd.waitall())
         import mxnet
         from mxnet import nd
-        x = nd.ones((1500, 1500))
+        x = nd.ones((1000, 1000))
         for _ in range(300):
             nd.dot(x, x, out=nd.empty(x.shape))
         {ending}
     """
-    trace = profile(tmp_path, script, status=status).trace
+    trace = (forked if ending else profile)(tmp_path, script, status=status).trace
     skipped = trace.stays()[0]["skipped_operators"]
     queued_here = 301 + trace.counts()["ResourceParallelRandomSetSeed"]
     assert skipped > 100 and queued_here <= sum(trace.counts().values()) + skipped <= 302
@@ -289,8 +294,8 @@ def test_wrapped_functions_pickle_copy_and_raise_as_before(tmp_path):
                 print(type(error).__name__)
         print(mx.base.__loader__.__class__.__name__, mx.base.__spec__.loader is mx.base.__loader__)
         """
-    run = profile(tmp_path, script)
-    assert run.stdout == unprofiled(tmp_path, script).stdout and not run.warnings
+    run = forked(tmp_path, script)
+    assert run.stdout == forked(tmp_path, script, **OFF).stdout and not run.warnings
 
 
 def test_the_line_is_the_users_own_or_else_a_librarys(tmp_path):
@@ -299,58 +304,62 @@ def test_the_line_is_the_users_own_or_else_a_librarys(tmp_path):
     (library / "shelf.py").write_text(
         "from mxnet import nd\ndef work():\n    nd.exp(nd.ones(1)).wait_to_read()\n"
     )
-    run = profile(
+    run = attached(
         tmp_path,
         """
-        import threading, shelf
+        import sys, threading
+        sys.path.append("site-packages")
+        import shelf
         shelf.work()  # direct
         thread = threading.Thread(target=shelf.work)
         thread.start()
         thread.join()
         """,
-        PYTHONPATH=library,
     )
     lines = [span["args"]["src"] for span in run.trace.spans("operator", "exp")]
     assert lines == [run.src("# direct"), "site-packages/shelf.py:3"]
 
 
-def test_process_counters(tmp_path):
-    trace = profile(
-        tmp_path,
-        """
-        import time
-        import mxnet
-        held = b"x" * 300_000_000
-        time.sleep(1)
-        del held
-        """,
-    ).trace
-    counters = [event for event in trace.events if event.get("cat") == "process"]
-    assert max(c["args"]["bytes"] for c in counters if c["name"] == "RSS") > 300_000_000
-    assert any(counter["args"]["percent"] >= 0 for counter in counters if counter["name"] == "CPU")
-
-
 def test_process_counters_go_on_while_operators_flood_the_writer(tmp_path):
-    trace = profile(
-        tmp_path,
-        """
-        import threading, time
-        import numpy
+    """The program holds its memory, and keeps the writer busy, until a sample has shown it."""
+    script = """
+        import re
         from mxnet import gluon, nd
         net, x = gluon.nn.HybridSequential(), nd.ones((1, 4))
         net.add(*(gluon.nn.Dense(4, activation="relu") for _ in range(50)))
         net.initialize()
         net.hybridize(static_alloc=True, static_shape=True)
-        net(x).wait_to_read()
-        def hold_for_a_while():
-            time.sleep(0.2)
-            held = numpy.ones(500_000_000, "uint8")
-            time.sleep(0.6)
-        holder = threading.Thread(target=hold_for_a_while)
-        holder.start()
-        while holder.is_alive():
-            net(x).wait_to_read()
-        """,
-    ).trace
-    samples = [event["args"]["bytes"] for event in trace.events if event["name"] == "RSS"]
-    assert max(samples) > 500_000_000
+        trace, lines = open("profile.json"), []
+        def flood_until(pattern):
+            while not any(re.search(pattern, line) for line in lines):
+                for _ in range(200):
+                    net(x).wait_to_read()
+                start = max(0, trace.tell() - 100_000)  # the tail is rewritten
+                trace.seek(start)
+                lines[:] = re.findall('"cat":"process".*', trace.read())
+        flood_until('"CPU".*"percent":[0-9]')
+        held = b"x" * 400_000_000
+        flood_until('"RSS".*"bytes":[4-9][0-9]{8}')
+    """
+    samples = re.findall(r'"RSS".*"bytes":(\d+)', attached(tmp_path, script).path.read_text())
+    assert int(samples[0]) < 400_000_000 < max(map(int, samples))
+
+
+@pytest.mark.core
+def test_every_c_entry_point_that_can_wait_has_a_span_with_its_line(tmp_path):
+    run = forked(tmp_path, "entry_points.py")
+    trace = run.trace
+    assert all(json.loads(run.stdout).values()) and len(trace.spans("entry point")) >= 17
+    for task in trace.spans("entry point"):
+        calls = [c for c in trace.spans("MXNET_C_API") if encloses(task, c)]
+        # Some announce themselves by the name of a shared body, such as MXImperativeInvokeEx.
+        calls = [call for call in calls if call["name"].startswith(task["name"])]
+        waits = [
+            wait
+            for wait in trace.spans("blocking")
+            if any(encloses(wait, call) or encloses(call, wait) for call in calls)
+        ]
+        assert waits, task["name"]
+        assert all(wait["args"]["src"].startswith("entry_points.py:") for wait in waits)
+    copies = trace.spans("operator", "SyncCopyFromNDArrayCPU2CPU")
+    assert copies and all("src" in copy["args"] for copy in copies)

@@ -6,11 +6,12 @@ import signal
 
 import pytest
 
-from harness import Trace, profile
+from harness import TIMEOUT, Trace, running, stop_when
 from perfetto_check import PROBLEMS, PerfettoError, query
 
 PROGRAM = """
     import os, sys
+    import greenlet
     import mxnet as mx
     from mxnet import autograd, gluon, profiler
 
@@ -46,7 +47,17 @@ PROGRAM = """
         trainer.step(4)
         loss.asscalar()
 
-    # These tasks overlap without nesting, which one track cannot show.
+    # These blocks overlap without nesting, which one track cannot show.
+    class Yields(gluon.Block):
+        def forward(self, x):
+            greenlet.getcurrent().parent.switch()
+            return mx.nd.tan(x)
+
+    turns = [greenlet.greenlet(Yields()) for _ in range(2)]
+    for turn in turns * 2:
+        turn.switch(mx.nd.ones(1))
+
+    # So do these tasks.
     domain = profiler.Domain("mine")
     first, second = domain.new_task('first "é"'), domain.new_task("second")
     first.start()
@@ -59,29 +70,7 @@ PROGRAM = """
 
     if sys.argv[1] == "killed":
         domain.new_task("cut short").start()
-        # Stopping first shows whether the kill would land between two writes.
-        watcher = os.path.join(os.path.dirname(__file__), "watcher.py")
-        command = [sys.executable, "-S", watcher, str(os.getpid())]
-        # Unlike a fork, posix_spawn runs none of MXNet's fork handlers.
-        os.waitpid(os.posix_spawn(sys.executable, command, os.environ), 0)
-"""
-
-WATCHER = """
-import json, os, signal, sys, time
-
-victim = int(sys.argv[1])
-for _ in range(600):
-    os.kill(victim, signal.SIGSTOP)
-    time.sleep(0.05)
-    try:
-        with open("profile.json", encoding="utf-8") as file:
-            ready = any(event["name"] == "cut short" for event in json.load(file)["traceEvents"])
-    except ValueError:
-        ready = False
-    os.kill(victim, signal.SIGKILL if ready else signal.SIGCONT)
-    if ready:
-        break
-    time.sleep(0.05)
+        input()
 """
 
 SLICES = """
@@ -116,11 +105,13 @@ class Imported:
 def imported(request, tmp_path_factory):
     ending = request.param
     folder = tmp_path_factory.mktemp(ending)
-    (folder / "watcher.py").write_text(WATCHER)
     output = "profile.json.gz" if ending == "compressed" else "profile.json"
-    status = -signal.SIGKILL if ending == "killed" else 0
-    run = profile(folder, PROGRAM, ending, status=status, MXPROF_OUTPUT=output)
-    assert run.warnings == []
+    with running(folder, PROGRAM, ending, MXPROF_OUTPUT=output) as process:
+        if ending == "killed":
+            stop_when(process, lambda: Trace(folder / output).spans(name="cut short"), "the task")
+            process.kill()
+        assert "mxprof: warning" not in process.communicate(timeout=TIMEOUT)[1]
+        assert process.returncode == (-signal.SIGKILL if ending == "killed" else 0)
     assert ((folder / output).read_bytes()[:2] == b"\x1f\x8b") == (ending == "compressed")
     return Imported(folder / output)
 

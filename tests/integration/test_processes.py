@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness import Trace, mxprof, profile, running, wait_until
+from harness import Trace, attached, mxprof, profile, running, wait_until
 
 
 def counts_by_role(trace, *names):
@@ -63,7 +63,7 @@ if __name__ == "__main__":
     ],
 )
 def test_parent_and_child_share_the_file_and_nothing_is_doubled(tmp_path, how, role):
-    run = profile(tmp_path, FAMILY, how)
+    run = (profile if how == "os.fork" else attached)(tmp_path, FAMILY, how)
     trace = wait_until(lambda: load_when_whole(run.path), "the fork server to end")
     assert counts_by_role(trace, "exp", "sqrt") == {("main", "sqrt"): 3, (role, "exp"): 5}
     assert run.stderr.count("mxprof: wrote") == 1 and not run.warnings
@@ -75,7 +75,7 @@ def test_parent_and_child_share_the_file_and_nothing_is_doubled(tmp_path, how, r
     "output", [pytest.param("profile.json", marks=pytest.mark.core), "profile.json.gz"]
 )
 def test_loader_workers_are_recorded_to_their_last_operator(tmp_path, output):
-    profile(
+    (attached if output.endswith(".gz") else profile)(
         tmp_path,
         """
         from mxnet import gluon, nd
@@ -130,8 +130,8 @@ def test_a_launcher_that_never_imports_mxnet(tmp_path):
 
 
 def test_a_later_run_replaces_the_file_and_says_so(tmp_path):
-    assert "replacing" not in profile(tmp_path, WORKER, "exp").stderr
-    later = profile(tmp_path, WORKER, "sqrt")
+    assert "replacing" not in attached(tmp_path, WORKER, "exp").stderr
+    later = attached(tmp_path, WORKER, "sqrt")
     assert "profile.json (replacing an earlier file)" in later.stderr
     assert "sqrt" in later.trace.counts() and "exp" not in later.trace.counts()
 
@@ -139,7 +139,7 @@ def test_a_later_run_replaces_the_file_and_says_so(tmp_path):
 def test_two_runs_at_once_lose_nothing_of_each_other(tmp_path):
     with running(tmp_path, WORKER + "; print(flush=True); input()", "exp") as first:
         first.stdout.readline()
-        second = profile(tmp_path, WORKER, "sqrt")
+        second = attached(tmp_path, WORKER, "sqrt")
         first.communicate("\n")
     (other,) = tmp_path.glob("profile.*.json")
     (warning,) = second.warnings

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import Trace, encloses, mxnet_release, profile, unprofiled
+from harness import OFF, Trace, attached, encloses, forked, mxnet_release, profile
 
 
 def test_the_whole_tutorial_in_one_process(tmp_path):
@@ -21,7 +21,7 @@ def test_the_whole_tutorial_in_one_process(tmp_path):
 
 @pytest.mark.core
 def test_a_file_for_each_epoch(tmp_path):
-    run = profile(
+    run = forked(
         tmp_path,
         """
         import json
@@ -61,8 +61,8 @@ print(json.dumps([orders, sorted_ways, profiler.dumps(reset=True), profiler.dump
 
 @pytest.mark.core
 def test_dumps_has_the_built_in_layouts_and_agrees_with_the_trace(tmp_path):
-    _, (their_json, *_), their_table, _ = json.loads(unprofiled(tmp_path, STATISTICS).stdout)
-    orders, sorted_ways, table, after_reset = json.loads(profile(tmp_path, STATISTICS).stdout)
+    _, (their_json, *_), their_table, _ = json.loads(forked(tmp_path, STATISTICS, **OFF).stdout)
+    orders, sorted_ways, table, after_reset = json.loads(forked(tmp_path, STATISTICS).stdout)
 
     def layout(text, category, row):
         block = next(part for part in text.split("\n\n") if f"{category}\n====" in part)
@@ -148,13 +148,13 @@ for wanted in {kinds}:
     work()
     profiler.pause()
 """
-    run = profile(tmp_path, EACH_KIND + code, MXPROF_START="paused")
+    run = attached(tmp_path, EACH_KIND + code, MXPROF_START="paused")
     assert [kinds_in(Trace(tmp_path / kind)) for kind in kinds] == [{kind} for kind in kinds]
     assert not run.path.exists() and "never called" not in run.stderr
 
 
 def test_a_run_that_stays_paused_says_why_it_is_empty(tmp_path):
-    run = profile(tmp_path, EACH_KIND + "work()", MXPROF_START="paused")
+    run = attached(tmp_path, EACH_KIND + "work()", MXPROF_START="paused")
     assert not run.trace.spans() and "MXPROF_START=paused is set" in run.stderr
 
 
@@ -169,13 +169,13 @@ def test_a_run_that_stays_paused_says_why_it_is_empty(tmp_path):
 )
 def test_the_mode_variable(tmp_path, mode, kinds):
     assert (
-        kinds_in(profile(tmp_path, EACH_KIND + "work()", MXNET_PROFILER_MODE=mode).trace) == kinds
+        kinds_in(attached(tmp_path, EACH_KIND + "work()", MXNET_PROFILER_MODE=mode).trace) == kinds
     )
 
 
 @pytest.mark.core
 def test_domains_tasks_frames_events_counters_and_markers(tmp_path):
-    run = profile(
+    run = forked(
         tmp_path,
         """
         import threading
@@ -235,12 +235,12 @@ def test_deprecated_aliases_and_wrong_arguments_behave_as_before(tmp_path):
             profiler.dump_profile()
         print(len(caught))
         """
-    assert unprofiled(tmp_path, script).stdout == profile(tmp_path, script).stdout
+    assert forked(tmp_path, script, **OFF).stdout == forked(tmp_path, script).stdout
     assert Trace(tmp_path / "old.json").counts()["exp"] == 1
 
 
 def test_asking_for_aggregates_leaves_bulking_on(tmp_path):
-    trace = profile(
+    trace = forked(
         tmp_path,
         """
         from mxnet import gluon, nd, profiler
@@ -255,7 +255,7 @@ def test_asking_for_aggregates_leaves_bulking_on(tmp_path):
 
 
 def test_toggling_while_other_threads_work(tmp_path):
-    run = profile(
+    run = forked(
         tmp_path,
         """
         import threading

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness import Trace, clean_env, run_command
+from harness import Trace, program_env, run_command
 
 SUITE = """\
 import pytest
@@ -48,10 +48,11 @@ def test_misspelt():
 """
 
 
-def run_pytest(folder, *arguments, **variables):
-    (folder / "test_suite.py").write_text(SUITE)
-    command = [sys.executable, "-m", "pytest", "--strict-markers", "-rf", *arguments]
-    return run_command(folder, command, clean_env(**variables))
+def run_pytest(folder, *arguments, suite=SUITE, **variables):
+    (folder / "test_suite.py").write_text(suite)
+    others = ["-p", "no:hypothesispytest", "-p", "no:cacheprovider"]  # slow to start
+    command = [sys.executable, "-m", "pytest", "--strict-markers", "-rf", *others, *arguments]
+    return run_command(folder, command, program_env(**variables))
 
 
 def line_of(marker):
@@ -67,9 +68,9 @@ def line_of(marker):
     ],
     ids=["flag", "xdist", "variable"],
 )
-def test_budgets_spans_and_the_dearest_tests(tmp_path, arguments, variables, conftest):
+def test_budgets_spans_and_the_dearest_tests(tmp_path, cpu_clock, arguments, variables, conftest):
     (tmp_path / "conftest.py").write_text(conftest)
-    done = run_pytest(tmp_path, *arguments, **variables)
+    done = run_pytest(tmp_path, *arguments, **variables, **cpu_clock)
     failed = set(re.findall(r"FAILED test_suite.py::(\w+)", done.stdout))
     assert failed == {"test_syncs", "test_ops", "test_memory", "test_misspelt"}, done.stdout
     for message, share, marker in (
@@ -102,3 +103,35 @@ def test_inert_unless_asked_for(tmp_path):
 def test_a_budget_that_cannot_be_measured_does_not_pass(tmp_path):
     done = run_pytest(tmp_path, "--mxprof", "-k", "test_within", MXPROF_START="paused")
     assert done.returncode == 1 and "cannot be checked: recording is paused" in done.stdout
+
+
+FULL_TABLE = """
+import pytest
+from mxnet import nd
+from mxprof.capture.native import intern, lib
+
+def fill(kind):
+    for number in range(20_000):
+        intern(kind, f"{kind} {number:01000}")
+
+def test_markers_fill_the_table():
+    fill(lib.TEXT_MARK)
+
+@pytest.mark.mxprof(max_syncs=1)
+@pytest.mark.parametrize("name", ["a", "b", "c" * 70_000 + "1", "c" * 70_000 + "2"])
+def test_waits_once(name):
+    nd.ones(1).asnumpy()
+
+def test_tests_fill_their_own_room():
+    fill(lib.TEXT_TEST)
+
+@pytest.mark.mxprof(max_syncs=1)
+def test_without_a_name():
+    pass
+"""
+
+
+def test_tests_never_share_a_budget(tmp_path):
+    done = run_pytest(tmp_path, "--mxprof", suite=FULL_TABLE)
+    assert re.findall(r"FAILED test_suite.py::(\w+)", done.stdout) == ["test_without_a_name"]
+    assert "6 passed" in done.stdout and "no room for more tests" in done.stdout

@@ -1,32 +1,28 @@
 """`mxprof report`, in a real browser with no network."""
 
-import os
-import shutil
-
 import pytest
+from browser import find_browser
 from playwright.sync_api import expect, sync_playwright
 from synthetic import AWKWARD_TEXT, Builder, awkward, summary_of, training
 
-from harness import profile
+from harness import TIMEOUT, forked
 from mxprof.commands import main
 from mxprof.reports.escape import printable
 
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "these tests need Chromium: apt-get install chromium"
+    expect.set_options(timeout=TIMEOUT * 1000)
     with sync_playwright() as playwright:
-        # Chromium's sandbox refuses to start as root.
-        yield playwright.chromium.launch(
-            executable_path=chromium, chromium_sandbox=os.geteuid() != 0
-        )
+        chromium = find_browser(playwright)
+        assert chromium, "these tests need Chromium. `make test` installs it"
+        yield playwright.chromium.launch(executable_path=chromium, timeout=TIMEOUT * 1000)
 
 
 @pytest.fixture(scope="module")
-def resnet(tmp_path_factory):
+def resnet(tmp_path_factory, cpu_clock):
     folder = tmp_path_factory.mktemp("run")
-    return profile(folder, "answers/resnet_training.py", "hybrid", 4, 32, OMP_NUM_THREADS=1).path
+    return forked(folder, "answers/resnet_training.py", "hybrid", 4, 32, **cpu_clock).path
 
 
 @pytest.fixture
@@ -37,6 +33,7 @@ def open_report(browser, tmp_path):
     def open_page(trace, **options):
         assert main(["report", str(trace), "-o", str(report)]) == 0
         page = browser.new_page(offline=True, **options)
+        page.set_default_timeout(TIMEOUT * 1000)
         page.on("request", lambda request: requests.append(request.url))
         for event in ("pageerror", "console", "dialog"):
             page.on(event, lambda detail: complaints.append(str(detail)))

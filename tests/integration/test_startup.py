@@ -5,17 +5,64 @@ import sys
 
 import pytest
 
-from harness import clean_env, profile, profiled_env, run_command, unprofiled
+from harness import (
+    OFF,
+    compile_c,
+    forked,
+    profile,
+    profiled_env,
+    program_env,
+    run_command,
+    unprofiled,
+)
 
 ONE_EXP = "from mxnet import nd\nnd.exp(nd.ones(1)).wait_to_read()\n"
 SHOW_VARIABLE = "import os\nos.system('echo $MXNET_PROFILER_AUTOSTART')\n"
+LOADS_LIBRARY = """
+#include <dlfcn.h>
+int main(int count, char **arguments) {
+    return ((int (*)(void))dlsym(dlopen(arguments[1], RTLD_LAZY), "MXNDArrayWaitAll"))();
+}
+"""
+CHILDREN = """
+import os, subprocess, sys
+import mxnet
+print(repr(os.environ["MXNET_PROFILER_AUTOSTART"]))
+tool = [sys.argv[1], mxnet.base._LIB._name]
+python = [sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1]).MXNDArrayWaitAll()"]
+print(
+    os.system(" ".join(tool)),
+    subprocess.call(tool, env=dict(os.environ, MORE="1")),
+    os.waitpid(os.posix_spawn(tool[0], tool, os.environ), 0)[1],
+    subprocess.call([*python, tool[1]]),
+)
+"""
 
 
-@pytest.mark.parametrize("value", [pytest.param("true", marks=pytest.mark.core), ' "ON"\r'])
-def test_a_word_switches_it_on_and_children_still_see_it(tmp_path, value):
-    run = profile(tmp_path, ONE_EXP + SHOW_VARIABLE, MXNET_PROFILER_AUTOSTART=value)
+@pytest.mark.parametrize("value", [pytest.param("true", marks=pytest.mark.core), ' "ON"\r', "1"])
+def test_it_is_on_but_not_for_a_child_that_loads_the_library_alone(tmp_path, value):
+    tool = compile_c(tmp_path, LOADS_LIBRARY, "-ldl")
+    run = profile(tmp_path, ONE_EXP + CHILDREN, tool, MXNET_PROFILER_AUTOSTART=value)
+    assert run.stdout == f"{value!r}\n0 0 0 0\n"
     assert run.trace.counts()["exp"] == 1 and not run.warnings
-    assert run.stdout.strip() == value.strip()
+
+
+def test_a_child_is_switched_by_the_variables_that_it_is_given(tmp_path):
+    script = """
+        import os, subprocess, sys
+        code = (
+            "import ctypes, os, mxprof.bootstrap as start; getenv = ctypes.CDLL(None).getenv;"
+            "getenv.restype = ctypes.c_char_p; name = 'MXNET_PROFILER_AUTOSTART';"
+            "print(start._is_on, os.environ.get(name), getenv(name.encode()))"
+        )
+        subprocess.run([sys.executable, "-c", code])
+        os.environ["MXPROF_DISABLE"] = "1"
+        subprocess.run([sys.executable, "-c", code])
+        del os.environ["MXPROF_DISABLE"], os.environ["MXNET_PROFILER_AUTOSTART"]
+        subprocess.run([sys.executable, "-c", code])
+    """
+    lines = profile(tmp_path, script).stdout.splitlines()
+    assert lines == ["True 1 b'+00'", "False 1 b'1'", "False None None"]
 
 
 @pytest.mark.parametrize("value, warnings", [("false", 0), ("0", 0), ("maybe", 1)])
@@ -60,12 +107,12 @@ def test_without_mxnet_a_process_gains_a_run_id_and_nothing_else(tmp_path):
     )
     (on_env, on_modules, threads), (off_env, off_modules, _) = (
         json.loads(run_command(tmp_path, [sys.executable, "-c", code], env).stdout)
-        for env in (profiled_env(), clean_env())
+        for env in (profiled_env(), program_env())
     )
     assert set(on_env) - set(off_env) == {"MXNET_PROFILER_AUTOSTART", "MXPROF_RUN"}
     assert not [name for name in off_modules if name.startswith("mxprof")]
-    ours = {"mxprof", "mxprof.bootstrap", "mxprof.variables", "mxprof.import_watch"}
-    assert set(on_modules) - set(off_modules) == ours
+    ours = {f"mxprof.{name}" for name in ("bootstrap", "variables", "import_watch", "originals")}
+    assert set(on_modules) - set(off_modules) - {"atexit"} == {"mxprof", *ours}
     assert len(threads) == 1 and not list(tmp_path.iterdir())
 
 
@@ -113,18 +160,19 @@ def test_settings_are_recorded_and_secrets_are_not(tmp_path):
         MXPROF_QUIET="yes",
     )
     (info,) = run.trace.metadata("mxprof_info")
-    assert info["args"]["settings"] == {"MXNET_EXEC_BULK_EXEC_TRAIN": "0"}
+    assert info["args"]["settings"] == {"MXNET_EXEC_BULK_EXEC_TRAIN": "0", "OMP_NUM_THREADS": "1"}
     assert info["args"]["engine"] == "tap" and info["args"]["command"][2:4] == ["--epochs", "3"]
     assert "hush" not in run.path.read_text() and run.stderr == ""
 
 
 def test_capture_and_reading_share_no_dependencies(tmp_path):
-    listing = "import sys\nprint(*{name.partition('.')[0] for name in sys.modules})\n"
-    on, off = (
-        set(start(tmp_path, ONE_EXP + listing).stdout.split()) for start in (profile, unprofiled)
+    listing = (
+        "import sys\nprint(*{name.partition('.')[0] for name, module in sys.modules.items()"
+        " if 'site-packages' in str(getattr(module, '__file__', ''))})"
     )
-    ours = {"mxprof", "wrapt", "psutil", "cffi", "_cffi_backend"}
-    assert on - off - sys.stdlib_module_names <= ours
+    off = set(forked(tmp_path, listing, **OFF).stdout.split())
+    on = set(profile(tmp_path, ONE_EXP + listing).stdout.split())
+    assert {"psutil"} <= on - off <= {"mxprof", "wrapt", "psutil", "cffi", "_cffi_backend"}
     reading = (
         "import sys\nfrom mxprof.commands import main\n"
         "assert main(['report', 'profile.json', '-o', 'report.html']) == 0\n"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import ROOT, profile, unprofiled
+from harness import ROOT, attached, profile, unprofiled
 
 VARIABLES = {"nvtx": "NVTX_INJECTION64_PATH", "itt": "INTEL_LIBITTNOTIFY64"}
 each_protocol = pytest.mark.parametrize("protocol", VARIABLES)
@@ -146,7 +146,7 @@ def test_ranges_close_when_an_operator_or_a_layer_fails(tmp_path, collectors):
         except mx.MXNetError:
             print("operator failed")
     """
-    run = profile(tmp_path, script, **collectors)
+    run = attached(tmp_path, script, **collectors)
     assert run.stdout.splitlines() == ["layer failed", "operator failed"]
     for protocol in VARIABLES:
         assert {"broken", "_random_normal"} <= {r.name for r in ranges(run, protocol)}
@@ -166,7 +166,7 @@ def test_both_sides_of_a_fork_send_ranges(tmp_path, collectors):
         assert os.waitpid(child, 0)[1] == 0
         print(os.getpid(), child)
     """
-    run = profile(tmp_path, script, **collectors)
+    run = attached(tmp_path, script, **collectors)
     parent, child = map(int, run.stdout.split())
     for protocol in VARIABLES:
         seen = collections.Counter((r.pid, r.name) for r in ranges(run, protocol))
@@ -189,7 +189,7 @@ def test_intels_own_client_agrees_with_the_test_collector(tmp_path, collectors):
 
 
 def test_a_paused_itt_domain_receives_nothing(tmp_path, collectors):
-    run = profile(tmp_path, TINY, COLLECTOR_BEHAVIOUR="paused", **collectors)
+    run = attached(tmp_path, TINY, COLLECTOR_BEHAVIOUR="paused", **collectors)
     assert "_plus_scalar" in {r.name for r in ranges(run, "nvtx")}
     assert not (tmp_path / "itt.log").exists()
     assert run.warnings == []
@@ -208,7 +208,7 @@ def assert_profiled_without_tools(run, cause):
     ("library", "cause"), [("./absent.so", "No such file"), ("libm.so.6", "undefined symbol")]
 )
 def test_a_wrong_library_costs_one_warning(tmp_path, library, cause):
-    run = profile(tmp_path, TINY, **dict.fromkeys(VARIABLES.values(), library))
+    run = attached(tmp_path, TINY, **dict.fromkeys(VARIABLES.values(), library))
     assert_profiled_without_tools(run, cause)
 
 
@@ -216,11 +216,11 @@ def test_a_wrong_library_costs_one_warning(tmp_path, library, cause):
     ("behaviour", "cause"), [("declining", "declined"), ("uninterested", "does not record")]
 )
 def test_a_tool_that_takes_no_ranges_costs_one_warning(tmp_path, collectors, behaviour, cause):
-    run = profile(tmp_path, TINY, COLLECTOR_BEHAVIOUR=behaviour, **collectors)
+    run = attached(tmp_path, TINY, COLLECTOR_BEHAVIOUR=behaviour, **collectors)
     assert_profiled_without_tools(run, cause)
 
 
 def test_variables_that_name_no_tool_are_not_an_error(tmp_path):
-    run = profile(tmp_path, TINY, NVTX_INJECTION64_PATH="./.", INTEL_LIBITTNOTIFY64="")
+    run = attached(tmp_path, TINY, NVTX_INJECTION64_PATH="./.", INTEL_LIBITTNOTIFY64="")
     assert run.warnings == []
     assert run.trace.counts()["_plus_scalar"] == 1

@@ -12,6 +12,18 @@ static uint64_t received[PRODUCERS];
 static _Atomic uint64_t published[PRODUCERS];
 static atomic_bool is_over;
 
+/* A clock that moves only when it is read, so that no producer's patience ends on a slow machine.
+ */
+static _Atomic uint64_t tick = 1;
+
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    static _Atomic uint64_t time;
+    (void)clock;
+    uint64_t step = atomic_load_explicit(&tick, memory_order_relaxed);
+    *now = clock_duration(atomic_fetch_add_explicit(&time, step, memory_order_relaxed));
+    return 0;
+}
+
 static uint16_t words_in(uint64_t number) {
     return number % 997 == 0 ? MAX_PAYLOAD_WORDS : number % 23;
 }
@@ -77,6 +89,7 @@ int main(void) {
 
     /* With no consumer, a producer waits once, and then drops and counts. */
     uint64_t kept = 0;
+    tick = MILLISECOND;
     pthread_create(producers, NULL, flood, NULL);
     pthread_join(producers[0], NULL);
     rings_drain(count, &kept);

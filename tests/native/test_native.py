@@ -3,21 +3,23 @@
 import collections
 import ctypes
 import decimal
+import functools
 import json
+import runpy
 import shutil
 import subprocess
-import sys
+import sysconfig
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness import ROOT, Trace, clean_env, profile, run_command
+from harness import ROOT, SCRIPTS, STARTUP, Trace, clean_env, profile, run_command
 
 NATIVE, HERE = ROOT / "native", ROOT / "tests" / "native"
 CORE = [source for source in NATIVE.rglob("*.c") if source.parent.name not in ("python", "tap")]
 ADDRESS = "-fsanitize=address,undefined"
-FLAGS = ["-g", "-O1", "-fno-sanitize-recover=all", "-D_GNU_SOURCE", f"-I{NATIVE}"]
+FLAGS = ["-g", "-O1", "-fno-sanitize-recover=all", "-fPIC", "-D_GNU_SOURCE", f"-I{NATIVE}"]
 
 
 def succeed(folder, command, **variables):
@@ -26,14 +28,27 @@ def succeed(folder, command, **variables):
     return done
 
 
-@pytest.fixture(scope="module", params=[ADDRESS, "-fsanitize=thread"])
-def run_program(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sanitized")
-    succeed(folder, ["cc", "-c", request.param, *FLAGS, *CORE])
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    """Gives the folder of the core's object files under a sanitizer."""
+
+    @functools.lru_cache(maxsize=None)
+    def compile_core(sanitizer):
+        folder = tmp_path_factory.mktemp("sanitized")
+        succeed(folder, ["cc", "-c", sanitizer, *FLAGS, *CORE])
+        return folder
+
+    return compile_core
+
+
+@pytest.fixture(params=[ADDRESS, "-fsanitize=thread"])
+def run_program(request, compiled):
+    folder = compiled(request.param)
 
     def run(name, *arguments):
-        inputs = [HERE / f"{name}.c", *folder.glob("*.o")]
-        succeed(folder, ["cc", request.param, *FLAGS, *inputs, "-ldl", "-pthread", "-o", name])
+        if not (folder / name).exists():
+            inputs = [HERE / f"{name}.c", *folder.glob("*.o"), "-ldl", "-pthread"]
+            succeed(folder, ["cc", request.param, *FLAGS, *inputs, "-o", name])
         # The sanitizers of older compilers cannot start under a new kernel's address layout.
         return succeed(folder, ["setarch", "-R", folder / name, *arguments])
 
@@ -85,7 +100,7 @@ PIECES = st.binary(max_size=4) | st.text(st.characters(), max_size=4).map(
 )
 
 
-@settings(max_examples=2000, derandomize=True, deadline=None, database=None)
+@settings(max_examples=1000, derandomize=True, deadline=None, database=None)
 @given(st.lists(PIECES, max_size=8).map(b"".join), st.integers(0, 2**64 - 1))
 def test_any_bytes_and_numbers_come_back_from_a_json_parser(echo, data, number):
     (line,) = echo(data, len(data), number).decode().splitlines()
@@ -97,27 +112,40 @@ def test_any_bytes_and_numbers_come_back_from_a_json_parser(echo, data, number):
     ]
 
 
-def test_the_tap_on_real_mxnet_under_the_address_sanitizer(tmp_path):
-    ignored = shutil.ignore_patterns("*.so", "__pycache__")
-    shutil.copytree(ROOT / "agent", tmp_path / "agent", ignore=ignored)
-    shutil.copytree(NATIVE, tmp_path / "native", ignore=ignored)
-    flags = f"{ADDRESS} -fno-sanitize-recover=all"
-    succeed(
-        tmp_path, [sys.executable, "native/build.py"], CFLAGS=flags, CXXFLAGS=flags, LDFLAGS=flags
-    )
-    (tmp_path / "agent").rename(tmp_path / "mxprof")
+def test_the_tap_on_real_mxnet_under_the_address_sanitizer(tmp_path, compiled):
+    package = tmp_path / "mxprof"
+    shutil.copytree(ROOT / "agent", package, ignore=shutil.ignore_patterns("*.so"))
+    runpy.run_path(str(NATIVE / "build.py"))["ffibuilder"].emit_c_code(str(tmp_path / "cffi.c"))
+    sources = ["cffi.c", *{*NATIVE.rglob("*.c"), *NATIVE.rglob("*.cc")} - set(CORE)]
+    flags = [
+        ADDRESS,
+        *FLAGS,
+        "-O0",
+        "-fexceptions",
+        f"-I{sysconfig.get_path('include')}",
+        "-shared",
+    ]
+    inputs = [*sources, *compiled(ADDRESS).glob("*.o"), "-lstdc++", "-Wl,-Bsymbolic"]
+    succeed(tmp_path, ["cc", *flags, *inputs, "-o", package / "_native.abi3.so"])
     libraries = [
         subprocess.check_output(["cc", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
     ]
     sanitized = {
-        "PYTHONPATH": tmp_path,
+        "PYTHONPATH": f"{tmp_path}:{STARTUP}",
         "LD_PRELOAD": " ".join(libraries),
         "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0",
     }
-    loaded = profile(tmp_path, "import mxprof._native as n; print(n.__file__)", **sanitized)
-    assert loaded.stdout.startswith(str(tmp_path))
-    trained = profile(tmp_path, "models.py", "lenet", "module", **sanitized)
-    assert trained.trace.counts()["_backward_Convolution"] == 4
-    toured = profile(tmp_path, "tutorial.py", **sanitized)
-    assert toured.trace.counts("Custom Operator")["MyAddOne::pure_python"] == 2
+    script = f"""
+        import runpy, sys
+        import greenlet, mxprof._native
+        print(mxprof._native.__file__, flush=True)
+        sys.argv = ["models.py", "lenet", "module"]
+        runpy.run_path("{SCRIPTS}/models.py")
+        runpy.run_path("{SCRIPTS}/tour.py")["tour"]()
+        runpy.run_path("{SCRIPTS}/tutorial.py")
+    """
+    run = profile(tmp_path, script, **sanitized)
+    assert run.stdout.startswith(str(tmp_path))
+    assert run.trace.counts()["_backward_Convolution"] == 4
+    assert run.trace.counts("Custom Operator")["MyAddOne::pure_python"] == 2

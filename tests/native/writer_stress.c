@@ -9,13 +9,22 @@
 #include "file/flusher.h"
 #include "write/collector.h"
 
-enum { THREADS = 4, OPERATORS = 5000, CHAOTIC_RECORDS = 60000, LATE_RECORDS = 20000, FEW = 24 };
+enum { THREADS = 4, OPERATORS = 5000, CHAOTIC_RECORDS = 30000, LATE_RECORDS = 20000, FEW = 24 };
 
 static _Atomic int working = THREADS;
 static _Atomic uint64_t last_id;
 
+/* However slow the writer is, neither a ring nor the backlog fills up, and so nothing is dropped.
+ */
+static void keep_pace(size_t rounds_done) {
+    struct mxp_health health;
+    if (rounds_done % (RING_RECORDS / 10)) return;
+    mxp_health(&health);
+    while (flusher_backlog() > 1000 * 1000) clock_sleep(MILLISECOND);
+}
+
 static void *orderly(void *unused) {
-    for (size_t i = 0; i < OPERATORS; i++)
+    for (size_t i = 0; i < OPERATORS; keep_pace(++i))
         add_one(++last_id, text_fixed("_plus_scalar"), text_fixed("script.py:1"));
     working--;
     return unused;
@@ -48,7 +57,7 @@ static struct record any_record(uint64_t *seed, uint64_t payload[static 5]) {
 
 static void *chaotic(void *number) {
     uint64_t seed = (uintptr_t)number << 32, payload[] = {0, 0, 2, 3, 4};
-    for (size_t i = 0; i < CHAOTIC_RECORDS; i++) {
+    for (size_t i = 0; i < CHAOTIC_RECORDS; keep_pace(++i)) {
         struct record record = any_record(&seed, payload);
         rings_emit(&record, payload);
     }

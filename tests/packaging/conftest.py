@@ -29,13 +29,7 @@ def succeed(folder, *command, **variables):
 
 
 def find_python(version):
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    candidates = [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
-    for candidate in filter(None, candidates):
-        # A pyenv shim exists even for a version that is not selected.
-        if run_command(ROOT, [candidate, "-V"], clean_env()).returncode == 0:
-            return candidate
-    pytest.fail(f"Python {version} is neither in {pyenv} (PYENV_ROOT) nor on PATH: install it")
+    return succeed(ROOT, ROOT / "tools" / "find-python", version).stdout.strip()
 
 
 def link_distribution(name, folder):

@@ -24,3 +24,4 @@ for _ in range(4):
 if "profile-server" in sys.argv:
     profiler.dump(profile_process="server")
 print(store.rank)
+del trainer, store  # with a wait, which must be seen

@@ -5,15 +5,21 @@ import time
 from mxnet import autograd, nd, operator
 
 
+def keep_busy(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
 class Sleepy(operator.CustomOp):
     def forward(self, is_train, req, in_data, out_data, aux):
-        time.sleep(0.03)
+        keep_busy(0.03)
         square = nd.dot(in_data[0], in_data[0])  # the product
         square.wait_to_read()  # the wait
         self.assign(out_data[0], req[0], square)
 
     def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
-        time.sleep(0.06)
+        keep_busy(0.06)
         self.assign(in_grad[0], req[0], out_grad[0] + 1)
 
 
