@@ -46,8 +46,8 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
         )
     if summary.lost_names:
         yield (
-            f"{plural(summary.lost_names, 'name')} found the table of names full, and share the "
-            'name "(too many names)". No event was lost. Reuse the names of tasks and blocks.'
+            f"{plural(summary.lost_names, 'name')} found the table of names full, and became "
+            '"(too many names)". No event was lost. Reuse the names of tasks and blocks.'
         )
     if summary.run.truncated:
         yield (
