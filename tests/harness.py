@@ -30,8 +30,10 @@ def await_trace(is_ready):
         time.sleep(0.01)
 """
 
-# A shell starts background jobs with SIGINT ignored, and their children would inherit that.
-signal.signal(signal.SIGINT, signal.default_int_handler)
+# nohup and a shell's background jobs ignore these. Children would inherit that, but not a handler.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @functools.lru_cache(maxsize=None)

@@ -150,12 +150,7 @@ def test_a_closed_pipe_ends_it_quietly(tmp_path, form):
 
 def test_ctrl_c_is_one_line(tmp_path):
     os.mkfifo(tmp_path / "profile.json")
-    process = start(
-        tmp_path,
-        "summary",
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+    process = start(tmp_path, "summary", stderr=subprocess.PIPE)
     with open(tmp_path / "profile.json", "wb"):  # This returns once the command is reading.
         process.send_signal(signal.SIGINT)
     assert (process.communicate()[1], process.returncode) == (b"mxprof: error: interrupted\n", 130)
