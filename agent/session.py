@@ -76,7 +76,6 @@ class Session:
         os.environ[variables.PARENT] = str(os.getpid())
         self.output.start_writer()
         _hide_from_libraries()
-        lib.mxp_watch_signals()
         lib.mxp_attach_vendors()
         self.tap.attach(on_refusal=self._choose_source)
         self._start_recording()

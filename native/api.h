@@ -122,7 +122,7 @@ void mxp_builtin_set_mode(uint32_t mode);
 void mxp_builtin_collect(void);
 void mxp_builtin_stop(void);
 
-/* From now on, libraries find the agent's signal handlers as the defaults that they stand for. And
+/* Watches signals, with handlers that libraries find as the defaults that they stand for. And
  * where a program is executed with `variable` set to 1 or to `shown`, it gets `hidden`. */
 void mxp_hide_from_libraries(const char *variable, const char *shown, const char *hidden);
 
@@ -142,8 +142,6 @@ void mxp_describe_process(const char *events);
 void mxp_flush(void);
 void mxp_end(enum ending ending, int status);
 void mxp_watch_signals(void);
-/* Whether raising it on this thread would finish the trace and kill the process. */
-bool mxp_is_fatal(int signal_number);
 
 /* Messages go only to the file that descriptor 2 had when it was last trusted. */
 void mxp_trust_stderr(void);

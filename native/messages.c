@@ -88,20 +88,20 @@ static void send_queued(void) {
     sender = NO_SENDER;
 }
 
-void messages_send(void) {
+bool messages_send(void) {
     static const struct thread thread = {"mxprof-stderr", send_queued};
     enum sender none = NO_SENDER;
-    if (has_queued && atomic_compare_exchange_strong(&sender, &none, SENDING) &&
-        !thread_start(&thread))
-        sender = STALLED; /* nobody is to wait for it */
+    if (!has_queued || !atomic_compare_exchange_strong(&sender, &none, SENDING)) return true;
+    if (thread_start(&thread)) return true;
+    sender = NO_SENDER;
+    return false;
 }
 
 void messages_flush(void) {
     uint64_t deadline = clock_now() + PATIENCE;
-    while ((has_queued || sender == SENDING) && sender != STALLED) {
+    while ((has_queued || sender == SENDING) && sender != STALLED && messages_send()) {
         enum sender sending = SENDING;
         if (clock_now() > deadline) atomic_compare_exchange_strong(&sender, &sending, STALLED);
-        messages_send();
         clock_sleep(50 * MICROSECOND);
     }
 }

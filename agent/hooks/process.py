@@ -1,9 +1,8 @@
-"""Forks, greenlets, stderr, and the ways out of a process that skip atexit."""
+"""Forks, greenlets, and the ways out of a process that skip atexit."""
 
 from __future__ import annotations
 
 import sys
-from _signal import raise_signal
 from sys import _getframe
 from types import ModuleType
 
@@ -14,22 +13,6 @@ from mxprof.hooks.context import Context
 from mxprof.hooks.patching import Area, patch
 from mxprof.hooks.proxies import Args, Around, Kwargs
 from mxprof.originals import os
-
-_STDERR = 2
-_SIGNALS = range(1, 65)
-
-
-def _kill(context: Context, args: Args, kwargs: Kwargs) -> None:
-    """A thread that kills its own process must not run on while the trace is finished."""
-    is_suicide = len(args) == 2 and args[0] == os.getpid() and args[1] in _SIGNALS
-    if is_suicide and isinstance(args[1], int) and lib.mxp_is_fatal(args[1]):
-        raise_signal(args[1])
-
-
-def _dup2(context: Context, args: Args, kwargs: Kwargs) -> Around:
-    """This is how a program says that another file is to be its stderr."""
-    if (yield) == _STDERR:
-        lib.mxp_trust_stderr()
 
 
 def install(area: Area) -> None:
@@ -72,8 +55,7 @@ def install(area: Area) -> None:
     def system_calls(module: ModuleType) -> None:
         os.register_at_fork(after_in_child=restart)
         posix = sys.modules["posix"]
-        calls = {"_exit": exit_now, "execv": execute, "execve": execute}
-        for name, advice in {**calls, "kill": _kill, "dup2": _dup2}.items():
+        for name, advice in {"_exit": exit_now, "execv": execute, "execve": execute}.items():
             is_posixs = getattr(module, name) is getattr(posix, name)
             patch(module, name, advice=advice)
             if is_posixs:  # where pickle looks

@@ -1,4 +1,4 @@
-"""wrapt proxies that a program cannot tell from what they wrap, but by `type()`.
+"""Proxies that a program cannot tell from what they wrap, but by `type()`.
 
 Calls and attribute look-ups go through native/python/hook.c, so no frame of the agent's lies
 between the caller and the original, and a debugger never stops in one.
@@ -18,6 +18,7 @@ is the agent's own failure: it becomes a warning, and the call goes on.
 from __future__ import annotations
 
 from functools import lru_cache
+from operator import attrgetter
 from types import FunctionType
 from typing import Any, Callable, Dict, Generator, Mapping, Tuple
 
@@ -33,7 +34,7 @@ Around = Generator[Any, Any, Any]
 # The attributes that the proxy answers itself, each from a function of the proxy.
 _OwnAttributes = Mapping[str, Callable[[Any], Any]]
 
-# wrapt's proxy has these whatever it wraps, and isinstance(x, Sized) looks at the proxy's type.
+# Python looks for these on the proxy's type, and so does isinstance(x, Sized).
 _PROTOCOLS = (
     *("__len__", "__iter__", "__reversed__", "__contains__", "__enter__", "__exit__"),
     *("__aenter__", "__aexit__", "__fspath__", "__index__", "__int__", "__float__"),
@@ -51,23 +52,29 @@ def is_proxy(value: Any) -> bool:
     return issubclass(type(value), _native.Forwarding)
 
 
+# By name: as a key, a class of the program's would stay alive, with all that it refers to.
 @lru_cache(maxsize=256)
-def _proxy_type(kind: type, *abilities: type) -> Any:
+def _proxy_type(name: str, bases: tuple[type, ...], protocols: tuple[str, ...]) -> Any:
     members = {
-        **{name: None for name in _PROTOCOLS if not hasattr(kind, name)},
+        **{protocol: None for protocol in _PROTOCOLS if hasattr(bases[-1], protocol)},
+        **{protocol: property(attrgetter(protocol)) for protocol in protocols},
         "__repr__": lambda proxy: repr(original_of(proxy)),
         "__copy__": None,  # wrapt's refuses. Without one, copy goes by __reduce_ex__
         "__module__": __name__,
     }
-    return type(kind.__name__, (*abilities, _native.Forwarding, ObjectProxy), members)
+    return type(name, bases, members)
 
 
-def _proxy(original: Any, abilities: tuple[type, ...], own: _OwnAttributes, *parts: Any) -> Any:
-    proxy = _proxy_type(original.__class__, *abilities)(original)
+def _proxy(original: Any, bases: tuple[type, ...], own: _OwnAttributes, *parts: Any) -> Any:
+    kind = original.__class__
+    protocols = tuple(protocol for protocol in _PROTOCOLS if hasattr(kind, protocol))
+    make = _proxy_type(kind.__name__, bases, protocols)
+    proxy = make(original) if ObjectProxy in bases else make()
     proxy._self_parts = (original, own, *parts)
     return proxy
 
 
+_CALLABLE = (_native.Calling, _native.Forwarding, ObjectProxy)
 _OF_CALLABLE: _OwnAttributes = {"__call__": _native.Calling.__call__.__get__}
 # With this, ctypes still takes the hook for a pointer to the function.
 _OF_C_FUNCTION: _OwnAttributes = {**_OF_CALLABLE, "_as_parameter_": original_of}
@@ -84,19 +91,22 @@ def hook(original: Any, span: Span | None = None, advice: Advice | None = None) 
     kind = original.__class__
     if hasattr(kind, "__get__") and not hasattr(original, "__self__"):
         own = _OF_FUNCTION if kind is FunctionType else _OF_METHOD
-        return _proxy(original, (_native.Calling, _native.Binding), own, span, advice)
+        return _proxy(original, (_native.Binding, *_CALLABLE), own, span, advice)
     own = _OF_C_FUNCTION if hasattr(kind, "argtypes") else _OF_CALLABLE
-    return _proxy(original, (_native.Calling,), own, span, advice)
+    return _proxy(original, _CALLABLE, own, span, advice)
 
 
 def hook_methods(original: Any, **advice_by_name: Advice) -> Any:
-    """An object in place of `original`, which stays as it is. The named methods have advice."""
+    """An object in place of `original`, which stays as it is. The named methods have advice.
+
+    It is not wrapt's proxy, whose `__contains__` would keep `in` from iterating.
+    """
 
     def hooked(name: str) -> Callable[[Any], Any]:
         return lambda proxy: hook(getattr(original, name), advice=advice_by_name[name])
 
     own = {name: hooked(name) for name in advice_by_name}
     if "__next__" not in own:
-        return _proxy(original, (), own)
+        return _proxy(original, (_native.Forwarding,), own)
     own["__iter__"] = _native.Iterating.__iter__.__get__
-    return _proxy(original, (_native.Iterating,), own)
+    return _proxy(original, (_native.Iterating, _native.Forwarding), own)

@@ -115,10 +115,11 @@ static PyObject *finish_advice(PyObject *advice, PyObject *result) {
 /* The advice is suspended while the original runs, so its frame is on no stack and in no traceback.
  */
 static PyObject *call_with_advice(PyObject *parts, PyObject *args, PyObject *kwargs) {
-    PyObject *context = this_nesting.context ? this_nesting.context : outermost_context;
+    PyObject *inner = nesting_context(), *context = inner ? inner : outermost_context;
     PyObject *function = PyTuple_GetItem(parts, ADVICE), *advice = NULL;
     PyObject *answer = kwargs ? interpreter_call(function, "(OOO)", context, args, kwargs)
                               : interpreter_call(function, "(OO{})", context, args);
+    Py_XDECREF(inner);
     bool is_over = true;
     if (answer && Py_TYPE(answer) == &PyGen_Type)
         answer = resume(advice = answer, Py_None, &is_over);
@@ -142,7 +143,6 @@ static PyObject *call(PyObject *self, PyObject *args, PyObject *kwargs) {
     PyObject *parts = PyObject_GenericGetAttr(self, parts_name);
     if (!parts) return NULL;
     interpreter_leave_level();
-    nesting_catch_up();
     PyObject *result = PyTuple_GetItem(parts, ADVICE) == Py_None
                            ? call_original(parts, Py_None, args, kwargs)
                            : call_with_advice(parts, args, kwargs);

@@ -3,7 +3,7 @@
 #include "record/calls.h"
 #include "record/rings.h"
 
-_Thread_local struct nesting this_nesting;
+static _Thread_local struct nesting this_nesting;
 
 static PyObject *current_greenlet;
 /* Only its address: a reference would keep a greenlet that the program has dropped from ending. */
@@ -45,21 +45,52 @@ static bool take_back(PyObject *table, void *greenlet) {
     return value != NULL;
 }
 
+/* Calls that began before greenlet was imported belong to the thread's first greenlet. */
+static void *first_greenlet(PyObject *greenlet) {
+    for (;;) {
+        PyObject *parent = PyObject_GetAttrString(greenlet, "parent");
+        Py_XDECREF(parent); /* its child keeps it */
+        if (!parent || parent == Py_None) return greenlet;
+        greenlet = parent;
+    }
+}
+
 /* Switches are noticed at the next hook. greenlet's own trace function belongs to the program. */
 void nesting_catch_up(void) {
     if (!current_greenlet || !Py_IsInitialized()) return;
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyObject *greenlet = PyObject_CallObject(current_greenlet, NULL);
+    if (greenlet && !last_greenlet) last_greenlet = first_greenlet(greenlet);
     /* The thread's own dictionary, so that what its greenlets leave behind ends with it. */
     PyObject *table = greenlet && greenlet != last_greenlet ? PyThreadState_GetDict() : NULL;
-    if (table && last_greenlet) {
+    if (table) {
         struct record record = {.kind = REC_SWITCH};
         if (set_aside(table, last_greenlet)) record.id = (uintptr_t)last_greenlet;
         if (take_back(table, greenlet)) record.value = (uintptr_t)greenlet;
         if (record.id || record.value) rings_emit(&record, NULL);
+        last_greenlet = greenlet;
     }
-    if (table) last_greenlet = greenlet;
     Py_XDECREF(greenlet);
     PyErr_Restore(type, value, traceback);
+}
+
+PyObject *nesting_context(void) {
+    nesting_catch_up();
+    Py_XINCREF(this_nesting.context);
+    return this_nesting.context;
+}
+
+struct nesting nesting_enter(PyObject *context) {
+    nesting_catch_up();
+    struct nesting outer = this_nesting;
+    this_nesting = (struct nesting){context ? context : outer.context, outer.depth + 1};
+    Py_XINCREF(this_nesting.context);
+    return outer;
+}
+
+void nesting_leave(struct nesting outer) {
+    PyObject *context = this_nesting.context;
+    this_nesting = outer;
+    Py_XDECREF(context);
 }

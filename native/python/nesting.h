@@ -6,16 +6,22 @@
 #include "python/interpreter.h"
 
 struct nesting {
-    PyObject *context; /* borrowed from the innermost call that gave one, or NULL */
+    PyObject *context; /* owned: that of the innermost call that gave one, or NULL */
     size_t depth;
 };
-
-extern _Thread_local struct nesting this_nesting;
 
 /* follow_greenlets() of mxprof._native. */
 PyObject *nesting_follow_greenlets(PyObject *module, PyObject *getcurrent);
 
-/* Makes `this_nesting` and `this_call` those of the running greenlet. A pending error stays. */
+/* Makes the nesting and `this_call` those of the running greenlet. Any Python may switch greenlets,
+ * the agent's own too, through a finalizer or a signal handler. A pending error stays. */
 void nesting_catch_up(void);
+
+/* These catch up first. The context is a new reference, or NULL. */
+PyObject *nesting_context(void);
+/* A `context` of NULL keeps the present one. The result is for nesting_leave(). */
+struct nesting nesting_enter(PyObject *context);
+
+void nesting_leave(struct nesting outer);
 
 #endif

@@ -4,6 +4,7 @@
 #include "python/locate.h"
 #include "python/nesting.h"
 #include "record/calls.h"
+#include "tap/libc_calls.h"
 
 static uint32_t describe(PyObject *type, PyObject *value) {
     PyObject *name = PyObject_GetAttrString(type, "__name__");
@@ -58,17 +59,18 @@ static bool find_line(struct call_request *request) {
 }
 
 static void end_span(const struct open_call *open, enum category category, bool has_failed) {
-    if (!has_failed)
-        call_end(open, 0, 0);
-    else if (category == CAT_DATA && PyErr_ExceptionMatches(PyExc_StopIteration))
-        call_end(open, 0, FLAG_DISCARD);
-    else
-        call_end(open, open->id ? describe_exception() : 0, 0);
+    bool is_exhausted =
+        has_failed && category == CAT_DATA && PyErr_ExceptionMatches(PyExc_StopIteration);
+    uint32_t error = has_failed && !is_exhausted && open->id ? describe_exception() : 0;
+    if (error) nesting_catch_up();
+    call_end(open, error, is_exhausted ? FLAG_DISCARD : 0);
 }
 
 /* A span is (a call_request as bytes, names). */
 PyObject *span_call(PyObject *span, PyObject *context, PyObject *function, PyObject *args,
                     PyObject *kwargs) {
+    libc_calls_catch_up();
+    nesting_catch_up();
     struct call_request request = {0};
     if (span != Py_None)
         memcpy(&request, PyBytes_AsString(PyTuple_GetItem(span, 0)), sizeof request);
@@ -79,14 +81,13 @@ PyObject *span_call(PyObject *span, PyObject *context, PyObject *function, PyObj
         if (!is_recorded && PyErr_Occurred() && !interpreter_forgive_error()) return NULL;
     }
 
-    struct nesting outer = this_nesting;
-    this_nesting = (struct nesting){context ? context : outer.context, outer.depth + 1};
+    struct nesting outer = nesting_enter(context);
     struct open_call open;
     if (is_recorded) call_begin(&open, &request);
     PyObject *result = PyObject_Call(function, args, kwargs);
     nesting_catch_up();
     if (is_recorded) end_span(&open, request.category, !result);
-    this_nesting = outer;
+    nesting_leave(outer);
     return result;
 }
 

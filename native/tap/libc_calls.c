@@ -1,5 +1,5 @@
-/* Redirects, in every library of the process, the few calls of libc through which the agent would
- * show: those that ask for a signal's handler, and those that hand an environment to a program. */
+#include "tap/libc_calls.h"
+
 #include <dlfcn.h>
 #include <spawn.h>
 #include <stdatomic.h>
@@ -9,15 +9,19 @@
 
 #include "api.h"
 #include "tap/elf.h"
+#include "write/collector.h"
 #include "write/signals.h"
 
 enum { MAX_SEEN = 8192, MAX_ENTRIES = 4096 };
 
 static char *plain_entry, *shown_entry, *hidden_entry;
 
+/* Of the values that parse_switch() in agent/variables.py accepts, these are the ones for on. */
 static bool disables_agent(const char *entry) {
     static const char name[] = "MXPROF_DISABLE=";
-    return strncmp(entry, name, sizeof name - 1) == 0 && strpbrk(entry + sizeof name - 1, "1tTyY");
+    if (strncmp(entry, name, sizeof name - 1) != 0) return false;
+    const char *value = entry + sizeof name - 1;
+    return strpbrk(value, "123456789tTyY") || strcasestr(value, "on");
 }
 
 /* The room for a changed copy, or 1 where the environment is to stay as it is. */
@@ -67,10 +71,19 @@ static int hiding_spawnp(pid_t *pid, const char *name, const posix_spawn_file_ac
                         hide_entry(environment, copy, room));
 }
 
+/* This is how a program says that another file is to be its stderr. A child of vfork has no say. */
+static int watching_dup2(int from, int to) {
+    int result = dup2(from, to);
+    if (result == STDERR_FILENO && collector_is_running()) mxp_trust_stderr();
+    return result;
+}
+
 static const struct replacement REPLACEMENTS[] = {
     {"sigaction", (void *)signals_sigaction},
     {"signal", (void *)signals_signal},
     {"__sysv_signal", (void *)signals_sysv_signal}, /* signal(), in strict C */
+    {"kill", (void *)signals_kill},
+    {"dup2", (void *)watching_dup2},
     {"execve", (void *)hiding_execve},
     {"execv", (void *)hiding_execv},
     {"posix_spawn", (void *)hiding_spawn},
@@ -78,34 +91,38 @@ static const struct replacement REPLACEMENTS[] = {
 };
 enum { REPLACEMENT_COUNT = sizeof REPLACEMENTS / sizeof *REPLACEMENTS };
 
-/* Handles, and libraries by the address of their segments. Guarded by `is_scanning`. */
+/* Libraries, by the address of their segments. Guarded by `is_scanning`. */
 static const void *seen[MAX_SEEN];
 static size_t seen_count;
-static atomic_bool is_scanning;
+static unsigned long long unloads;
+static atomic_bool is_scanning, has_loaded;
 
-static bool is_first_sight(const void *address) {
+static bool is_new(const struct dl_phdr_info *info) {
+    if (info->dlpi_subs != unloads) seen_count = 0; /* an address may have been used again */
+    unloads = info->dlpi_subs;
     for (size_t i = seen_count; i--;)
-        if (seen[i] == address) return false;
+        if (seen[i] == info->dlpi_phdr) return false;
     if (seen_count == MAX_SEEN) return false;
-    seen[seen_count++] = address;
+    seen[seen_count++] = info->dlpi_phdr;
     return true;
 }
 
-static bool is_new(const struct dl_phdr_info *info) {
-    return is_first_sight(info->dlpi_phdr);
+/* A library's constructor runs before its calls can be redirected, so it gets the real defaults.
+ * This and the next end in tail calls, since the answer may depend on who asks. */
+static void *watching_dlopen(const char *path, int flags) {
+    signals_unwatch();
+    has_loaded = true;
+    return dlopen(path, flags);
 }
 
-static void redirect_calls(const struct elf *elf);
-
-/* Python, ctypes and cffi each look up a function between loading a library and running it. So
- * this is the moment to redirect that library's calls, and those of all that it brought along. */
+/* Python, ctypes and cffi each look up a function between loading a library and running it. */
 static void *watching_dlsym(void *handle, const char *name) {
-    if (!atomic_exchange(&is_scanning, true)) {
-        if (is_first_sight(handle)) elf_visit_loaded(is_new, redirect_calls);
-        is_scanning = false;
-    }
-    return dlsym(handle, name); /* a tail call, since the answer may depend on who asks */
+    libc_calls_catch_up();
+    return dlsym(handle, name);
 }
+
+static const struct replacement LOADER[] = {{"dlopen", (void *)watching_dlopen},
+                                            {"dlsym", (void *)watching_dlsym}};
 
 static bool loads_libraries(const struct elf *elf) {
     const char *slash = strrchr(elf->path, '/'), *name = slash ? slash + 1 : elf->path;
@@ -116,8 +133,15 @@ static bool loads_libraries(const struct elf *elf) {
 static void redirect_calls(const struct elf *elf) {
     if (elf_contains(elf, (void *)redirect_calls)) return;
     elf_redirect_imports(elf, REPLACEMENTS, REPLACEMENT_COUNT);
-    if (loads_libraries(elf))
-        elf_redirect_imports(elf, &(struct replacement){"dlsym", (void *)watching_dlsym}, 1);
+    if (loads_libraries(elf)) elf_redirect_imports(elf, LOADER, sizeof LOADER / sizeof *LOADER);
+}
+
+void libc_calls_catch_up(void) {
+    if (!has_loaded || atomic_exchange(&is_scanning, true)) return;
+    has_loaded = false;
+    elf_visit_loaded(is_new, redirect_calls);
+    mxp_watch_signals();
+    is_scanning = false;
 }
 
 void mxp_hide_from_libraries(const char *variable, const char *shown, const char *hidden) {
@@ -125,7 +149,6 @@ void mxp_hide_from_libraries(const char *variable, const char *shown, const char
         asprintf(&shown_entry, "%s=%s", variable, shown) < 0 ||
         asprintf(&hidden_entry, "%s=%s", variable, hidden) < 0)
         return;
-    is_scanning = true;
-    elf_visit_loaded(is_new, redirect_calls);
-    is_scanning = false;
+    has_loaded = true;
+    libc_calls_catch_up();
 }

@@ -6,6 +6,7 @@
 #include "write/collector.h"
 
 #define DYING_PATIENCE (10 * SECOND)
+#define DELIVERY_PATIENCE (250 * MILLISECOND)
 
 static _Atomic int declared; /* the ending that the program itself chose */
 static atomic_bool is_dying; /* of a signal */
@@ -20,6 +21,12 @@ void endings_reset_in_child(void) {
 static void yield_to_signal(void) {
     for (uint64_t deadline = clock_now() + DYING_PATIENCE; is_dying && clock_now() < deadline;)
         clock_sleep(MILLISECOND);
+}
+
+void endings_await_signal(void) {
+    for (uint64_t deadline = clock_now() + DELIVERY_PATIENCE; !is_dying && clock_now() < deadline;)
+        clock_sleep(MILLISECOND);
+    yield_to_signal();
 }
 
 void mxp_flush(void) {

@@ -16,7 +16,8 @@ static sighandler_t handler_of(int number) {
 
 static void at_signal(int number) {
     /* A later handler is calling the one that it replaced, which it would not for the default. */
-    if (handler_of(number) != at_signal) return;
+    sighandler_t current = handler_of(number);
+    if (current != at_signal && current != SIG_DFL) return;
     int saved_errno = errno;
     endings_finish_for_signal(number);
     sigset_t only;
@@ -28,10 +29,14 @@ static void at_signal(int number) {
     errno = saved_errno;
 }
 
-bool mxp_is_fatal(int number) {
+int signals_kill(pid_t pid, int number) {
+    if (pid != getpid() || handler_of(number) != at_signal) return kill(pid, number);
     sigset_t blocked;
     pthread_sigmask(SIG_BLOCK, NULL, &blocked);
-    return handler_of(number) == at_signal && !sigismember(&blocked, number);
+    if (!sigismember(&blocked, number)) return raise(number);
+    int result = kill(pid, number);
+    endings_await_signal();
+    return result;
 }
 
 static bool is_watched(int number) {
@@ -72,4 +77,9 @@ sighandler_t signals_sysv_signal(int number, sighandler_t wanted) {
 void mxp_watch_signals(void) {
     for (size_t i = 0; i < FATAL_COUNT; i++)
         if (handler_of(FATAL[i]) == SIG_DFL) signals_signal(FATAL[i], SIG_DFL);
+}
+
+void signals_unwatch(void) {
+    for (size_t i = 0; i < FATAL_COUNT; i++)
+        if (handler_of(FATAL[i]) == at_signal) signal(FATAL[i], SIG_DFL);
 }

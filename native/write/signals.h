@@ -10,4 +10,10 @@ int signals_sigaction(int number, const struct sigaction *wanted, struct sigacti
 sighandler_t signals_signal(int number, sighandler_t wanted);
 sighandler_t signals_sysv_signal(int number, sighandler_t wanted);
 
+/* As libc's. A thread that kills its own process does not run on while the trace is finished. */
+int signals_kill(pid_t pid, int number);
+
+/* Puts the real defaults back, until the next mxp_watch_signals(). */
+void signals_unwatch(void);
+
 #endif

@@ -104,6 +104,39 @@ os.kill(os.getpid(), signal.SIGTERM)
     assert run.stdout == "handled\nalive\n" and run.trace.stays()[0]["ended"] == "signal"
 
 
+CLEANS_UP = """
+#include <signal.h>
+#include <unistd.h>
+static void (*before)(int);
+static void clean_up(int number) {
+    write(1, "cleaned", 7);
+    if (before != SIG_DFL) return before(number);
+    signal(number, SIG_DFL);
+    kill(getpid(), number);
+    _exit(1);
+}
+__attribute__((constructor)) static void install(void) { before = signal(SIGTERM, clean_up); }
+void uninstall(void) { signal(SIGTERM, before); }
+"""
+
+
+def test_a_constructors_handler_still_ends_the_process(tmp_path):
+    """The library is loaded twice, and so probably at an address that has been seen before."""
+    code = """
+import _ctypes
+library = ctypes.CDLL(sys.argv[1])
+library.uninstall()
+_ctypes.dlclose(library._handle)
+threading.Thread(target=time.sleep, args=[60], daemon=True).start()  # to receive the second signal
+ctypes.CDLL(sys.argv[1])
+nd.exp(x).wait_to_read()
+signal.raise_signal(signal.SIGTERM)
+"""
+    run = forked(tmp_path, START + code, compile_c(tmp_path, CLEANS_UP), status=-15)
+    assert run.stdout == "cleaned" and run.trace.counts()["exp"] == 1
+    assert run.trace.stays()[0]["ended"] == "signal"
+
+
 def test_ncurses_restores_the_terminal_on_sigterm(tmp_path):
     code = """
 import curses

@@ -225,3 +225,70 @@ def test_each_greenlet_has_its_own_layers(tmp_path):
     layers = {span["args"]["layer"]: span["args"] for span in trace.spans("layer")}
     assert list(layers) == ["c", "b", "a/inner", "a", "d"]
     assert layers["c"]["error"].startswith("GreenletExit") and layers["d"]["unfinished"]
+
+
+def test_greenlets_that_switch_where_no_hook_sees_it(tmp_path):
+    """Before greenlet is known, and inside the agent's own Python, as a finalizer may."""
+    script = """
+        from mxnet import gluon, nd
+        x = nd.ones(1)
+        class Calls(gluon.Block):
+            def forward(self, function):
+                function()
+        def serve():
+            nd.exp(x)
+            Calls(prefix="second")(greenlet.getcurrent().parent.switch)
+        def start():
+            global greenlet, other
+            import greenlet
+            other = greenlet.greenlet(serve)
+            other.switch()
+            nd.sin(x)
+        Calls(prefix="first")(start)
+        other.switch()
+
+        class Name(str):
+            def __str__(self):
+                other.switch()
+                return "third"
+        other, third = greenlet.greenlet(serve), Calls()
+        third._name = Name("named")
+        third(lambda: nd.cos(x))
+        other.switch()
+        nd.tan(x).wait_to_read()
+    """
+    run = forked(tmp_path, script)
+    layers = {(span["name"], span["args"].get("layer")) for span in run.trace.spans("operator")}
+    outside = {(name, None) for name in ("_ones", "exp", "tan")}
+    assert layers == {("sin", "first"), ("cos", "third"), *outside}
+    assert run.trace.counts("layer") == {"first": 1, "second": 2, "third": 1} and not run.warnings
+
+
+@pytest.mark.core
+def test_hooks_keep_no_class_of_the_programs_alive(tmp_path):
+    script = """
+        import gc, weakref
+        from mxnet import autograd, gluon, nd
+        def step():
+            class Same(autograd.Function):
+                def forward(self, x):
+                    return x + 0
+            class Net(gluon.Block):
+                def forward(self, x):
+                    return Same()(x)
+            Net()(nd.ones(1)).wait_to_read()
+            return weakref.ref(Same), weakref.ref(Net)
+        classes = step()
+        gc.collect()
+        print([alive() for alive in classes])
+    """
+    assert forked(tmp_path, script).stdout == "[None, None]\n"
+
+
+def test_a_loaders_iterator_can_be_searched(tmp_path):
+    script = """
+        from mxnet.gluon.data import DataLoader
+        loader = DataLoader([1, 2], batch_size=1, batchify_fn=sum)
+        print(2 in iter(loader), bytes(iter(loader)))
+    """
+    assert forked(tmp_path, script).stdout == "True b'\\x01\\x02'\n"

@@ -56,7 +56,7 @@ def test_a_child_is_switched_by_the_variables_that_it_is_given(tmp_path):
             "print(start._is_on, os.environ.get(name), getenv(name.encode()))"
         )
         subprocess.run([sys.executable, "-c", code])
-        os.environ["MXPROF_DISABLE"] = "1"
+        os.environ["MXPROF_DISABLE"] = "On"
         subprocess.run([sys.executable, "-c", code])
         del os.environ["MXPROF_DISABLE"], os.environ["MXNET_PROFILER_AUTOSTART"]
         subprocess.run([sys.executable, "-c", code])

@@ -65,7 +65,6 @@ def tour():
         nd.exp(nd.ones(1)).wait_to_read()
         os._exit(0)
     os.waitpid(child, 0)
-    os.kill(os.getpid(), 0)
     train()
     for batch in mx.io.NDArrayIter(numpy.ones((4, 3)), batch_size=2):
         batch.data[0].tostype("csr").asnumpy()
