@@ -101,8 +101,9 @@ def test_tiny_operators_make_the_run_dispatch_bound(answer):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_resnet_has_a_layer_for_95_percent_of_each_pass(answer, mode):
-    steps = 4
-    run, summary = answer("resnet_training", mode, steps, 32)
+    # With smaller images, Python's share would come near that at which the sync is a finding.
+    steps, side = 4, 192 if mode == "eager" else 128
+    run, summary = answer("resnet_training", mode, steps, side)
     operators = [span for span in run.trace.spans("operator") if span["args"].get("step")]
     backward = [span for span in operators if span["args"].get("backward")]
     forward = [
