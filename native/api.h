@@ -125,6 +125,8 @@ void mxp_builtin_stop(void);
 /* Watches signals, with handlers that libraries find as the defaults that they stand for. And
  * where a program is executed with `variable` set to 1 or to `shown`, it gets `hidden`. */
 void mxp_hide_from_libraries(const char *variable, const char *shown, const char *hidden);
+/* Does so for the libraries that Python has loaded since, and watches signals again. */
+void mxp_follow_libraries(void);
 
 /* The writer. */
 struct mxp_run {

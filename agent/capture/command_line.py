@@ -16,8 +16,11 @@ _NAME = r"[A-Za-z][A-Za-z0-9_.-]{0,63}"
 _SETTING = r"\+?[a-z_]{1,24}[0-9]?(?:[._-][a-z]{1,24}[0-9]?){0,8}|[A-Z_]{1,40}"
 _NUMBER = r"[-+]?(?:[0-9]{1,9}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(?:[eE][-+]?[0-9]{1,3})?"
 _PLAIN = rf"(?i:true|false|yes|no|on|off|none|{_NUMBER}(?:[,:x]{_NUMBER}){{0,15}})"
-# After these, even a number may be a secret.
-_SECRET = r"(?i)pass|pw|secret|token|key|cred|auth|otp|cookie|salt|(?:^|[-_.])(?:p|pin|code)$"
+# After these, even a number may be a secret. Not after --max-tokens, --keypoints or --pin-memory.
+_SECRET = (
+    r"(?i)passw|passphrase|secret|cred|^-p$|(?:pin|(?<!en)(?<!de)code)[0-9]?$"
+    r"|(?:(?<!by)pass|pwd?|token|key|auth|otp|mfa|cookie|salt)(?-i:(?![a-z]))"
+)
 # After an option whose name ends in one of these, a short word is harmless.
 _HARMLESS_OPTIONS = frozenset(
     """activation arch backbone backend context ctx data dataset decoder device devices dtype
@@ -53,7 +56,8 @@ def _show(word: str, option: str) -> tuple[str, str]:
         return word, next_option
     if re.match("-[A-Za-z]", word):  # a letter with its value attached, as in -j4
         return word[:2] + _show_value(word[2:], word[:2]), next_option
-    return _show_value(word, option), ""
+    is_secrets_name = re.fullmatch(_SETTING, word) and re.search(_SECRET, word)  # db.password 1234
+    return _show_value(word, option), word if is_secrets_name else ""
 
 
 def _show_value(value: str, option: str) -> str:

@@ -1,4 +1,4 @@
-"""Forks, greenlets, and the ways out of a process that skip atexit."""
+"""Forks, greenlets, libraries, and the ways out of a process that skip atexit."""
 
 from __future__ import annotations
 
@@ -13,6 +13,12 @@ from mxprof.hooks.context import Context
 from mxprof.hooks.patching import Area, patch
 from mxprof.hooks.proxies import Args, Around, Kwargs
 from mxprof.originals import os
+
+
+def _load_library(context: Context, args: Args, kwargs: Kwargs) -> Around:
+    """The program may never look up a function, which is how the native core learns of a load."""
+    yield
+    _native.follow_libraries()
 
 
 def install(area: Area) -> None:
@@ -60,6 +66,10 @@ def install(area: Area) -> None:
             patch(module, name, advice=advice)
             if is_posixs:  # where pickle looks
                 setattr(posix, name, getattr(module, name))
+
+    @area.on_import("ctypes")
+    def libraries(module: ModuleType) -> None:
+        patch(module.CDLL, "__init__", advice=_load_library)
 
     @area.on_import("greenlet")
     def greenlets(module: ModuleType) -> None:

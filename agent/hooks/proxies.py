@@ -55,9 +55,10 @@ def is_proxy(value: Any) -> bool:
 # By name: as a key, a class of the program's would stay alive, with all that it refers to.
 @lru_cache(maxsize=256)
 def _proxy_type(name: str, bases: tuple[type, ...], protocols: tuple[str, ...]) -> Any:
+    forwarded = (protocol for protocol in protocols if not hasattr(bases[0], protocol))
     members = {
         **{protocol: None for protocol in _PROTOCOLS if hasattr(bases[-1], protocol)},
-        **{protocol: property(attrgetter(protocol)) for protocol in protocols},
+        **{protocol: property(attrgetter(protocol)) for protocol in forwarded},
         "__repr__": lambda proxy: repr(original_of(proxy)),
         "__copy__": None,  # wrapt's refuses. Without one, copy goes by __reduce_ex__
         "__module__": __name__,

@@ -14,12 +14,20 @@ static PyObject *set_locator(PyObject *module, PyObject *arguments) {
     return locate_configure(classify, describe) ? Py_BuildValue("") : NULL;
 }
 
+/* cffi would release the GIL, and another thread could fork while this holds the loader's locks. */
+static PyObject *follow_libraries(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    mxp_follow_libraries();
+    return Py_BuildValue("");
+}
+
 bool mxp_export_calls(void) {
     static PyMethodDef functions[] = {
         {"make_span", span_make, METH_VARARGS, NULL},
         {"set_locator", set_locator, METH_VARARGS, NULL},
         {"configure_hooks", hook_configure, METH_VARARGS, NULL},
         {"follow_greenlets", nesting_follow_greenlets, METH_O, NULL},
+        {"follow_libraries", follow_libraries, METH_NOARGS, NULL},
         {NULL, NULL, 0, NULL},
     };
     interpreter_find_functions();

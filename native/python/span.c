@@ -4,7 +4,6 @@
 #include "python/locate.h"
 #include "python/nesting.h"
 #include "record/calls.h"
-#include "tap/libc_calls.h"
 
 static uint32_t describe(PyObject *type, PyObject *value) {
     PyObject *name = PyObject_GetAttrString(type, "__name__");
@@ -69,7 +68,6 @@ static void end_span(const struct open_call *open, enum category category, bool 
 /* A span is (a call_request as bytes, names). */
 PyObject *span_call(PyObject *span, PyObject *context, PyObject *function, PyObject *args,
                     PyObject *kwargs) {
-    libc_calls_catch_up();
     nesting_catch_up();
     struct call_request request = {0};
     if (span != Py_None)

@@ -1,5 +1,5 @@
-#include "tap/libc_calls.h"
-
+/* Redirects, in every library of the process, the calls of libc through which the agent would show:
+ * those about signals and stderr, and those that hand an environment to a program. */
 #include <dlfcn.h>
 #include <spawn.h>
 #include <stdatomic.h>
@@ -117,12 +117,19 @@ static void *watching_dlopen(const char *path, int flags) {
 
 /* Python, ctypes and cffi each look up a function between loading a library and running it. */
 static void *watching_dlsym(void *handle, const char *name) {
-    libc_calls_catch_up();
+    mxp_follow_libraries();
     return dlsym(handle, name);
 }
 
+/* The library did not load. A scan would lose the message. */
+static char *watching_dlerror(void) {
+    if (has_loaded) mxp_watch_signals();
+    return dlerror();
+}
+
 static const struct replacement LOADER[] = {{"dlopen", (void *)watching_dlopen},
-                                            {"dlsym", (void *)watching_dlsym}};
+                                            {"dlsym", (void *)watching_dlsym},
+                                            {"dlerror", (void *)watching_dlerror}};
 
 static bool loads_libraries(const struct elf *elf) {
     const char *slash = strrchr(elf->path, '/'), *name = slash ? slash + 1 : elf->path;
@@ -136,7 +143,7 @@ static void redirect_calls(const struct elf *elf) {
     if (loads_libraries(elf)) elf_redirect_imports(elf, LOADER, sizeof LOADER / sizeof *LOADER);
 }
 
-void libc_calls_catch_up(void) {
+void mxp_follow_libraries(void) {
     if (!has_loaded || atomic_exchange(&is_scanning, true)) return;
     has_loaded = false;
     elf_visit_loaded(is_new, redirect_calls);
@@ -150,5 +157,5 @@ void mxp_hide_from_libraries(const char *variable, const char *shown, const char
         asprintf(&hidden_entry, "%s=%s", variable, hidden) < 0)
         return;
     has_loaded = true;
-    libc_calls_catch_up();
+    mxp_follow_libraries();
 }

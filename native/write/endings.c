@@ -6,7 +6,6 @@
 #include "write/collector.h"
 
 #define DYING_PATIENCE (10 * SECOND)
-#define DELIVERY_PATIENCE (250 * MILLISECOND)
 
 static _Atomic int declared; /* the ending that the program itself chose */
 static atomic_bool is_dying; /* of a signal */
@@ -21,12 +20,6 @@ void endings_reset_in_child(void) {
 static void yield_to_signal(void) {
     for (uint64_t deadline = clock_now() + DYING_PATIENCE; is_dying && clock_now() < deadline;)
         clock_sleep(MILLISECOND);
-}
-
-void endings_await_signal(void) {
-    for (uint64_t deadline = clock_now() + DELIVERY_PATIENCE; !is_dying && clock_now() < deadline;)
-        clock_sleep(MILLISECOND);
-    yield_to_signal();
 }
 
 void mxp_flush(void) {
@@ -67,6 +60,12 @@ void endings_finish_for_signal(int number) {
         if (!is_final) collector_set_ending(END_SIGNAL, number, true);
         collector_flush();
     }
+}
+
+void endings_expect_signal(int number) {
+    if (!collector_is_running() || is_final || is_dying) return;
+    collector_set_ending(number ? END_SIGNAL : END_NONE, number ? number : -1, number != 0);
+    collector_flush();
 }
 
 bool endings_watch_exit(void) {

@@ -7,9 +7,8 @@
 bool endings_watch_exit(void);
 /* Safe in signal handlers. The caller then dies of the signal. */
 void endings_finish_for_signal(int number);
-/* For a thread that has sent a fatal signal which it blocks itself. It returns if all threads do.
- */
-void endings_await_signal(void);
+/* Also safe there. Writes that a signal ends the process, and with 0 takes that back. */
+void endings_expect_signal(int number);
 void endings_reset_in_child(void);
 
 #endif

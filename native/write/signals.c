@@ -7,6 +7,8 @@ static const int FATAL[] = {SIGTERM, SIGINT,  SIGHUP,  SIGQUIT, SIGABRT,
                             SIGALRM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXCPU};
 enum { FATAL_COUNT = sizeof FATAL / sizeof *FATAL };
 
+static atomic_bool is_unwatched;
+
 static void at_signal(int number);
 
 static sighandler_t handler_of(int number) {
@@ -15,9 +17,12 @@ static sighandler_t handler_of(int number) {
 }
 
 static void at_signal(int number) {
-    /* A later handler is calling the one that it replaced, which it would not for the default. */
+    bool was_unwatched = is_unwatched;
     sighandler_t current = handler_of(number);
-    if (current != at_signal && current != SIG_DFL) return;
+    bool is_ours = current == at_signal || (current == SIG_DFL && (was_unwatched || is_unwatched));
+    /* Or a later handler is calling the one that it replaced, which it would not for the default.
+     */
+    if (!is_ours) return;
     int saved_errno = errno;
     endings_finish_for_signal(number);
     sigset_t only;
@@ -29,13 +34,14 @@ static void at_signal(int number) {
     errno = saved_errno;
 }
 
+/* Only the kernel knows whether some thread takes the signal, so it gets the real default. */
 int signals_kill(pid_t pid, int number) {
     if (pid != getpid() || handler_of(number) != at_signal) return kill(pid, number);
-    sigset_t blocked;
-    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
-    if (!sigismember(&blocked, number)) return raise(number);
+    endings_expect_signal(number);
+    signals_unwatch();
     int result = kill(pid, number);
-    endings_await_signal();
+    mxp_watch_signals();
+    endings_expect_signal(0);
     return result;
 }
 
@@ -46,9 +52,14 @@ static bool is_watched(int number) {
     return false;
 }
 
-int signals_sigaction(int number, const struct sigaction *wanted, struct sigaction *before) {
+static struct sigaction our_action(void) {
     struct sigaction ours = {.sa_handler = at_signal, .sa_flags = SA_ONSTACK};
     sigfillset(&ours.sa_mask);
+    return ours;
+}
+
+int signals_sigaction(int number, const struct sigaction *wanted, struct sigaction *before) {
+    struct sigaction ours = our_action();
     if (wanted && wanted->sa_handler == SIG_DFL && is_watched(number)) wanted = &ours;
     int result = sigaction(number, wanted, before);
     if (result == 0 && before && before->sa_handler == at_signal)
@@ -74,12 +85,24 @@ sighandler_t signals_sysv_signal(int number, sighandler_t wanted) {
     return set_handler(__sysv_signal, number, wanted);
 }
 
+/* Another thread may install a handler between the check and the change. That one goes back. */
+static void replace_handler(int number, sighandler_t expected, struct sigaction wanted) {
+    struct sigaction found;
+    if (handler_of(number) != expected) return;
+    while (sigaction(number, &wanted, &found) == 0 && found.sa_handler != expected) {
+        expected = wanted.sa_handler;
+        wanted = found;
+    }
+}
+
 void mxp_watch_signals(void) {
     for (size_t i = 0; i < FATAL_COUNT; i++)
-        if (handler_of(FATAL[i]) == SIG_DFL) signals_signal(FATAL[i], SIG_DFL);
+        if (is_watched(FATAL[i])) replace_handler(FATAL[i], SIG_DFL, our_action());
+    is_unwatched = false;
 }
 
 void signals_unwatch(void) {
+    is_unwatched = true;
     for (size_t i = 0; i < FATAL_COUNT; i++)
-        if (handler_of(FATAL[i]) == at_signal) signal(FATAL[i], SIG_DFL);
+        replace_handler(FATAL[i], at_signal, (struct sigaction){.sa_handler = SIG_DFL});
 }

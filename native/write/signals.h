@@ -10,7 +10,7 @@ int signals_sigaction(int number, const struct sigaction *wanted, struct sigacti
 sighandler_t signals_signal(int number, sighandler_t wanted);
 sighandler_t signals_sysv_signal(int number, sighandler_t wanted);
 
-/* As libc's. A thread that kills its own process does not run on while the trace is finished. */
+/* As libc's. A process that kills itself finishes the trace first, and then dies at once. */
 int signals_kill(pid_t pid, int number);
 
 /* Puts the real defaults back, until the next mxp_watch_signals(). */

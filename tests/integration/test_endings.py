@@ -31,6 +31,15 @@ try:
 except OSError:
     sys.exit(5)
 """
+AFTER_LOADING = """
+ctypes.CDLL("libm.so.6")
+if {probe}:
+    try:
+        ctypes.CDLL("absent.so")
+    except OSError:
+        pass
+signal.raise_signal(signal.SIGTERM)
+"""
 FAULTHANDLER = "import faulthandler; faulthandler.enable(); "
 WARNED = {
     "return": ("", "exit", 0),
@@ -44,6 +53,8 @@ WARNED = {
     "SIGTERM": ("os.kill(os.getpid(), signal.SIGTERM)", "signal", 15),
     "abort under faulthandler": (FAULTHANDLER + "os.abort()", "signal", 6),
     "abort": ("os.abort()", "signal", 6),
+    "after loading a library": (AFTER_LOADING.format(probe=False), "signal", 15),
+    "after a failed load": (AFTER_LOADING.format(probe=True), "signal", 15),
     "own handler": (HANDLED, "exit", 7),
     "default restored": (RESTORED, "signal", 15),
 }

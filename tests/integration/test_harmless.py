@@ -104,6 +104,17 @@ os.kill(os.getpid(), signal.SIGTERM)
     assert run.stdout == "handled\nalive\n" and run.trace.stays()[0]["ended"] == "signal"
 
 
+def test_a_process_outlives_a_signal_that_it_sends_itself_and_waits_for(tmp_path):
+    block = "import signal\nsignal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])"
+    code = """
+os.kill(os.getpid(), signal.SIGUSR1)
+signal.sigwait([signal.SIGUSR1])
+nd.exp(x).wait_to_read()
+"""
+    trace = profile(tmp_path, block + START + code).trace
+    assert trace.counts()["exp"] == 1 and trace.stays()[0]["ended"] == "exit"
+
+
 CLEANS_UP = """
 #include <signal.h>
 #include <unistd.h>

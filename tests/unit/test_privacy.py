@@ -20,6 +20,7 @@ def show(arguments):
     [
         "--epochs 3 --lr 1e-3 --batch-size=32 --hybridize --gpus 0,1 --shuffle True",
         "--model resnet50_v2 --optimizer=sgd --model-name bert-base",
+        "--max-tokens 512 --top-p 0.9 --use-keypoints --tokenize --pin-memory --decode --passes 3",
         "--dtype float16 --kv-store device",
         "-b 64 -j4 -v -lr 0.1 --shape 3x224x224 --seed -1 -- 5",
         "optimizer.lr=0.1 BATCH_SIZE=8 +trainer.max_epochs=3",
@@ -43,6 +44,11 @@ def test_a_file_stays_if_it_exists(tmp_path, monkeypatch):
         ("--password hush --epochs 3", "--password *** --epochs 3"),
         ("--pin 1234 -p 1234 --key=77 --db-pw 5", "--pin *** -p *** --key=*** --db-pw ***"),
         ("--password --hush --pass -hush", "--password *** --pass ***"),
+        (
+            "--pincode 1 --accessCode 2 --apiKeyId 3",
+            "--pincode *** --accessCode *** --apiKeyId ***",
+        ),
+        ("--set db.password 1234 --epochs 3", "--set *** *** --epochs 3"),
         ("--anything hush hush", "--anything *** ***"),
         ("--account 123456789012", "--account ***"),
         ("-phush -uhush", "-p*** -u***"),
