@@ -275,8 +275,8 @@ def test_hooks_keep_no_class_of_the_programs_alive(tmp_path):
                     return x + 0
             class Net(gluon.Block):
                 def forward(self, x):
-                    return Same()(x)
-            Net()(nd.ones(1)).wait_to_read()
+                    Same()(x).wait_to_read()
+            Net()(nd.ones(1))
             return weakref.ref(Same), weakref.ref(Net)
         classes = step()
         gc.collect()
