@@ -41,6 +41,7 @@ import contextlib, sys, time
 for name in sys.argv[1:]:
     with contextlib.suppress(ImportError):
         __import__(name)
+sys.argv[1:] = "--model resnet50_v1 --epochs 3 --lr=0.1 -j4 --data s3://bucket/train".split()
 from mxprof import import_watch
 spent = depth = 0
 def timed(function):
