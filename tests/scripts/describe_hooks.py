@@ -46,7 +46,8 @@ def loader(**options):
 # Hooks that are made as the program runs.
 RESULTS = {
     "plain iterator": iter(loader()),
-    "pooled iterator": iter(loader(num_workers=1, thread_pool=True)),
+    # A worker that prefetched would add functions to _LIB while that is searched.
+    "pooled iterator": iter(loader(num_workers=1, thread_pool=True, prefetch=0)),
     "decorator": mx.operator.register("Name"),
 }
 
