@@ -81,6 +81,7 @@ nd.waitall()
     assert counts["_backward_Slow::pure_python"] == counts["_backward_Slow::_mul_scalar"] == 1
 
 
+@pytest.mark.slow
 def test_the_real_exception_is_on_the_span_and_stdout_is_unchanged(tmp_path):
     body = """
 try:

@@ -92,6 +92,7 @@ def test_a_seeded_run_computes_the_same_numbers(tmp_path):
 
 @pytest.mark.core
 @pytest.mark.parametrize("engine", ["NaiveEngine", "ThreadedEngine"])
+@pytest.mark.slow
 def test_the_other_engines(tmp_path, engine):
     run = profile(tmp_path, "models.py", "lenet", "static", MXNET_ENGINE_TYPE=engine)
     counts = run.trace.counts()

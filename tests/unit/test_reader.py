@@ -240,6 +240,7 @@ def test_a_onednn_log_is_totalled_by_primitive(path):
     ]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(path, monkeypatch):
     monkeypatch.setattr(source, "CHUNK_BYTES", 16 * 1024)
     monkeypatch.setattr("mxprof.analysis.operators._PENDING_DURATIONS", 500)

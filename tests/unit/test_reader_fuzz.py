@@ -63,6 +63,7 @@ def strict_json(text):
 
 
 @pytest.mark.parametrize("damage", [damage_bytes, damage_values])
+@pytest.mark.slow
 def test_damage_never_escapes_as_an_exception(damage, tmp_path, capsys):
     path, output = tmp_path / "fuzzed.json", tmp_path / "output"
     whole = str(seed_trace().write(tmp_path / "whole.json"))
