@@ -29,7 +29,7 @@ test: $(VENV)/.browser $(EXTENSION)
 	$(BIN)/$(PYTEST)
 
 test-fast: $(VENV)/.test $(EXTENSION)
-	$(BIN)/$(PYTEST) -m 'fast and not slow'
+	$(BIN)/$(PYTEST) -m fast
 
 test-versions: $(OTHER_MXNETS:%=test-mxnet-%) test-mkl
 

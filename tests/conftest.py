@@ -11,7 +11,8 @@ def pytest_sessionstart(session):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.parent.name == "unit" or item.get_closest_marker("core"):
+        is_unit_or_core = item.path.parent.name == "unit" or item.get_closest_marker("core")
+        if is_unit_or_core and not item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.fast)
         # Tests that share a module's fixture go to one worker, so that it is made once.
         fixtures = item._fixtureinfo.name2fixturedefs.values()
