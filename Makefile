@@ -49,12 +49,10 @@ test-horovod: $(VENV)/.test $(EXTENSION)
 		HOROVOD_WITHOUT_PYTORCH=1 $(BIN)/pip install --no-build-isolation horovod==0.28.1
 	$(BIN)/pytest tests/horovod
 
-# mypy needs the package under the name by which it is imported.
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p build/typed && ln -sfn ../../agent build/typed/mxprof
-	MYPYPATH=build/typed $(BIN)/mypy -p mxprof
+	$(BIN)/mypy agent
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(CC) -std=gnu11 $(WARNINGS) $(filter native/%.c,$(C_FILES)) \
 		-isystem $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')

@@ -5,6 +5,6 @@ __version__ = "0.1.0"
 
 def attach() -> None:
     """Do what ``MXNET_PROFILER_AUTOSTART=1`` does. Call it before ``import mxnet``."""
-    from mxprof import bootstrap
+    from . import bootstrap
 
     bootstrap.attach()

@@ -3,8 +3,8 @@
 import atexit
 import sys
 
-from mxprof import import_watch, variables
-from mxprof.originals import os
+from . import import_watch, variables
+from .originals import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,11 +81,11 @@ def _wait_for_mxnet() -> None:
 def _load_agent() -> bool:
     global _is_on
     import_watch.install()
-    from mxprof.capture.messages import warn
+    from .capture.messages import warn
 
     try:
-        import mxprof._native
-        import mxprof.hooks  # noqa: F401
+        from . import _native  # noqa: F401
+        from .capture import hooks  # noqa: F401
     except Exception as error:
         _is_on = False
         way_out = (
@@ -103,7 +103,7 @@ def _before_library_loads() -> None:
         os.putenv(variables.AUTOSTART, "1")
         return
     if _bad_switch:
-        from mxprof.capture.messages import warn
+        from .capture.messages import warn
 
         warn(f"{variables.AUTOSTART}={_bad_switch!r} is neither on nor off, so it is off. Use 1")
     # os.environ keeps them, and _after_library_loads puts them back.
@@ -123,8 +123,8 @@ def _after_library_loads(base: "ModuleType") -> None:
 
 def _begin(base: "ModuleType", late: bool) -> None:
     global _finish
-    from mxprof import hooks, session
-    from mxprof.capture.messages import guarded
+    from .capture import hooks, session
+    from .capture.messages import guarded
 
     if _finish:  # an import that failed is being tried again
         return

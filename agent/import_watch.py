@@ -7,7 +7,7 @@ It also gives mxprof's own modules the original built-ins, whatever the program 
 
 import sys
 
-from mxprof.originals import BUILTINS
+from .originals import BUILTINS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Mapping
 
-from mxprof import variables
+from . import variables
 
 
 def profiled_environment(settings: Mapping[str, str]) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The variables that are read before MXNet is imported. Every profiled Python loads this."""
 
-from mxprof.originals import os, time
+from .originals import os, time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from mxprof.analysis.holding import Held
-from mxprof.analysis.results import Breakdown, ms
+from .holding import Held
+from .results import Breakdown, ms
 
 # An engine this busy is the bottleneck, whatever Python does meanwhile.
 SATURATED = 0.8

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mxprof.analysis.results import CustomOpRow, SubOperatorRow, ms
-from mxprof.analysis.tally import OTHERS, Table, Tally, largest_first
+from .results import CustomOpRow, SubOperatorRow, ms
+from .tally import OTHERS, Table, Tally, largest_first
 
 BODY = "pure_python"
 MAX_SUB_OPERATORS = 500

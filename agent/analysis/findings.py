@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from mxprof.analysis.memory import Curve
-from mxprof.analysis.results import CustomOpRow, Finding, MemoryUse, PrimitiveRow, WaitRow
-from mxprof.analysis.tally import Tally, largest_first
-from mxprof.analysis.timeline import Timing
-from mxprof.units import duration, plural, size
+from ..units import duration, plural, size
+from .memory import Curve
+from .results import CustomOpRow, Finding, MemoryUse, PrimitiveRow, WaitRow
+from .tally import Tally, largest_first
+from .timeline import Timing
 
 # Below these, a change would be lost in the noise between two runs.
 MIN_STAKE_MS = 10.0

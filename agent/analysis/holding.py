@@ -5,9 +5,9 @@ from __future__ import annotations
 import collections
 from typing import Optional, Tuple
 
-from mxprof.analysis.operators import is_communication
-from mxprof.analysis.tally import OTHERS, Table, Tally
-from mxprof.trace.model import Span
+from ..trace.events import Span
+from .operators import is_communication
+from .tally import OTHERS, Table, Tally
 
 # MXNet's own Python (operator overloads, Block.__call__, freeing arrays) runs between the calls
 # that are hooked, and waking a waiting thread takes a moment. Up to this much is dispatch.

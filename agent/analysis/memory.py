@@ -6,9 +6,9 @@ import collections
 
 from msgspec import Struct
 
-from mxprof.analysis.distribution import Distribution
-from mxprof.analysis.results import MemoryUse, OwnerRow, ms
-from mxprof.trace.model import DeviceMemory, Process
+from ..trace.events import DeviceMemory, Process
+from .distribution import Distribution
+from .results import MemoryUse, OwnerRow, ms
 
 _FINEST_US = 250.0
 _MAX_LAYERS_OF_OWNER = 5
@@ -74,8 +74,8 @@ class Curve:
 def memory_of_process(process: Process, curves: dict[str, Curve]) -> dict[str, MemoryUse]:
     """The writer's peak is exact and has owners. The counter stands in where the tail is lost."""
     recorded: dict[str, DeviceMemory] = {}
-    for stay in process.stays.values():
-        for device, memory in stay.memory.items():
+    for recording in process.recordings.values():
+        for device, memory in recording.memory.items():
             if device not in recorded or memory.peak_bytes > recorded[device].peak_bytes:
                 recorded[device] = memory
     uses = {}

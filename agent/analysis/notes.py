@@ -5,10 +5,10 @@ from __future__ import annotations
 import signal
 from typing import Iterator
 
-from mxprof.analysis.results import ProcessRow, Summary
-from mxprof.analysis.timeline import Timing
-from mxprof.trace import Trace
-from mxprof.units import duration, plural
+from ..trace import Trace
+from ..units import duration, plural
+from .results import ProcessRow, Summary
+from .timeline import Timing
 
 LAUNCH_TIMES = (
     "Inside GPU bulks, an operator's time is only that of its kernel launch. Set "

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from mxprof.analysis.results import PrimitiveRow, ProblemRow, ms
-from mxprof.analysis.tally import OTHERS, Table, Tally, largest_first
-from mxprof.trace.model import Span, Total
+from ..trace.events import Span, SpanSum
+from .results import PrimitiveRow, ProblemRow, ms
+from .tally import OTHERS, Table, Tally, largest_first
 
 MAX_PRIMITIVES = 200
 MAX_PROBLEMS = 200
@@ -32,7 +32,7 @@ class Primitives:
             if span.name == "reorder":
                 self.reorder_lines[args.src].add(1, span.dur)
 
-    def add_total(self, total: Total) -> None:
+    def add_total(self, total: SpanSum) -> None:
         self._primitives[total.name].executed.add(total.count, total.total_us)
 
     def rows(self) -> list[PrimitiveRow]:

@@ -7,10 +7,10 @@ import math
 from array import array
 from typing import Optional, Sequence, Tuple
 
-from mxprof.analysis.distribution import Distribution
-from mxprof.analysis.results import LayerRow, OperatorRow, ShapeRow, ms
-from mxprof.analysis.tally import OTHERS, Table, Tally
-from mxprof.trace.model import Shapes, Span, Total
+from ..trace.events import Shapes, Span, SpanSum
+from .distribution import Distribution
+from .results import LayerRow, OperatorRow, ShapeRow, ms
+from .tally import OTHERS, Table, Tally
 
 MAX_SHAPES_OF_OPERATOR = 200
 MAX_SHAPES = 5000
@@ -86,7 +86,7 @@ class Operators:
         if self._pending_count > _PENDING_DURATIONS or len(pending) > _PENDING_KEYS:
             self.flush()
 
-    def add_total(self, total: Total) -> None:
+    def add_total(self, total: SpanSum) -> None:
         key = (total.name, total.src, total.layer, total.backward, total.is_async, None)
         self._count(key, total.count, total.total_us, [])
 

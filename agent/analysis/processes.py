@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import statistics
 
-from mxprof.analysis.breakdown import DOMINANT, verdict
-from mxprof.analysis.custom_ops import CustomOps
-from mxprof.analysis.memory import Curve
-from mxprof.analysis.results import MemoryUse, ProcessRow, ms
-from mxprof.analysis.tally import OTHERS, Table, Tally
-from mxprof.analysis.timeline import Timeline, Timing
-from mxprof.trace.model import Counter, Process
-from mxprof.units import duration
+from ..trace.events import Counter, Process
+from ..units import duration
+from .breakdown import DOMINANT, verdict
+from .custom_ops import CustomOps
+from .memory import Curve
+from .results import MemoryUse, ProcessRow, ms
+from .tally import OTHERS, Table, Tally
+from .timeline import Timeline, Timing
 
 STRAGGLER_RATIO = 1.25
 STRAGGLER_MIN_MS = 1.0
@@ -45,8 +45,8 @@ class ProcessAnalysis:
             role=process.info.role,
             rank=process.info.rank,
             host=process.info.host,
-            ended=process.last_stay.ended,
-            status=process.last_stay.status,
+            ended=process.last_recording.ended,
+            status=process.last_recording.status,
             operators=self.operators.count,
             operator_ms=ms(self.operators.us),
             steps=timing.steps.count,

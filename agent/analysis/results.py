@@ -232,7 +232,7 @@ class Finding(Struct):
     at_stake_ms: float | None
 
 
-class Run(Struct):
+class RunInfo(Struct):
     """`source` is `mxprof`, `builtin` or `onednn-log`."""
 
     path: str
@@ -251,7 +251,7 @@ class Run(Struct):
 class Summary(Struct, kw_only=True):
     """`steps`, `breakdown` and `verdict` describe the process `main_pid`; tables cover all."""
 
-    run: Run
+    run: RunInfo
     verdict: str = "mixed"
     verdict_reason: str = ""
     findings: list[Finding] = []

@@ -7,7 +7,7 @@ from typing import Any, Callable, TypeVar
 
 import msgspec
 
-from mxprof.analysis.results import Summary
+from .results import Summary
 
 Row = TypeVar("Row")
 

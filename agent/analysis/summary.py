@@ -6,28 +6,19 @@ import collections
 import shlex
 from typing import Iterator
 
-from mxprof.analysis import findings, notes
-from mxprof.analysis.custom_ops import BODY, CustomOps
-from mxprof.analysis.memory import memory_of_process
-from mxprof.analysis.onednn import Primitives
-from mxprof.analysis.operators import Operators, is_communication
-from mxprof.analysis.processes import ProcessAnalysis, judge, main_process, mark_stragglers
-from mxprof.analysis.results import (
-    ErrorRow,
-    Finding,
-    LineRow,
-    OpenSpan,
-    Run,
-    SpanRow,
-    Summary,
-    WaitRow,
-    ms,
-)
-from mxprof.analysis.tally import OTHERS, Table, Tally, largest_first
-from mxprof.analysis.timeline import Timing
-from mxprof.analysis.waits import Waits
-from mxprof.trace import Batch, Span, Total, Trace, TraceError, onednn_log
-from mxprof.trace.reader import not_a_trace
+from ..trace import Batch, Span, SpanSum, Trace, TraceError
+from ..trace.formats import onednn
+from ..trace.reader import not_a_trace
+from . import findings, notes
+from .custom_ops import BODY, CustomOps
+from .memory import memory_of_process
+from .onednn import Primitives
+from .operators import Operators, is_communication
+from .processes import ProcessAnalysis, judge, main_process, mark_stragglers
+from .results import ErrorRow, Finding, LineRow, OpenSpan, RunInfo, SpanRow, Summary, WaitRow, ms
+from .tally import OTHERS, Table, Tally, largest_first
+from .timeline import Timing
+from .waits import Waits
 
 _DETAILED_PROCESSES = 32
 _EXPLAINED_STRAGGLERS = 3
@@ -41,7 +32,7 @@ def summarize(trace: Trace, pid: int | None = None, rank: int | None = None) -> 
     With `pid` or `rank`, other processes are left out.
     """
     head = trace.head()
-    if head.strip() and not onednn_log.looks_like_json(head):
+    if head.strip() and not onednn.looks_like_json(head):
         return _summarize_log(trace, head)
     analysis = _Analysis(trace)
     for batch in trace.batches() if pid is None and rank is None else _only(trace, pid, rank):
@@ -82,14 +73,14 @@ def _only(trace: Trace, pid: int | None, rank: int | None) -> Iterator[Batch]:
 def _summarize_log(trace: Trace, head: bytes) -> Summary:
     primitives, count = Primitives(), 0
     if b"\0" not in head[:1024]:
-        for spans in onednn_log.primitive_spans(trace.chunks()):
+        for spans in onednn.primitive_spans(trace.chunks()):
             primitives.add(spans)
             count += len(spans)
     if not count:
         raise not_a_trace(trace.path, head, "with JSON, and it has no oneDNN verbose lines")
     rows = primitives.rows()
     return Summary(
-        run=Run(trace.path, "onednn-log", events=count),
+        run=RunInfo(trace.path, "onednn-log", events=count),
         verdict_reason="A oneDNN log shows only the primitives.",
         findings=findings.ranked(list(findings.of_reorders(rows, {}, 0.0))),
         onednn=rows,
@@ -243,7 +234,7 @@ class _Analysis:
         if category == "data":
             self._data_lines[src].us += us
 
-    def add_total(self, total: Total) -> None:
+    def add_total(self, total: SpanSum) -> None:
         process, count, us = self._process(total.pid), total.count, total.total_us
         if total.cat == "operator":
             self._operators.add_total(total)
@@ -273,7 +264,7 @@ class _Analysis:
         waits = self._waits.rows()
         command = trace.header.command
         summary = Summary(
-            run=Run(
+            run=RunInfo(
                 trace.path,
                 source=trace.header.format or "mxprof",
                 events=trace.event_count,

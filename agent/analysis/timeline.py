@@ -7,13 +7,13 @@ import math
 
 from msgspec import Struct
 
-from mxprof.analysis.breakdown import add_up, break_down
-from mxprof.analysis.distribution import Distribution
-from mxprof.analysis.holding import ROUNDING_US, Held, Places, account, loader_waits
-from mxprof.analysis.occupancy import Occupancy
-from mxprof.analysis.operators import is_communication
-from mxprof.analysis.results import Breakdown, StepGroup, Steps, ms
-from mxprof.trace.model import Span
+from ..trace.events import Span
+from .breakdown import add_up, break_down
+from .distribution import Distribution
+from .holding import ROUNDING_US, Held, Places, account, loader_waits
+from .occupancy import Occupancy
+from .operators import is_communication
+from .results import Breakdown, StepGroup, Steps, ms
 
 MAX_STEP_GROUPS = 240
 # Calls that stay in the CPU's cache are read much faster. But a fetch ends after all the calls

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Optional, Tuple
 
-from mxprof.analysis.results import CauseRow, WaitRow, ms
-from mxprof.analysis.tally import OTHERS, Table, Tally, largest_first
-from mxprof.trace.model import Span, Total
+from ..trace.events import Span, SpanSum
+from .results import CauseRow, WaitRow, ms
+from .tally import OTHERS, Table, Tally, largest_first
 
 MAX_CAUSES_OF_LINE = 200
 MAX_CALLS_OF_LINE = 16
@@ -39,7 +39,7 @@ class Waits:
             for cause in args.waited_for:
                 line.causes[cause.name, cause.src, cause.why].us += cause.us
 
-    def add_total(self, total: Total) -> None:
+    def add_total(self, total: SpanSum) -> None:
         known = (call for call in self._lines[total.src].calls if call[0] == total.name)
         call = next(known, (total.name, None))  # Totals do not say through which function.
         line = self._count(total.src, call, total.custom, total.count, total.total_us)

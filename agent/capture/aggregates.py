@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Collection, Dict, Iterable
 
-from mxprof.capture.json_text import to_json
-from mxprof.capture.native import Total
+from .json_text import to_json
+from .native import Total
 
 SORT_KEYS = ("Total", "Avg", "Min", "Max", "Count")  # in the order of MXNet's enum
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 import re
 from typing import Sequence
 
-from mxprof.originals import os
+from ..originals import os
 
 _HIDDEN = "***"
 _MAX_LENGTH = 4000

@@ -5,15 +5,15 @@ from __future__ import annotations
 import shlex
 from typing import Iterator
 
-from mxprof.capture import native
-from mxprof.capture.messages import say
-from mxprof.capture.output import Output
-from mxprof.capture.steps import Steps
-from mxprof.capture.tap import Tap
-from mxprof.originals import copy_function, os
-from mxprof.reports.escape import printable, shorten
-from mxprof.units import duration, plural
-from mxprof.variables import current_folder
+from ..originals import copy_function, os
+from ..reports.escape import printable, shorten
+from ..units import duration, plural
+from ..variables import current_folder
+from . import native
+from .messages import say
+from .output import Output
+from .steps import StepCounter
+from .tap import Tap
 
 _quote = copy_function(shlex.quote)
 _DEAREST = 5
@@ -21,7 +21,7 @@ _NAME_WIDTH = 40
 _STAYED_PAUSED = "MXPROF_START=paused is set, and mx.profiler.set_state('run') was never called."
 
 
-def show(output: Output, tap: Tap, steps: Steps, stayed_paused: bool) -> None:
+def show(output: Output, tap: Tap, steps: StepCounter, stayed_paused: bool) -> None:
     totals = native.totals(native.lib.TOTALS_PROCESS)
     caveats = [_STAYED_PAUSED] if stayed_paused else _caveats(tap, steps)
     lines = [*_operators(totals), *_waits(totals), *caveats, *_files(output)]
@@ -61,7 +61,7 @@ def _waits(totals: list[native.Total]) -> Iterator[str]:
     yield "Python " + ", ".join(parts)
 
 
-def _caveats(tap: Tap, steps: Steps) -> Iterator[str]:
+def _caveats(tap: Tap, steps: StepCounter) -> Iterator[str]:
     if tap.engine == "builtin":
         yield "Operator times come from MXNet's built-in profiler."
     yield from tap.missing

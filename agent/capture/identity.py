@@ -6,9 +6,9 @@ import re
 import sys
 from typing import Iterable, NamedTuple
 
-from mxprof import variables
-from mxprof.capture import command_line
-from mxprof.originals import os
+from .. import variables
+from ..originals import os
+from . import command_line
 
 _RANKS = (
     "HOROVOD_RANK",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from types import TracebackType
 
-from mxprof.originals import os
-from mxprof.reports.escape import printable
+from ..originals import os
+from ..reports.escape import printable
 
 _STDERR = 2
 _ENCODING = sys.getfilesystemencoding()

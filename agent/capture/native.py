@@ -6,8 +6,8 @@ import ctypes
 import sys
 from typing import Any, Callable, Mapping, NamedTuple, Tuple
 
-from mxprof import _native
-from mxprof._native import ffi, lib
+from .. import _native
+from .._native import ffi, lib
 
 if not lib.mxp_export_calls():
     raise ImportError("mxprof._native could not add its functions")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from mxprof import __version__, config
-from mxprof.capture import native
-from mxprof.capture.identity import Identity, Run
-from mxprof.capture.json_text import to_json
-from mxprof.capture.messages import warn
-from mxprof.capture.native import encode, ffi, lib
-from mxprof.originals import os
-from mxprof.variables import current_folder
+from .. import __version__
+from ..originals import os
+from ..variables import current_folder
+from . import config, native
+from .identity import Identity, Run
+from .json_text import to_json
+from .messages import warn
+from .native import encode, ffi, lib
 
 _OPENED_LATE = "The file could not be opened in time, so the first events are not in it."
 

@@ -6,7 +6,7 @@ import contextlib
 
 import psutil
 
-from mxprof.capture.native import lib
+from .native import lib
 
 
 def sample() -> None:

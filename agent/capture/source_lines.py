@@ -7,11 +7,11 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from zlib import crc32
 
-from mxprof import _native
-from mxprof.capture.json_text import to_json
-from mxprof.capture.messages import report_failure
-from mxprof.capture.native import encode, intern, lib
-from mxprof.originals import os
+from .. import _native
+from ..originals import os
+from .json_text import to_json
+from .messages import report_failure
+from .native import encode, intern, lib
 
 _USER, _LIBRARY, _MXNET, _AGENT, _KINDS = range(5)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Callable
 
-from mxprof.capture.native import lib
-from mxprof.originals import _thread
+from ..originals import _thread
+from .native import lib
 
 
 class _ThreadState(_thread._local):
@@ -15,7 +15,7 @@ class _ThreadState(_thread._local):
 this_thread = _ThreadState()
 
 
-class Steps:
+class StepCounter:
     """An optimizer update ends a step. Until the first one, a model's call or a batch does."""
 
     def __init__(self, window: range | None, on_window_change: Callable[[], None]) -> None:

@@ -6,10 +6,10 @@ import ctypes
 from types import ModuleType
 from typing import Any, Callable
 
-from mxprof.capture.messages import guarded, warn
-from mxprof.capture.native import ffi, lib, pointer_to
-from mxprof.capture.versions import LAYOUTS, Layout
-from mxprof.originals import os
+from ..originals import os
+from .messages import guarded, warn
+from .native import ffi, lib, pointer_to
+from .versions import LAYOUTS, Layout
 
 # For each hook: its bit, and what a trace lacks without it.
 _DETAILS = {

@@ -13,9 +13,9 @@ import signal
 import sys
 from typing import NoReturn, Sequence
 
-from mxprof import __version__
-from mxprof.errors import UserError
-from mxprof.reports.escape import printable
+from .. import __version__
+from ..errors import UserError
+from ..reports.escape import printable
 
 __all__ = ["UserError", "add_format_option", "main", "positive_integer", "warn"]
 

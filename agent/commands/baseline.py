@@ -6,15 +6,15 @@ import argparse
 import json
 import os
 
-from mxprof import units
-from mxprof.commands import add_format_option, warn
-from mxprof.commands.output import is_same_file, replacing
-from mxprof.errors import UserError
-from mxprof.gate import baseline, settings
-from mxprof.gate.sides import load_side
-from mxprof.reports import escape
-from mxprof.reports.progress import reading_progress
-from mxprof.trace import Trace
+from .. import units
+from ..errors import UserError
+from ..gate import baseline, settings
+from ..gate.sides import load_side
+from ..reports import escape
+from ..reports.progress import reading_progress
+from ..trace import Trace
+from . import add_format_option, warn
+from .output import is_same_file, replacing
 
 DEFAULT_OUTPUT = "mxprof-baseline.json"
 

@@ -13,18 +13,18 @@ import subprocess
 import sys
 import tempfile
 
-from mxprof.commands import add_format_option, positive_integer
-from mxprof.commands.diff import show
-from mxprof.errors import UserError
-from mxprof.gate import settings
-from mxprof.gate.judge import judge
-from mxprof.gate.profile import Profile
-from mxprof.gate.sides import combine, load
-from mxprof.gate.significance import MAX_RUNS
-from mxprof.gate.soundness import check_alike
-from mxprof.gate.times import MIN_RUNS
-from mxprof.launch import profiled_environment
-from mxprof.reports.escape import printable
+from ..errors import UserError
+from ..gate import settings
+from ..gate.judge import judge
+from ..gate.profile import Profile
+from ..gate.sides import combine, load
+from ..gate.significance import MAX_RUNS
+from ..gate.soundness import check_alike
+from ..gate.times import MIN_RUNS
+from ..launch import profiled_environment
+from ..reports.escape import printable
+from . import add_format_option, positive_integer
+from .diff import show
 
 _SIDES = ("base", "head")
 _STDERR = 2

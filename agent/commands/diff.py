@@ -10,14 +10,14 @@ import argparse
 import sys
 from typing import Sequence
 
-from mxprof.commands import add_format_option
-from mxprof.errors import UserError
-from mxprof.gate import settings
-from mxprof.gate.judge import judge
-from mxprof.gate.reports import render
-from mxprof.gate.results import Comparison
-from mxprof.gate.sides import load_side
-from mxprof.reports.progress import reading_progress
+from ..errors import UserError
+from ..gate import settings
+from ..gate.judge import judge
+from ..gate.results import Comparison
+from ..gate.sides import load_side
+from ..reports.comparison import render
+from ..reports.progress import reading_progress
+from . import add_format_option
 
 EXIT_REGRESSION = 1
 

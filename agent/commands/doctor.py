@@ -14,10 +14,11 @@ import sys
 import tempfile
 from typing import Any, Iterator, NamedTuple
 
-from mxprof import __version__, config, variables
-from mxprof.commands import EXIT_UNUSABLE, add_format_option
-from mxprof.launch import profiled_environment
-from mxprof.reports.escape import markdown, printable
+from .. import __version__, variables
+from ..capture import config
+from ..launch import profiled_environment
+from ..reports.escape import markdown, printable
+from . import EXIT_UNUSABLE, add_format_option
 
 _TIMEOUT_SECONDS = 120
 _PIN_NUMPY = 'Run: pip install "numpy<1.24" (that needs Python 3.11 or older)'

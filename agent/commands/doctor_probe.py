@@ -18,10 +18,10 @@ def _probe() -> dict[str, Any]:
         return {**seen, "import_error": f"{type(error).__name__}: {error}", "numpy": numpy}
     seen["mxnet"] = mxnet.__version__
     mxnet.nd.exp(mxnet.nd.ones(2)).wait_to_read()
-    session = getattr(sys.modules.get("mxprof.session"), "current", None)
+    session = getattr(sys.modules.get("mxprof.capture.session"), "current", None)
     if session:
         session.catch_up()
-        areas = importlib.import_module("mxprof.hooks").AREAS
+        areas = importlib.import_module("mxprof.capture.hooks").AREAS
         seen["python_hooks"] = {name: name in session.hooked_areas for name in areas}
         seen["native_hooks"] = session.tap.hooks()
         seen["engine"], seen["missing"] = session.tap.engine, session.tap.missing

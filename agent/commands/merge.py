@@ -9,14 +9,14 @@ import itertools
 import json
 from typing import Any, Iterator
 
-from mxprof import units
-from mxprof.commands import add_format_option
-from mxprof.commands.output import is_same_file, replacing
-from mxprof.errors import UserError
-from mxprof.reports import escape
-from mxprof.reports.progress import reading_progress
-from mxprof.trace.clocks import METHODS
-from mxprof.trace.merge import Merge
+from .. import units
+from ..errors import UserError
+from ..reports import escape
+from ..reports.progress import reading_progress
+from ..trace.clocks import METHODS
+from ..trace.merge import Merge
+from . import add_format_option
+from .output import is_same_file, replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

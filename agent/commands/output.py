@@ -7,7 +7,7 @@ import os
 import shutil
 from typing import BinaryIO, Iterator
 
-from mxprof.errors import UserError
+from ..errors import UserError
 
 
 @contextlib.contextmanager

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from mxprof.commands.output import is_same_file, replacing
-from mxprof.commands.summary import add_input_arguments, read_input
-from mxprof.errors import UserError
-from mxprof.reports.escape import printable
-from mxprof.reports.html import render_report
+from ..errors import UserError
+from ..reports.escape import printable
+from ..reports.html import render_report
+from .output import is_same_file, replacing
+from .summary import add_input_arguments, read_input
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,9 +7,10 @@ import os
 import signal
 from typing import Callable
 
-from mxprof import config, variables
-from mxprof.errors import UserError
-from mxprof.launch import profiled_environment
+from .. import variables
+from ..capture import config
+from ..errors import UserError
+from ..launch import profiled_environment
 
 _FLAGS = (
     (("-o", "--output"), "MXPROF_OUTPUT", "FILE", "the trace (default: profile.json)"),

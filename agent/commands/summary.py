@@ -8,13 +8,13 @@ import sys
 
 import msgspec
 
-from mxprof.analysis.results import Summary
-from mxprof.analysis.selection import ORDERS, select
-from mxprof.analysis.summary import summarize
-from mxprof.commands import add_format_option, positive_integer
-from mxprof.reports.progress import reading_progress
-from mxprof.reports.sections import BUILDERS, sections
-from mxprof.trace import Trace
+from ..analysis.results import Summary
+from ..analysis.selection import ORDERS, select
+from ..analysis.summary import summarize
+from ..reports.progress import reading_progress
+from ..reports.sections import BUILDERS, sections
+from ..trace import Trace
+from . import add_format_option, positive_integer
 
 DEFAULT_TOP = 10
 
@@ -83,9 +83,9 @@ def run(args: argparse.Namespace) -> int:
     elif args.only and not tables:
         summary.notes = [*summary.notes, f"This trace has no rows for {', '.join(args.only)}."]
     if args.format == "markdown":
-        from mxprof.reports.markdown import write_summary
+        from ..reports.markdown import write_summary
     else:
-        from mxprof.reports.terminal import write_summary
+        from ..reports.terminal import write_summary
     write_summary(summary, tables, sys.stdout)
     return 0
 

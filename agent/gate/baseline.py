@@ -11,8 +11,8 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional, Tuple, Union
 import msgspec
 from msgspec import Struct
 
-from mxprof.errors import UserError
-from mxprof.gate.profile import Capture, Inputs, Line, Peak, Profile, Rate, Site, Times, split_src
+from ..errors import UserError
+from .profile import Capture, Inputs, Line, Peak, Profile, Rate, Site, Times, split_src
 
 FORMAT = "mxprof-baseline"
 FORMAT_VERSION = 1

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Iterator, Mapping
 
-from mxprof.errors import UserError
-from mxprof.gate import rates
-from mxprof.gate.profile import Profile, Site
-from mxprof.gate.results import Change, amount, at, sums
-from mxprof.gate.settings import Settings
+from ..errors import UserError
+from . import rates
+from .profile import Profile, Site
+from .results import Change, amount, at, sums
+from .settings import Settings
 
 _SHOWN = 3
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import collections
 from typing import NamedTuple
 
-from mxprof.gate import rates
-from mxprof.gate.profile import Profile, Site
-from mxprof.gate.results import Change, Outcome, at, from_to, sums
-from mxprof.quantities import Tolerance
+from ..quantities import Tolerance
+from . import rates
+from .profile import Profile, Site
+from .results import Change, Outcome, at, from_to, sums
 
 _NAMES_SHOWN = 3
 

@@ -7,18 +7,18 @@ from typing import Callable, Iterator, TypeVar
 
 import msgspec
 
-from mxprof.errors import UserError
-from mxprof.gate.budgets import broken_budgets
-from mxprof.gate.counts import compare_counts
-from mxprof.gate.matching import in_terms_of
-from mxprof.gate.peaks import compare_peaks
-from mxprof.gate.profile import Peak, Profile, Site, Times
-from mxprof.gate.results import Comparison, Measure, Outcome, Side, TimeVerdict
-from mxprof.gate.settings import Settings, matches
-from mxprof.gate.shapes import compare_shapes
-from mxprof.gate.sides import ALTERNATIVES, UNSET
-from mxprof.gate.soundness import check_alike
-from mxprof.gate.times import compare_times
+from ..errors import UserError
+from .budgets import broken_budgets
+from .counts import compare_counts
+from .matching import in_terms_of
+from .peaks import compare_peaks
+from .profile import Peak, Profile, Site, Times
+from .results import Comparison, Measure, Outcome, Side, TimeVerdict
+from .settings import Settings, matches
+from .shapes import compare_shapes
+from .sides import ALTERNATIVES, UNSET
+from .soundness import check_alike
+from .times import compare_times
 
 V = TypeVar("V")
 

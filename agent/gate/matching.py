@@ -9,7 +9,7 @@ from typing import Hashable, Iterable, TypeVar
 
 import msgspec
 
-from mxprof.gate.profile import Profile, Site, split_src
+from .profile import Profile, Site, split_src
 
 V = TypeVar("V")
 

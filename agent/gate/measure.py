@@ -8,16 +8,16 @@ import math
 import statistics
 from typing import Callable, Iterator, NamedTuple
 
-from mxprof import config
-from mxprof.analysis import notes
-from mxprof.analysis.memory import Curve, memory_of_process
-from mxprof.analysis.operators import describe_shapes
-from mxprof.gate import rates, soundness
-from mxprof.gate.profile import Capture, Inputs, Line, Peak, Profile, Rate, Site, Times
-from mxprof.gate.recording import Executions, Recording, Series
-from mxprof.trace import Process, Span, Trace, TraceError
-from mxprof.trace.model import Info
-from mxprof.units import plural
+from ..analysis import notes
+from ..analysis.memory import Curve, memory_of_process
+from ..analysis.operators import describe_shapes
+from ..capture import config
+from ..trace import Process, Span, Trace, TraceError
+from ..trace.events import Info
+from ..units import plural
+from . import rates, soundness
+from .profile import Capture, Inputs, Line, Peak, Profile, Rate, Site, Times
+from .recording import Executions, Recording, Series
 
 MAX_SITES = 100_000
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from mxprof import units
-from mxprof.gate.profile import Peak, Profile, Site
-from mxprof.gate.results import Change, Outcome, from_to
-from mxprof.gate.settings import Settings
+from .. import units
+from .profile import Peak, Profile, Site
+from .results import Change, Outcome, from_to
+from .settings import Settings
 
 
 def compare_peaks(base: Profile, head: Profile, settings: Settings) -> Outcome:

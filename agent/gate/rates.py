@@ -6,7 +6,7 @@ import math
 import statistics
 from typing import NamedTuple, Sequence
 
-from mxprof.gate.profile import Rate
+from .profile import Rate
 
 ABSENT = Rate()
 ROUNDING = 1e-5

@@ -7,12 +7,12 @@ import math
 from array import array
 from typing import Container
 
-from mxprof.analysis.custom_ops import BODY
-from mxprof.analysis.holding import brings_data_in
-from mxprof.analysis.operators import is_communication
-from mxprof.analysis.timeline import Timeline
-from mxprof.gate.profile import Site
-from mxprof.trace.model import Shapes, Span
+from ..analysis.custom_ops import BODY
+from ..analysis.holding import brings_data_in
+from ..analysis.operators import is_communication
+from ..analysis.timeline import Timeline
+from ..trace.events import Shapes, Span
+from .profile import Site
 
 MAX_SHAPES_OF_SITE = 64
 

@@ -6,7 +6,7 @@ from typing import Iterable, TypeVar
 
 from msgspec import Struct
 
-from mxprof import units
+from .. import units
 
 K = TypeVar("K")
 

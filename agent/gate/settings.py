@@ -12,10 +12,10 @@ import sys
 from pathlib import Path
 from typing import Any, Callable, Iterable, Sequence
 
-from mxprof import quantities
-from mxprof.errors import UserError
-from mxprof.gate.profile import Site, split_src
-from mxprof.quantities import Tolerance
+from .. import quantities
+from ..errors import UserError
+from ..quantities import Tolerance
+from .profile import Site, split_src
 
 if sys.version_info >= (3, 11):
     import tomllib

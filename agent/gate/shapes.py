@@ -6,8 +6,8 @@ import collections
 import math
 import re
 
-from mxprof.gate.profile import Inputs, Profile, Site
-from mxprof.gate.results import Change, Outcome, at
+from .profile import Inputs, Profile, Site
+from .results import Change, Outcome, at
 
 _SIZE = re.compile(r"\d{1,18}")
 _SHOWN = 2

@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 from typing import Callable, Sequence
 
-from mxprof.errors import UserError
-from mxprof.gate import baseline, rates
-from mxprof.gate.matching import in_terms_of
-from mxprof.gate.measure import measure
-from mxprof.gate.profile import Inputs, Peak, Profile, Rate, Site
-from mxprof.gate.soundness import check_alike
-from mxprof.trace import Trace
+from ..errors import UserError
+from ..trace import Trace
+from . import baseline, rates
+from .matching import in_terms_of
+from .measure import measure
+from .profile import Inputs, Peak, Profile, Rate, Site
+from .soundness import check_alike
 
 ALTERNATIVES = " | "
 UNSET = "unset"

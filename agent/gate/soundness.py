@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Container
 
-from mxprof.errors import UserError
-from mxprof.gate.profile import Capture, Profile
-from mxprof.trace import Process, Trace, TraceError
-from mxprof.units import plural
+from ..errors import UserError
+from ..trace import Process, Trace, TraceError
+from ..units import plural
+from .profile import Capture, Profile
 
 _PER_RUN = "compare whole runs with --per run"
 _SAME_SETTINGS = "record both with the same settings"
@@ -47,14 +47,14 @@ def check_ends(trace: Trace, measured: Container[int]) -> None:
 
 
 def _bad_end(process: Process) -> str | None:
-    stay = process.last_stay
-    if stay.ended is None:
+    recording = process.last_recording
+    if recording.ended is None:
         return "is still running, or was killed"
-    if stay.ended == "signal":
-        return f"was ended by signal {stay.status}"
-    if stay.ended == "exception":
+    if recording.ended == "signal":
+        return f"was ended by signal {recording.status}"
+    if recording.ended == "exception":
         return "was ended by an exception"
-    return f"exited with status {stay.status}" if stay.status else None
+    return f"exited with status {recording.status}" if recording.status else None
 
 
 def check_alike(first: Profile, second: Profile, whole_runs_chosen: bool) -> None:

@@ -10,12 +10,12 @@ import math
 import statistics
 from typing import Callable, Iterable, Iterator, NamedTuple, Sequence, TypeVar
 
-from mxprof import units
-from mxprof.gate import significance
-from mxprof.gate.profile import Profile, Site, Times
-from mxprof.gate.results import Change, Outcome, TimeVerdict, at, from_to
-from mxprof.gate.settings import Settings
-from mxprof.gate.significance import Estimate
+from .. import units
+from . import significance
+from .profile import Profile, Site, Times
+from .results import Change, Outcome, TimeVerdict, at, from_to
+from .settings import Settings
+from .significance import Estimate
 
 K = TypeVar("K")
 

@@ -6,8 +6,7 @@ import os
 
 import pytest
 
-import mxprof
-from mxprof import variables
+from .. import attach, variables
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,7 +28,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Before any conftest.py, which may import MXNet."""
     if _is_wanted(early_config):
         os.environ.setdefault("MXPROF_QUIET", "1")  # the plugin has its own summary
-        mxprof.attach()
+        attach()
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -40,9 +39,9 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if not _is_wanted(config):
         return
-    mxprof.attach()
+    attach()
     try:
-        from mxprof.pytest_plugin.profiling import Profiling
+        from .profiling import Profiling
     except ImportError as error:
         raise pytest.UsageError(
             f"mxprof cannot profile here ({error}). `mxprof doctor` says why"

@@ -8,14 +8,14 @@ from typing import Any, Generator
 
 import pytest
 
-from mxprof import config as settings
-from mxprof import session, units
-from mxprof.capture import native
-from mxprof.capture.native import lib
-from mxprof.import_watch import watch
-from mxprof.originals import os
-from mxprof.pytest_plugin import bills
-from mxprof.reports.escape import printable
+from .. import units
+from ..capture import config as settings
+from ..capture import native, session
+from ..capture.native import lib
+from ..import_watch import watch
+from ..originals import os
+from ..reports.escape import printable
+from . import costs
 
 _TESTS_SHOWN = 10
 _MAX_NAME = 16_000  # characters, so that the table of names never cuts off the run's number
@@ -46,7 +46,7 @@ class Profiling:
         again = f" (run {self._runs[name]})" if self._runs[name] > 1 else ""
         self._running = native.intern(lib.TEXT_TEST, name + again)
         self._blind_spot = _blind_spot(item)
-        if self._running == lib.LOST_TEXT:  # other tests would get the same id, and share its bill
+        if self._running == lib.LOST_TEXT:  # other tests would get the same id, and share its costs
             self._running, self._blind_spot = 0, _NO_ROOM
         self._tests.append(self._running)
         lib.mxp_set_test(self._running)
@@ -68,22 +68,22 @@ class Profiling:
         budgets: dict[str, float] = {}
         try:
             for mark in reversed(list(item.iter_markers("mxprof"))):  # the closest wins
-                budgets.update(bills.read_budgets(mark.args, mark.kwargs))
+                budgets.update(costs.read_budgets(mark.args, mark.kwargs))
         except ValueError as error:
             return [str(error)]
         if not budgets:
             return []
         if self._blind_spot:
             return [f"the budgets cannot be checked: {self._blind_spot}"]
-        if not bills.wait_for_operators(self._tests[-1:]):
+        if not costs.wait_for_operators(self._tests[-1:]):
             return ["the budgets cannot be checked: the test's operators have not ended in minutes"]
-        return list(bills.overruns(bills.charges(self._tests[-1]), budgets))
+        return list(costs.overruns(costs.by_line(self._tests[-1]), budgets))
 
     def pytest_sessionfinish(self) -> None:
-        bills.wait_for_operators(self._tests)
+        costs.wait_for_operators(self._tests)
         for test in self._tests:
-            if bill := bills.charges(test):
-                self._rows.append([*(bills.total(bill, f) for f in _FIELDS), native.text_of(test)])
+            if lines := costs.by_line(test):
+                self._rows.append([*(costs.total(lines, f) for f in _FIELDS), native.text_of(test)])
         if session.current:
             session.current.flush()
             self._files += session.current.output.paths()
@@ -114,7 +114,7 @@ class Profiling:
 
 
 def _blind_spot(item: pytest.Item) -> str | None:
-    """Why a test's bill would be too low."""
+    """Why a test's costs would be too low."""
     current = session.current
     if item.get_closest_marker("mxprof") is None or "mxnet.base" not in sys.modules:
         return None

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Callable, Iterator, NamedTuple
 
-from mxprof import units
-from mxprof.analysis.results import LayerRow, MemoryUse, StepGroup
-from mxprof.reports.layer_names import without_repeats
-from mxprof.reports.sections import PART_NAMES
+from .. import units
+from ..analysis.results import LayerRow, MemoryUse, StepGroup
+from .layer_names import without_repeats
+from .sections import PART_NAMES
 
 WIDTH, HEIGHT = 520, 220
 LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 16, 10, HEIGHT - 24

@@ -6,9 +6,9 @@ import os
 
 import jinja2
 
-from mxprof import __version__, units
-from mxprof.analysis.results import Summary
-from mxprof.reports import charts, escape, sections
+from .. import __version__, units
+from ..analysis.results import Summary
+from . import charts, escape, sections
 
 MAX_ROWS = 1000
 MAX_MEMORY_CHARTS = 4

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Iterable, Iterator, TextIO
 
-from mxprof import units
-from mxprof.analysis.results import Summary
-from mxprof.reports import escape
-from mxprof.reports.sections import Cell, Section, describe_run
+from .. import units
+from ..analysis.results import Summary
+from . import escape
+from .sections import Cell, Section, describe_run
 
 _CELL_CHARACTERS = 160
 _SENTENCE_CHARACTERS = 1000

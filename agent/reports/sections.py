@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Callable, Iterator, NamedTuple
 
-from mxprof import units
-from mxprof.analysis.breakdown import SATURATED
-from mxprof.analysis.notes import describe_end
-from mxprof.analysis.results import Breakdown, Summary, WaitRow
-from mxprof.reports import layer_names
+from .. import units
+from ..analysis.breakdown import SATURATED
+from ..analysis.notes import describe_end
+from ..analysis.results import Breakdown, Summary, WaitRow
+from . import layer_names
 
 PART_NAMES = {
     "compute": "Compute",

@@ -9,10 +9,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from mxprof import units
-from mxprof.analysis.results import Finding, Summary
-from mxprof.reports.escape import printable, shorten
-from mxprof.reports.sections import Cell, Section, describe_run
+from .. import units
+from ..analysis.results import Finding, Summary
+from .escape import printable, shorten
+from .sections import Cell, Section, describe_run
 
 _CELL_CHARACTERS = 160
 _SENTENCE_CHARACTERS = 1000

@@ -7,9 +7,9 @@ for batch in trace.batches():
 trace.processes, trace.totals, trace.unfinished  # complete once the batches are read
 """
 
-from mxprof.trace.model import Args, Batch, Counter, Header, Process, SourceLine, Span, Total
-from mxprof.trace.reader import Trace
-from mxprof.trace.source import TraceError
+from .events import Args, Batch, Counter, Header, Process, SourceLine, Span, SpanSum
+from .reader import Trace
+from .source import TraceError
 
 __all__ = [
     "Args",
@@ -19,7 +19,7 @@ __all__ = [
     "Process",
     "SourceLine",
     "Span",
-    "Total",
+    "SpanSum",
     "Trace",
     "TraceError",
 ]

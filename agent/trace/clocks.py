@@ -5,8 +5,8 @@ from __future__ import annotations
 import statistics
 from typing import NamedTuple
 
-from mxprof.trace.model import Header, Span
-from mxprof.units import duration
+from ..units import duration
+from .events import Header, Span
 
 METHODS = ("auto", "wall", "communication", "start")
 

@@ -12,11 +12,11 @@ from typing import Any, Callable, Dict, Iterator, Sequence
 
 import msgspec
 
-from mxprof import __version__
-from mxprof.trace.clocks import Alignment, Anchors, Clock, align
-from mxprof.trace.model import FORMAT_VERSION
-from mxprof.trace.reader import Trace, open_layout
-from mxprof.trace.source import Source, TraceError
+from .. import __version__
+from .clocks import Alignment, Anchors, Clock, align
+from .events import FORMAT_VERSION
+from .reader import Trace, open_parser
+from .source import Source, TraceError
 
 RawEvent = Dict[str, Any]
 
@@ -38,12 +38,12 @@ class Input:
             self.anchors.add(batch.spans)
         self.alignment = Alignment(0.0, "")
         self.new_pids: dict[int, int] = {}
-        self.stay_offset = 0
+        self.recording_offset = 0
         self._advance = advance
 
     def raw_events(self) -> Iterator[list[RawEvent]]:
         source = Source(self.trace.path, self._advance)
-        return open_layout(source, source.chunks(), salvage=True).objects()
+        return open_parser(source, source.chunks(), salvage=True).objects()
 
     def translated_events(self) -> Iterator[list[RawEvent]]:
         """A built-in trace in mxprof's form, in which it can stand beside others."""
@@ -75,7 +75,7 @@ class Merge:
         real = {pid for part in self.inputs for pid in part.trace.processes}
         assigned: dict[tuple[object, ...], int] = {}
         taken: set[int] = set()
-        stays = 0
+        count = 0
         for part in self.inputs:
             header = part.trace.header
             for pid, process in part.trace.processes.items():
@@ -85,8 +85,10 @@ class Merge:
                     taken.add(assigned[identity])
                 if assigned[identity] != pid:
                     part.new_pids[pid] = assigned[identity]
-            part.stay_offset = stays
-            stays += 1 + max((n for p in part.trace.processes.values() for n in p.stays), default=0)
+            part.recording_offset = count
+            count += 1 + max(
+                (n for p in part.trace.processes.values() for n in p.recordings), default=0
+            )
 
     def text(self) -> Iterator[bytes]:
         header = json.dumps(self._other_data(), separators=(",", ":")).encode()
@@ -175,7 +177,7 @@ def _move_metadata(name: object, args: dict[str, Any], part: Input, several_host
     elif name == "mxprof_info" and isinstance(args.get("parent_pid"), int):
         args["parent_pid"] = part.new_pids.get(args["parent_pid"], args["parent_pid"])
     elif name == "mxprof_process":
-        args["stay"] = args.get("stay", 0) + part.stay_offset
+        args["stay"] = args.get("stay", 0) + part.recording_offset
         _shift(args, "last_ts", part)
         for memory in args.get("memory", {}).values():
             _shift(memory, "peak_ts", part)

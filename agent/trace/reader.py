@@ -7,11 +7,7 @@ from typing import Any, Callable, Iterator
 
 import msgspec
 
-from mxprof.trace.builtin import BuiltinEvents
-from mxprof.trace.document import DocumentLayout
-from mxprof.trace.layout import Layout, malformed
-from mxprof.trace.lines import HEAD_BYTES, LineLayout, is_line_layout
-from mxprof.trace.model import (
+from .events import (
     MALFORMED,
     Batch,
     Counter,
@@ -20,14 +16,18 @@ from mxprof.trace.model import (
     Info,
     Metadata,
     Process,
+    Recording,
     SourceLine,
     Span,
-    Stay,
-    Total,
+    SpanSum,
     describe_problem,
     typed_event,
 )
-from mxprof.trace.source import Source, TraceError, peek
+from .formats.builtin import BuiltinEvents
+from .formats.chrome import DocumentParser
+from .formats.mxprof import HEAD_BYTES, LineParser, is_line_layout
+from .formats.parser import Parser, malformed
+from .source import Source, TraceError, peek
 
 # Over 30,000 years in microseconds, and an exabyte: no sum of such numbers overflows.
 MAX_NUMBER = 1e18
@@ -36,14 +36,14 @@ MAX_UNFINISHED = 10_000
 _MXNET_CATEGORIES = {"operator", "dispatch", "blocking", "MXNET_C_API"}
 
 
-def open_layout(source: Source, chunks: Iterator[bytes], salvage: bool = False) -> Layout:
+def open_parser(source: Source, chunks: Iterator[bytes], salvage: bool = False) -> Parser:
     """The parser that suits the file's first bytes."""
     head, chunks = peek(chunks, HEAD_BYTES)
     if is_line_layout(head):
-        return LineLayout(source, chunks, salvage)
+        return LineParser(source, chunks, salvage)
     start = head.lstrip(b" \t\r\n\0")
     if start.startswith((b"{", b"[")):
-        return DocumentLayout(source, chunks, salvage)
+        return DocumentParser(source, chunks, salvage)
     if not start:
         raise source.error(
             "the file is empty, or its compressed data is damaged; record the trace again"
@@ -77,7 +77,7 @@ class Trace:
         self.path = os.fspath(path)
         self.header = Header()
         self.processes: dict[int, Process] = {}
-        self.totals: list[Total] = []
+        self.totals: list[SpanSum] = []
         self.unfinished: list[Span] = []
         self.lines: dict[str, SourceLine] = {}
         self.event_count = 0
@@ -108,16 +108,16 @@ class Trace:
         return self._chunks
 
     def batches(self) -> Iterator[Batch]:
-        layout = open_layout(self._source, self._chunks, self._salvage)
-        if isinstance(layout, LineLayout):
-            stream = layout.events(self._convert)
+        parser = open_parser(self._source, self._chunks, self._salvage)
+        if isinstance(parser, LineParser):
+            stream = parser.events(self._convert)
         else:
-            stream = map(self._convert, layout.objects())
+            stream = map(self._convert, parser.objects())
         for events in stream:
-            self.header = layout.header
+            self.header = parser.header
             yield self._sort_out(events)
-        self.header, self.torn = layout.header, layout.torn
-        self.damaged_lines = layout.damaged_lines
+        self.header, self.torn = parser.header, parser.torn
+        self.damaged_lines = parser.damaged_lines
         if self.is_builtin:
             origin = self._builtin.origin_us
             known = origin is not None and 0 < origin < MAX_NUMBER
@@ -180,15 +180,15 @@ class Trace:
                 self._process(event.pid).info = msgspec.convert(event.args, Info)
                 self._is_of_mxnet = True
             elif event.name == "mxprof_process":
-                stay = msgspec.convert(event.args, Stay)
-                self._check_range(event.name, stay.last_ts)
-                for memory in stay.memory.values():
+                recording = msgspec.convert(event.args, Recording)
+                self._check_range(event.name, recording.last_ts)
+                for memory in recording.memory.values():
                     sizes = (owner.bytes for owner in memory.at_peak)
                     self._check_range(event.name, memory.peak_ts, memory.peak_bytes, *sizes)
                     self._check_range(event.name, memory.live_bytes)
-                self._process(event.pid).stays[stay.stay] = stay
+                self._process(event.pid).recordings[recording.number] = recording
             elif event.name == "mxprof_totals":
-                total = msgspec.convert({**event.args, "pid": event.pid}, Total)
+                total = msgspec.convert({**event.args, "pid": event.pid}, SpanSum)
                 self._check_range(event.name, total.count, total.total_us)
                 self._process(event.pid)
                 self.totals.append(total)

@@ -8,7 +8,7 @@ import os
 import zlib
 from typing import BinaryIO, Callable, Iterator
 
-from mxprof.errors import UserError
+from ..errors import UserError
 
 CHUNK_BYTES = 96 * 1024  # A chunk and its decoded events stay in the CPU's cache.
 GZIP_MAGIC = b"\x1f\x8b"

@@ -1,4 +1,5 @@
-/* The native half of a hook: the base classes that mxprof/hooks/proxies.py joins to wrapt's proxy.
+/* The native half of a hook: the base classes that agent/capture/hooks/proxies.py joins to wrapt's
+ * proxy.
  */
 #ifndef MXPROF_HOOK_H
 #define MXPROF_HOOK_H

@@ -92,7 +92,7 @@ def test_budgets_spans_and_the_dearest_tests(tmp_path, cpu_clock, arguments, var
 def test_inert_unless_asked_for(tmp_path):
     check = (
         "import sys\ndef pytest_sessionfinish():\n"
-        "    assert 'wrapt' not in sys.modules and 'mxprof.hooks' not in sys.modules\n"
+        "    assert 'wrapt' not in sys.modules and 'mxprof.capture.hooks' not in sys.modules\n"
     )
     (tmp_path / "conftest.py").write_text(check)
     done = run_pytest(tmp_path)

@@ -67,7 +67,7 @@ def test_a_child_is_switched_by_the_variables_that_it_is_given(tmp_path):
 
 @pytest.mark.parametrize("value, warnings", [("false", 0), ("0", 0), ("maybe", 1)])
 def test_off_is_only_hidden_from_the_library(tmp_path, value, warnings):
-    modules = ["wrapt", "mxprof.hooks", "mxprof._native"]
+    modules = ["wrapt", "mxprof.capture.hooks", "mxprof._native"]
     loaded = f"import sys\nprint(*(name in sys.modules for name in {modules}))"
     run = profile(tmp_path, ONE_EXP + SHOW_VARIABLE + loaded, MXNET_PROFILER_AUTOSTART=value)
     assert run.stdout == f"{value}\nFalse False False\n" and not run.path.exists()

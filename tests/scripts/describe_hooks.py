@@ -64,7 +64,7 @@ def holders():
 
 def find_places():
     """Every hook must have a place, or be reached through one."""
-    from mxprof.hooks.proxies import is_proxy, original_of
+    from mxprof.capture.hooks.proxies import is_proxy, original_of
 
     places, placed = [], {}
     for (module, key), holder in holders():

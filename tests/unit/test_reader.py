@@ -11,7 +11,7 @@ import pytest
 from synthetic import AWKWARD_TEXT, Builder, compact, row, summary_of, training
 
 from mxprof.trace import Trace, TraceError, source
-from mxprof.trace.layout import MAX_EVENT_BYTES, MAX_NESTING
+from mxprof.trace.formats.parser import MAX_EVENT_BYTES, MAX_NESTING
 
 TRACE = training(steps=4, data=2).operator("naïve 名前 🙂", 900, 1)
 TEXT = TRACE.text()

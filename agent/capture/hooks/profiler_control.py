@@ -9,16 +9,15 @@ import ctypes
 from types import ModuleType
 from typing import Any, Callable
 
-from mxprof import config
-from mxprof.capture import aggregates, native
-from mxprof.capture.messages import guarded
-from mxprof.capture.native import lib
-from mxprof.hooks import profiler_objects
-from mxprof.hooks.context import Context
-from mxprof.hooks.patching import Area, patch_c_function
-from mxprof.hooks.proxies import Advice, Args, Kwargs
-from mxprof.originals import os
-from mxprof.session import Session
+from ...originals import os
+from .. import aggregates, config, native
+from ..messages import guarded
+from ..native import lib
+from ..session import Session
+from . import profiler_objects
+from .context import Context
+from .patching import Area, patch_c_function
+from .proxies import Advice, Args, Kwargs
 
 _KINDS = {
     "profile_symbolic": config.SYMBOLIC,

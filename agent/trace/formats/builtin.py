@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Dict
 
-from mxprof.trace.model import Counter, Event, Metadata, Reading, Span
+from ..events import Counter, Event, Metadata, Reading, Span
 
 RawEvent = Dict[str, Any]
 

@@ -9,11 +9,11 @@ from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
-from mxprof.capture import source_lines
-from mxprof.capture.native import Span, intern, lib, make_span
-from mxprof.hooks.context import Context
-from mxprof.hooks.patching import Area, patch
-from mxprof.hooks.proxies import Advice, Args, Around, Kwargs, hook, hook_methods
+from .. import source_lines
+from ..native import Span, intern, lib, make_span
+from .context import Context
+from .patching import Area, patch
+from .proxies import Advice, Args, Around, Kwargs, hook, hook_methods
 
 
 @lru_cache(maxsize=1024)

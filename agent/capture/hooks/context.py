@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from mxprof.hooks.graphs import Tracing
-    from mxprof.hooks.layer_names import Place
+    from .graphs import Tracing
+    from .layer_paths import Place
 
 
 class Context(NamedTuple):

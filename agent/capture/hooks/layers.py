@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from mxprof.capture.steps import this_thread
-from mxprof.hooks import graphs
-from mxprof.hooks.context import Context
-from mxprof.hooks.layer_names import place_of
-from mxprof.hooks.patching import Area, family, is_hooked, patch, patch_everywhere
-from mxprof.hooks.proxies import Args, Around, Kwargs
+from ..steps import this_thread
+from . import graphs
+from .context import Context
+from .layer_paths import place_of
+from .patching import Area, family, is_hooked, patch, patch_everywhere
+from .proxies import Args, Around, Kwargs
 
 
 def install(area: Area) -> None:

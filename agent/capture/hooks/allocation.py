@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from mxprof.capture.native import lib, make_span
-from mxprof.hooks.patching import Area, patch, patch_everywhere
+from ..native import lib, make_span
+from .patching import Area, patch, patch_everywhere
 
 
 def install(area: Area) -> None:

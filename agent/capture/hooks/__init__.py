@@ -5,8 +5,9 @@ They go in as each submodule of MXNet loads, since a kvstore server never finish
 
 from __future__ import annotations
 
-from mxprof.capture.messages import guarded
-from mxprof.hooks import (
+from ..messages import guarded
+from ..session import Session
+from . import (
     allocation,
     blocking,
     custom_ops,
@@ -19,8 +20,7 @@ from mxprof.hooks import (
     profiler_objects,
     training,
 )
-from mxprof.hooks.patching import Area
-from mxprof.session import Session
+from .patching import Area
 
 AREAS = {
     "process": process.install,

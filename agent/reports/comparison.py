@@ -8,9 +8,9 @@ from typing import Iterator
 
 import msgspec
 
-from mxprof import units
-from mxprof.gate.results import Change, Comparison, Measure, Side, amount
-from mxprof.reports import escape
+from .. import units
+from ..gate.results import Change, Comparison, Measure, Side, amount
+from . import escape
 
 # With these limits, Markdown stays within the 65,536 characters of a pull request's comment.
 _SHOWN_OF_KIND = 5

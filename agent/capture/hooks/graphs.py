@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxprof.capture.json_text import from_json
-from mxprof.capture.native import lib, make_span
-from mxprof.hooks import layer_names
-from mxprof.hooks.context import Context
-from mxprof.hooks.layer_names import Place
-from mxprof.hooks.proxies import Args, Around, Kwargs
-from mxprof.originals import os
+from ...originals import os
+from ..json_text import from_json
+from ..native import lib, make_span
+from . import layer_paths
+from .context import Context
+from .layer_paths import Place
+from .proxies import Args, Around, Kwargs
 
 _NODE_NAME_ARGUMENT = 5  # of _symbol_creator
 _MUTED = make_span(lib.CAT_MUTE, "")
@@ -47,7 +47,7 @@ class Tracing:
         """A child's call, which runs nothing yet."""
         block, caller = args[0], context.place or self._root
         self.settle(caller)
-        place = layer_names.place_of(block, caller)
+        place = layer_paths.place_of(block, caller)
         if any(kind.__name__ == "SymbolBlock" for kind in type(block).__mro__):
             self.add_ready_graph(block, place)
         yield None, Context(place, self, context.is_in_helper), args
@@ -58,17 +58,17 @@ def get_graph(context: Context, args: Args, kwargs: Kwargs) -> Around:
     """Runs while paused too: a graph is traced once, and may be recorded later."""
     block, caller = args[0], context.place
     root = (
-        caller if caller and caller.block_id == id(block) else layer_names.place_of(block, caller)
+        caller if caller and caller.block_id == id(block) else layer_paths.place_of(block, caller)
     )
     if not block._cached_graph:
         tracing = Tracing(root, is_numbered="_name" not in vars(block))
         yield _MUTED, Context(root, tracing, context.is_in_helper), args
         tracing.settle(root)
-        layer_names.set_nodes(block, tracing.nodes)
-    elif not layer_names.has_nodes(block):
+        layer_paths.set_nodes(block, tracing.nodes)
+    elif not layer_paths.has_nodes(block):
         loaded = Tracing(root, is_numbered=False)
         loaded.add_ready_graph(block, root)
-        layer_names.set_nodes(block, loaded.nodes)
+        layer_paths.set_nodes(block, loaded.nodes)
 
 
 def create_symbol(context: Context, args: Args, kwargs: Kwargs) -> None:

@@ -22,10 +22,10 @@ from operator import attrgetter
 from types import FunctionType
 from typing import Any, Callable, Dict, Generator, Mapping, Tuple
 
-from mxprof import _native
-from mxprof.capture.native import Span
-from mxprof.hooks.context import OUTERMOST, Context
-from mxprof.hooks.wrapt_core import ObjectProxy
+from ... import _native
+from ..native import Span
+from .context import OUTERMOST, Context
+from .wrapt_core import ObjectProxy
 
 Args = Tuple[Any, ...]
 Kwargs = Dict[str, Any]

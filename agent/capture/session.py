@@ -7,14 +7,14 @@ import sys
 from mmap import mmap
 from types import ModuleType
 
-from mxprof import config, variables
-from mxprof.capture import exit_summary, identity, process_use, source_lines
-from mxprof.capture.messages import guarded, warn
-from mxprof.capture.native import lib
-from mxprof.capture.output import Output
-from mxprof.capture.steps import Steps
-from mxprof.capture.tap import Tap
-from mxprof.originals import os
+from .. import variables
+from ..originals import os
+from . import config, exit_summary, identity, process_use, source_lines
+from .messages import guarded, warn
+from .native import lib
+from .output import Output
+from .steps import StepCounter
+from .tap import Tap
 
 current: Session | None = None
 
@@ -61,7 +61,9 @@ class Session:
                 warn(warning)
         self.run = identity.Run.from_environment()
         self.output = Output(self.config, self.run, self.identity)
-        self.steps = Steps(None if self.identity.is_server else self.config.steps, self._apply)
+        self.steps = StepCounter(
+            None if self.identity.is_server else self.config.steps, self._apply
+        )
         self.tap = Tap(base, self.config.engine, late)
         self.hooked_areas: set[str] = set()
         self._kinds = self.config.mode

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Iterator
 
-from mxprof.trace.model import Args, Span
+from ..events import Args, Span
 
 _MAX_LINE_BYTES = 64 * 1024
 _PREFIX = re.compile(rb"(?:mkl|one|)dnnl?_verbose,")

@@ -7,8 +7,8 @@ from typing import Any, Iterator, NoReturn
 
 import msgspec
 
-from mxprof.trace.model import FORMAT_VERSION, Header
-from mxprof.trace.source import Source, TraceError
+from ..events import FORMAT_VERSION, Header
+from ..source import Source, TraceError
 
 MAX_EVENT_BYTES = 8 * 1024 * 1024
 MAX_NESTING = 64
@@ -22,7 +22,7 @@ def _refuse_constant(name: str) -> NoReturn:
 LENIENT_JSON = json.JSONDecoder(strict=False, parse_constant=_refuse_constant)
 
 
-class Layout:
+class Parser:
     """Parses one arrangement of a trace's JSON. With `salvage`, damage is no error."""
 
     def __init__(self, source: Source, chunks: Iterator[bytes], salvage: bool) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from mxprof.capture.steps import this_thread
-from mxprof.hooks.context import Context
-from mxprof.hooks.patching import Area, patch, patch_c_function
-from mxprof.hooks.proxies import Args, Around, Kwargs
+from ..steps import this_thread
+from .context import Context
+from .patching import Area, patch, patch_c_function
+from .proxies import Args, Around, Kwargs
 
 
 def install(area: Area) -> None:

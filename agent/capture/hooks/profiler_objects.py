@@ -9,10 +9,10 @@ from sys import _getframe
 from types import ModuleType
 from typing import Any, Callable
 
-from mxprof.capture.native import intern, lib, text_of
-from mxprof.hooks.context import Context
-from mxprof.hooks.patching import Area, patch_c_function
-from mxprof.hooks.proxies import Advice, Args, Around, Kwargs, hook, hook_methods
+from ..native import intern, lib, text_of
+from .context import Context
+from .patching import Area, patch_c_function
+from .proxies import Advice, Args, Around, Kwargs, hook, hook_methods
 
 _MARKER_SCOPES = (b"global", b"process", b"thread", b"task", b"marker")
 _SUCCESS = 0

@@ -7,8 +7,8 @@ import re
 import sys
 from typing import Any, Callable, Mapping, NamedTuple
 
-from mxprof import variables
-from mxprof.originals import os
+from .. import variables
+from ..originals import os
 
 # MXNet's own bits.
 SYMBOLIC, IMPERATIVE, API, MEMORY = 1, 2, 4, 8
@@ -83,7 +83,7 @@ def _steps(text: str) -> range:
 
 
 def _size(text: str) -> int:
-    from mxprof import quantities  # Most runs set no size, and every import delays MXNet's.
+    from .. import quantities  # Most runs set no size, and every import delays MXNet's.
 
     with contextlib.suppress(ValueError):
         size = quantities.size(text)

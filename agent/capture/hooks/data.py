@@ -6,10 +6,10 @@ import sys
 from sys import _getframe
 from types import ModuleType
 
-from mxprof.capture.native import lib, make_span
-from mxprof.hooks.context import Context
-from mxprof.hooks.patching import Area, family, is_hooked, patch
-from mxprof.hooks.proxies import Args, Around, Kwargs, hook_methods
+from ..native import lib, make_span
+from .context import Context
+from .patching import Area, family, is_hooked, patch
+from .proxies import Args, Around, Kwargs, hook_methods
 
 
 def install(area: Area) -> None:

@@ -7,8 +7,8 @@ from typing import Any, Callable, Dict, Iterator, List, TypeVar
 
 import msgspec
 
-from mxprof.trace.layout import LENIENT_JSON, MAX_EVENT_BYTES, MAX_NESTING, Layout
-from mxprof.trace.model import MALFORMED, Event, describe_problem, typed_event
+from ..events import MALFORMED, Event, describe_problem, typed_event
+from .parser import LENIENT_JSON, MAX_EVENT_BYTES, MAX_NESTING, Parser
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ def _problem_of(event: dict[str, Any] | None) -> str:
     return ""
 
 
-class LineLayout(Layout):
+class LineParser(Parser):
     _closed = False
     _first_break: tuple[int, str] | None = None
     _body_resumed = False

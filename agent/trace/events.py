@@ -159,10 +159,10 @@ class DeviceMemory(Struct):
     at_peak: Tuple[Owner, ...] = ()
 
 
-class Stay(Struct):
-    """An `mxprof_process` event."""
+class Recording(Struct):
+    """An `mxprof_process` event: one period in which a process wrote to this file."""
 
-    stay: int = 0
+    number: int = field(default=0, name="stay")
     ended: Optional[str] = None
     status: Optional[int] = None
     last_ts: float = 0.0
@@ -173,7 +173,7 @@ class Stay(Struct):
     memory: Dict[str, DeviceMemory] = {}
 
 
-class Total(Struct):
+class SpanSum(Struct):
     """An `mxprof_totals` event: spans that were counted but are not in the timeline."""
 
     cat: str
@@ -197,28 +197,28 @@ class SourceLine(Struct):
 
 
 class Process(Struct):
-    """What the metadata says of one pid. `stays` is empty where the file's tail is lost."""
+    """What the metadata says of one pid. `recordings` is empty where the file's tail is lost."""
 
     pid: int
     info: Info = field(default_factory=Info)
-    stays: Dict[int, Stay] = {}
+    recordings: Dict[int, Recording] = {}
 
     @property
-    def last_stay(self) -> Stay:
-        return self.stays[max(self.stays)] if self.stays else Stay()
+    def last_recording(self) -> Recording:
+        return self.recordings[max(self.recordings)] if self.recordings else Recording()
 
     @property
     def dropped_events(self) -> int:
-        return sum(stay.dropped_events for stay in self.stays.values())
+        return sum(recording.dropped_events for recording in self.recordings.values())
 
     @property
     def lost_names(self) -> int:
-        return self.last_stay.lost_names  # a process counts on from stay to stay
+        return self.last_recording.lost_names  # a process counts on from recording to recording
 
     @property
     def skipped_operators(self) -> int:
-        return sum(stay.skipped_operators for stay in self.stays.values())
+        return sum(recording.skipped_operators for recording in self.recordings.values())
 
     @property
     def truncated(self) -> bool:
-        return any(stay.truncated for stay in self.stays.values())
+        return any(recording.truncated for recording in self.recordings.values())

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 from weakref import ref
 
-from mxprof.capture.native import encode, intern, lib, make_span
+from ..native import encode, intern, lib, make_span
 
 _MAX_PLACES = 256  # of one block
 

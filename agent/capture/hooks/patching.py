@@ -6,11 +6,11 @@ import sys
 from types import ModuleType
 from typing import Any, Callable, Iterator
 
-from mxprof.capture.messages import guarded
-from mxprof.capture.native import Span
-from mxprof.hooks.proxies import Advice, hook, is_proxy
-from mxprof.import_watch import watch
-from mxprof.session import Session
+from ...import_watch import watch
+from ..messages import guarded
+from ..native import Span
+from ..session import Session
+from .proxies import Advice, hook, is_proxy
 
 
 def patch(holder: Any, name: str, span: Span | None = None, advice: Advice | None = None) -> None:

@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
-from mxprof import quantities, units
-from mxprof.capture import native
-from mxprof.capture.native import lib
-from mxprof.originals import time
-from mxprof.reports.escape import printable
+from .. import quantities, units
+from ..capture import native
+from ..capture.native import lib
+from ..originals import time
+from ..reports.escape import printable
 
 _PATIENCE_SECONDS = 300
 _LINES_SHOWN = 10
 
 
-class Charge(NamedTuple):
+class LineCost(NamedTuple):
     src: str
     operators: int
     operator_ms: float
@@ -47,10 +47,10 @@ def wait_for_operators(tests: list[int]) -> bool:
     return True
 
 
-def charges(test: int) -> list[Charge]:
+def by_line(test: int) -> list[LineCost]:
     rows = native.fetch_rows("struct mxp_charge", lambda *room: lib.mxp_test_charges(test, *room))
     return [
-        Charge(
+        LineCost(
             native.text_of(row.src) or "(unknown line)",
             *(row.operators, row.operator_ns / 1e6, row.syncs, row.blocked_ns / 1e6),
             row.bytes_at_peak,
@@ -59,8 +59,8 @@ def charges(test: int) -> list[Charge]:
     ]
 
 
-def total(bill: list[Charge], field: str) -> float:
-    return float(sum(getattr(charge, field) for charge in bill))
+def total(lines: list[LineCost], field: str) -> float:
+    return float(sum(getattr(line, field) for line in lines))
 
 
 def read_budgets(positional: tuple[Any, ...], given: Mapping[str, Any]) -> dict[str, float]:
@@ -84,14 +84,14 @@ def read_budgets(positional: tuple[Any, ...], given: Mapping[str, Any]) -> dict[
     return budgets
 
 
-def overruns(bill: list[Charge], budgets: Mapping[str, float]) -> Iterator[str]:
+def overruns(lines: list[LineCost], budgets: Mapping[str, float]) -> Iterator[str]:
     for name, limit in budgets.items():
         field, show = _BUDGETS[name]
-        used = total(bill, field)
+        used = total(lines, field)
         if used <= limit:
             continue
         yield f"over budget: {name} is {show(limit)}, but the test used {show(used)}"
-        shares = sorted(((getattr(line, field), line.src) for line in bill), reverse=True)
+        shares = sorted(((getattr(line, field), line.src) for line in lines), reverse=True)
         for share, src in shares[:_LINES_SHOWN]:
             if share:
                 yield f"  {show(share):>10}  {printable(src)}"

@@ -11,8 +11,8 @@ import json
 import re
 from typing import Any, Iterator
 
-from mxprof.trace.layout import LENIENT_JSON, MAX_EVENT_BYTES, MAX_NESTING, Layout
-from mxprof.trace.source import Source, TraceError
+from ..source import Source, TraceError
+from .parser import LENIENT_JSON, MAX_EVENT_BYTES, MAX_NESTING, Parser
 
 BATCH_EVENTS = 2000
 BATCH_CHARACTERS = 1024 * 1024
@@ -31,7 +31,7 @@ class _TextEnded(Exception):
     pass
 
 
-class DocumentLayout(Layout):
+class DocumentParser(Parser):
     def __init__(self, source: Source, chunks: Iterator[bytes], salvage: bool) -> None:
         super().__init__(source, chunks, salvage)
         self._pieces = codecs.iterdecode(chunks, "utf-8", "surrogateescape")

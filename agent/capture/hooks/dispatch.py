@@ -6,15 +6,9 @@ from ctypes import byref, c_char_p, c_void_p
 from types import ModuleType
 from typing import Any, Dict
 
-from mxprof.capture.native import intern, lib, make_span
-from mxprof.hooks.patching import (
-    Area,
-    patch,
-    patch_c_function,
-    patch_everywhere,
-    replace_everywhere,
-)
-from mxprof.hooks.proxies import hook
+from ..native import intern, lib, make_span
+from .patching import Area, patch, patch_c_function, patch_everywhere, replace_everywhere
+from .proxies import hook
 
 _BACKWARD = lib.FLAG_GRAPH | lib.FLAG_BACKWARD
 _PACKED_FUNCTIONS = {

@@ -6,13 +6,13 @@ import sys
 from sys import _getframe
 from types import ModuleType
 
-from mxprof import _native
-from mxprof.capture.messages import guarded
-from mxprof.capture.native import lib
-from mxprof.hooks.context import Context
-from mxprof.hooks.patching import Area, patch
-from mxprof.hooks.proxies import Args, Around, Kwargs
-from mxprof.originals import os
+from ... import _native
+from ...originals import os
+from ..messages import guarded
+from ..native import lib
+from .context import Context
+from .patching import Area, patch
+from .proxies import Args, Around, Kwargs
 
 
 def _load_library(context: Context, args: Args, kwargs: Kwargs) -> Around:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from mxprof.capture.native import lib, make_span
-from mxprof.hooks.context import Context
-from mxprof.hooks.patching import Area, patch, patch_everywhere
-from mxprof.hooks.proxies import Args, Around, Kwargs
+from ..native import lib, make_span
+from .context import Context
+from .patching import Area, patch, patch_everywhere
+from .proxies import Args, Around, Kwargs
 
 _KVSTORE_CALLS = ("init", "push", "pull", "pushpull", "broadcast", "row_sparse_pull")
 _HOROVOD_CALLS = (
