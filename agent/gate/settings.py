@@ -4,10 +4,10 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import dataclasses
 import difflib
 import fnmatch
+import json
 import sys
 from pathlib import Path
 from typing import Any, Callable, Iterable, Sequence
@@ -204,9 +204,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
         ) from None
     if len(data) > MAX_FILE_BYTES:
         raise UserError(f"{path} is over 1 MB, which is the limit; name another with --config")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return tomllib.loads(data.decode("utf-16" if is_wide else "utf-8-sig"))
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
     except UnicodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:

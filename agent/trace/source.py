@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import itertools
+import json
 import os
 import zlib
 from typing import BinaryIO, Callable, Iterator
@@ -12,13 +13,6 @@ from ..errors import UserError
 
 CHUNK_BYTES = 96 * 1024  # A chunk and its decoded events stay in the CPU's cache.
 GZIP_MAGIC = b"\x1f\x8b"
-
-_OTHER_ARCHIVES = {
-    b"PK\x03\x04": "zip",
-    b"BZh": "bzip2",
-    b"\xfd7zXZ": "xz",
-    b"\x28\xb5\x2f\xfd": "Zstandard",
-}
 
 
 class TraceError(UserError):
@@ -47,10 +41,7 @@ class Source:
         try:
             with open(self.path, "rb") as file:
                 self._stamp_at_open = self._stamp()
-                head, chunks = peek(self._read(file), 8)
-                for magic, kind in _OTHER_ARCHIVES.items():
-                    if head.startswith(magic):
-                        raise self.error(f"this is a {kind} archive; unpack it first")
+                head, chunks = peek(self._read(file), len(GZIP_MAGIC))
                 if head.startswith(GZIP_MAGIC):
                     chunks = self._gunzip(chunks)
                 yield from _as_utf8(chunks)
@@ -119,23 +110,10 @@ def peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     head, chunks = peek(chunks, 4)
-    if head.startswith(codecs.BOM_UTF8):
+    # A log that was emptied under its writer starts with zeros, in any encoding.
+    encoding = json.detect_encoding(head) if any(head[:4]) else "utf-8"
+    if encoding == "utf-8-sig":
         yield next(chunks)[len(codecs.BOM_UTF8) :]
-    encoding = _wide_encoding(head)
-    if encoding:
+    elif encoding != "utf-8":
         chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
     yield from chunks
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, the zero half of the first ASCII characters gives the byte order away.
-    zeros = [byte == 0 for byte in head[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    if zeros == [True, False, True, False]:
-        return "utf-16-be"
-    return None

@@ -64,7 +64,9 @@ def test_names_stay_text(run, tmp_path):
     files = ("diff", "base.json", "mxprof-baseline.json")
     assert printable(AWKWARD_TEXT) in run(*files, status=1)
     found = json.loads(run(*files, "--format=json", status=1))
-    assert found["regressions"][0]["src"] == src("peek", file=AWKWARD_TEXT)
+    assert found["regressions"][0]["src"] == src(
+        "peek", file=AWKWARD_TEXT.replace("\ud800", r"\ud800")
+    )
     html = MarkdownIt("js-default", {"html": True}).render(
         run(*files, "--format=markdown", status=1)
     )

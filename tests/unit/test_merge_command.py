@@ -42,8 +42,11 @@ def test_a_torn_file_is_written_out_valid(merge, tmp_path, output):
     (tmp_path / "profile.json").write_text("\n".join(lines[:-3]) + "\n" + lines[-3][:25])
     assert "torn" in merge("profile.json", "-o", output)
     repaired = harness.Trace(tmp_path / output)
-    assert repaired.events == trace.events()[:-2]
-    assert row(summary_of(repaired.path)["operators"], AWKWARD_TEXT)["count"] == 1
+    assert repaired.events == json.loads(
+        json.dumps(trace.events()[:-2]).replace(r"\ud800", r"\\ud800")
+    )
+    name = AWKWARD_TEXT.replace("\ud800", r"\ud800")
+    assert row(summary_of(repaired.path)["operators"], name)["count"] == 1
     assert not list(tmp_path.rglob("*.partial"))
 
 

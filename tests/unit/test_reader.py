@@ -7,11 +7,13 @@ import sys
 import tracemalloc
 import zlib
 
+import msgspec
 import pytest
 from synthetic import AWKWARD_TEXT, Builder, compact, row, summary_of, training
 
 from mxprof.trace import Trace, TraceError, source
 from mxprof.trace.formats.parser import MAX_EVENT_BYTES, MAX_NESTING
+from mxprof.trace.reader import open_parser
 
 TRACE = training(steps=4, data=2).operator("naïve 名前 🙂", 900, 1)
 TEXT = TRACE.text()
@@ -26,6 +28,8 @@ SAVED_AGAIN = {
     "UTF-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 without a mark": PRETTY.encode("utf-16-be"),
     "UTF-32": PRETTY.encode("utf-32"),
+    "UTF-32 without a mark": PRETTY.encode("utf-32-le"),
+    "after zeros": bytes(8) + PRETTY.encode(),
     "pretty": PRETTY.encode(),
     "one line": json.dumps(TRACE.document()).encode(),
     "header last": compact({"traceEvents": TRACE.events(), "otherData": TRACE.other_data}).encode(),
@@ -124,7 +128,27 @@ def test_names_keep_every_character(path):
     trace = Builder().process().operator(AWKWARD_TEXT, 0, 1, src=AWKWARD_TEXT)
     for text in (trace.text(), json.dumps(trace.document(), indent=1)):
         (span,) = read(path, text)[1]
-        assert span.name == span.args.src == AWKWARD_TEXT
+        assert span.name == span.args.src == AWKWARD_TEXT.replace("\ud800", r"\ud800")
+
+
+@pytest.mark.parametrize(
+    "written, meant",
+    [
+        (rb"\ud800A \uDCFF", r"\ud800A \udcff"),
+        (rb"\ud800\ud83d\ude42\ude42", r"\ud800🙂\ude42"),
+        (rb"\\ud83d\ude42 \\\ud800", r"\ud83d\ude42 \\ud800"),
+        (b"\xff\x1b", "\\udcff\x1b"),
+    ],
+)
+@pytest.mark.parametrize("is_pretty", [False, True])
+def test_every_string_that_is_read_can_be_encoded(path, is_pretty, written, meant):
+    trace = Builder().process().operator("HERE", 0, 1, HERE=["HERE"])
+    text = json.dumps(trace.document(), indent=1) if is_pretty else trace.text()
+    text = text.encode().replace(b"HERE", written)
+    assert meant in [span.name for span in read(path, text)[1]]
+    file = source.Source(str(path))
+    objects = list(open_parser(file, file.chunks()).objects())
+    assert json.dumps(meant, ensure_ascii=False).encode() in msgspec.json.encode(objects)
 
 
 def test_unknown_phases_and_keys_are_passed_over(path):
@@ -148,7 +172,7 @@ REFUSED = {
     "blank": (" \n", "is empty"),
     "text": ("Epoch 1: loss 0.3\n", "not a trace.*Epoch 1"),
     "binary": (b"\x89PNG\r\n\x1a\n\0\0\0\r", "not a trace"),
-    "zip": (b"PK\x03\x04....", "zip archive; unpack"),
+    "zip": (b"PK\x03\x04....", "not a trace.*PK"),
     "bad gzip": (b"\x1f\x8b" + b"\xff" * 30, "compressed data is damaged"),
     "other JSON": ('{"nodes": [1, 2]}', 'no "traceEvents"'),
     "not JSON": ('{"nodes": nothing, "here": 1}', "line 1 is not valid JSON"),
@@ -163,6 +187,7 @@ REFUSED = {
     "wrong type": (with_line('{"ph":"X","name":"f","ts":"0","dur":1},'), "line 6 .*ts"),
     "negative time": (with_line('{"ph":"X","name":"f","ts":0,"dur":-1},'), "out of range"),
     "infinite time": (with_line('{"ph":"X","name":"f","ts":1e999,"dur":1},'), "out of range"),
+    "long number": (PRETTY.replace('"dur": ', '"dur": ' + "9" * 5000, 1), "(valid event|format)"),
     "too deep": (with_line(nested(MAX_NESTING + 1) + ","), "64 levels"),
     "far too deep": (with_line(nested(500_000) + ","), "64 levels"),
     "too deep, as a list": (f"[{nested(MAX_NESTING + 1)}]", "64 levels"),

@@ -112,7 +112,8 @@ def test_a_trace_without_work_says_so(run, tmp_path, form):
 
 def test_users_text_stays_text(run, tmp_path):
     awkward().write(tmp_path / "profile.json")
-    assert row(json.loads(run("summary", "--format", "json"))["operators"], AWKWARD_TEXT)
+    name = AWKWARD_TEXT.replace("\ud800", r"\ud800")
+    assert row(json.loads(run("summary", "--format", "json"))["operators"], name)
     text = run("summary")
     assert printable(AWKWARD_TEXT) in text
     assert text.replace("\n", "").isprintable()

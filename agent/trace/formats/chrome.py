@@ -1,7 +1,8 @@
 """The parser for any other layout: pretty-printed, on one line, or MXNet's own.
 
 It walks the outer object and array, and gives each value inside to the standard JSON parser.
-That bounds an event's size, keeps lone surrogates, and knows where the last whole event ends.
+That bounds an event's size, and knows where the last whole event ends. ijson does not serve: its
+C backend crashes on a very long integer, and garbles lone surrogates.
 """
 
 from __future__ import annotations
@@ -12,7 +13,8 @@ import re
 from typing import Any, Iterator
 
 from ..source import Source, TraceError
-from .parser import LENIENT_JSON, MAX_EVENT_BYTES, MAX_NESTING, Parser
+from .json_text import decode_value
+from .parser import MAX_EVENT_BYTES, MAX_NESTING, Parser
 
 BATCH_EVENTS = 2000
 BATCH_CHARACTERS = 1024 * 1024
@@ -107,7 +109,7 @@ class DocumentParser(Parser):
         while True:
             text, start = self._text, self._position
             try:
-                value, end = LENIENT_JSON.raw_decode(text, start)
+                value, end = decode_value(text, start)
             except RecursionError:
                 raise self._too_deep() from None
             except ValueError as error:
@@ -140,7 +142,7 @@ class DocumentParser(Parser):
         for pattern in (_BUILTIN_STRING, _BUILTIN_COUNTER):
             event = pattern.sub(lambda line: line[1] + json.dumps(line[2]) + line[3], event)
         try:
-            LENIENT_JSON.decode(event)
+            decode_value(event)
         except (ValueError, RecursionError):
             return False
         self._text = self._text[: match.start()] + event + self._text[match.end() :]

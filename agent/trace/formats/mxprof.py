@@ -8,7 +8,8 @@ from typing import Any, Callable, Dict, Iterator, List, TypeVar
 import msgspec
 
 from ..events import MALFORMED, Event, describe_problem, typed_event
-from .parser import LENIENT_JSON, MAX_EVENT_BYTES, MAX_NESTING, Parser
+from .json_text import decode_value
+from .parser import MAX_EVENT_BYTES, MAX_NESTING, Parser
 
 T = TypeVar("T")
 
@@ -150,12 +151,13 @@ class LineParser(Parser):
         return events
 
     def _decode_line(self, line: bytes) -> dict[str, Any] | None:
+        text = line.lstrip().rstrip(b", \t\r\0").decode(errors="surrogateescape")
         try:
-            value = LENIENT_JSON.decode(line.rstrip(b", \r\0").decode(errors="surrogateescape"))
+            value, end = decode_value(text)
         except RecursionError:
             raise self._too_deep() from None
         except ValueError:
             return None
         if line.count(b"[") + line.count(b"{") > MAX_NESTING:
             self._check_nesting(value)
-        return value if isinstance(value, dict) else None
+        return value if isinstance(value, dict) and end == len(text) else None

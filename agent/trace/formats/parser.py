@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from typing import Any, Iterator, NoReturn
+from typing import Any, Iterator
 
 import msgspec
 
@@ -12,14 +11,6 @@ from ..source import Source, TraceError
 
 MAX_EVENT_BYTES = 8 * 1024 * 1024
 MAX_NESTING = 64
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")
-
-
-# The standard parser takes what msgspec refuses: lone surrogates and raw control characters.
-LENIENT_JSON = json.JSONDecoder(strict=False, parse_constant=_refuse_constant)
 
 
 class Parser:
@@ -48,7 +39,7 @@ class Parser:
             )
         try:
             self.header = msgspec.convert(other_data, Header)
-        except (msgspec.ValidationError, UnicodeError) as error:
+        except msgspec.ValidationError as error:
             raise malformed(self.source, "otherData", error) from None
         if abs(self.header.origin_unix_ns or 0) > 1e20:
             raise malformed(self.source, "otherData", "origin_unix_ns is out of range")
