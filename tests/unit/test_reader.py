@@ -2,6 +2,7 @@ import codecs
 import gzip
 import json
 import os
+import random
 import subprocess
 import sys
 import tracemalloc
@@ -12,6 +13,7 @@ import pytest
 from synthetic import AWKWARD_TEXT, Builder, compact, row, summary_of, training
 
 from mxprof.trace import Trace, TraceError, source
+from mxprof.trace.formats.pairing import WINDOW
 from mxprof.trace.formats.parser import MAX_EVENT_BYTES, MAX_NESTING
 from mxprof.trace.reader import open_parser
 
@@ -243,6 +245,65 @@ def test_a_builtin_trace_counts_each_operator_once(path):
     assert summary["run"]["source"] == "builtin"
     assert summary["run"]["torn"]
     assert any("1 bulked segment" in note for note in summary["notes"])
+
+
+def builtin_spans(rounds):
+    """Nested, touching and empty spans of few names, as (name, start, end, thread)."""
+    yield "task", 1, 100 * rounds + 5, 0
+    for start in range(100, 100 * rounds + 1, 100):
+        for thread in (1, 2):
+            yield "dot", start, start + 10 * thread, thread
+            yield "dot", start + 10 * thread, start + 50, thread
+            yield "dot", start + 60, start + 60, thread
+        yield "task", start - 80, start - 70, 0
+        yield "task", start - 90, start - 10, 0
+
+
+ORDERS = {
+    "as written": lambda event: 0,
+    "by time": lambda event: event["ts"],
+    "by time, begins first": lambda event: (event["ts"], event["ph"]),
+    "by time, ends first": lambda event: (event["ts"], event["ph"] in "Bb"),
+    "by thread": lambda event: (event["tid"], event["ts"]),
+    "by phase": lambda event: event["ph"],
+    "backwards": lambda event: -event["ts"],
+    "shuffled": lambda event: random.Random(str(event)).random(),
+}
+
+
+def builtin_text(spans, order):
+    events = [
+        dict(name=name, cat="operator" if tid else "mine", ph=phase, ts=time, tid=2**63 + tid)
+        for name, start, end, tid in spans
+        for phase, time in zip("BE" if tid else "be", (start, end))
+    ]
+    return json.dumps({"traceEvents": sorted(events, key=ORDERS[order])})
+
+
+@pytest.mark.parametrize("rounds", [3, WINDOW // 2])
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_builtin_trace_has_the_same_spans_in_any_order(path, order, rounds):
+    trace, spans = read(path, builtin_text(builtin_spans(rounds), order))
+    origin = trace.header.origin_unix_ns / 1000
+    found = [(span.name, origin + span.ts, origin + span.ts + span.dur) for span in spans]
+    assert sorted(found) == sorted(span[:3] for span in builtin_spans(rounds))
+
+
+def test_overlapping_builtin_spans_keep_the_ends_that_they_were_written_with(path):
+    spans = read(path, builtin_text([("push", 1, 5, 1), ("push", 2, 9, 1)], "as written"))[1]
+    assert [span.dur for span in spans] == [4, 7]
+
+
+@pytest.mark.parametrize("order", ["as written", "by time", "by thread"])
+def test_a_builtin_trace_in_a_usual_order_is_not_held_back(path, order):
+    path.write_text(builtin_text(builtin_spans(2 * WINDOW), order))
+    counts = []
+    spans_before_the_end = sum(
+        len(batch.spans)
+        for batch in Trace(path, counts.append).batches()
+        if sum(counts) < path.stat().st_size
+    )
+    assert spans_before_the_end > 13 * WINDOW  # of 16
 
 
 ONEDNN_LOG = """\

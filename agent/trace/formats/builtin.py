@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict
-
 from ..events import Counter, Event, Metadata, Reading, Span
+from .pairing import BEGIN_OF, BEGINS, RawEvent, span_key
 
-RawEvent = Dict[str, Any]
-
-MAX_OPEN_SPANS = 10_000
-
-_BEGIN = {"B": "B", "b": "b", "(": "("}
-_END = {"E": "B", "e": "b", ")": "("}
 _BOOKKEEPING = {"DeleteVariable", "DeleteOperator", "WaitForVar", "SetupExec", "Dummy_Wait", ""}
 
 
 class BuiltinEvents:
-    """Pairs begins with ends. The built-in's pids stand for devices and domains, not processes."""
+    """Takes events as `in_pairs` orders them. Their pids stand for devices and domains."""
 
     def __init__(self) -> None:
         self.seen = False
         self.origin_us: float | None = None
-        self._open: dict[tuple[object, ...], float] = {}
+        self._begin: tuple[tuple[str, ...], float] | None = None
         self._threads: dict[object, int] = {}
 
     def claims(self, event: RawEvent) -> bool:
-        """Every built-in trace starts by naming the device `cpu/0` as process 0."""
+        """The built-in first names the device `cpu/0`, but any event may have been moved first."""
         if not self.seen:
-            self.seen = (event["ph"] == "B" and event.get("cat") == "operator") or (
-                event["ph"] == "M" and event.get("args") == {"name": "cpu/0"}
+            phase, thread = event["ph"], event.get("tid")
+            self.seen = (
+                (phase == "B" and event.get("cat") == "operator")
+                or (phase == "M" and event.get("args") == {"name": "cpu/0"})
+                # It writes a hash in place of a thread's id.
+                or (phase != "X" and isinstance(thread, (int, float)) and thread >= 2**53)
             )
         return self.seen
 
@@ -39,19 +36,17 @@ class BuiltinEvents:
             size = float(event["args"][name])
             # The unsigned counter wraps when it frees what it never saw allocated.
             return Counter(name, self._time(event), category, 0, Reading(size * (size < 2**63)))
-        if phase not in _BEGIN and phase not in _END:
+        if phase not in BEGINS and phase not in BEGIN_OF:
             return None
         if _is_second_copy(phase, category, name):
             return None
-        key = (_BEGIN.get(phase) or _END[phase], event.get("tid"), category, name)
-        if phase in _BEGIN:
-            if len(self._open) >= MAX_OPEN_SPANS:
-                del self._open[next(iter(self._open))]
-            self._open[key] = self._time(event)
+        if phase in BEGINS:
+            self._begin = span_key(event), self._time(event)
             return None
-        start = self._open.pop(key, None)
-        if start is None:
+        begin, self._begin = self._begin, None
+        if begin is None or begin[0] != span_key(event):
             return None
+        start = begin[1]
         if category in ("operator", "Custom Operator"):
             if name.rpartition("::")[2] in _BOOKKEEPING:
                 return None

@@ -14,6 +14,7 @@ from typing import Any, Iterator
 
 from ..source import Source, TraceError
 from .json_text import decode_value
+from .pairing import in_pairs
 from .parser import MAX_EVENT_BYTES, MAX_NESTING, Parser
 
 BATCH_EVENTS = 2000
@@ -44,6 +45,9 @@ class DocumentParser(Parser):
         self._found_events = False
 
     def objects(self) -> Iterator[list[dict[str, Any]]]:
+        return in_pairs(self._batches())
+
+    def _batches(self) -> Iterator[list[dict[str, Any]]]:
         try:
             yield from self._document()
         except _TextEnded:
