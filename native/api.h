@@ -162,14 +162,14 @@ struct mxp_health {
     char path[4096]; /* of the file in use, if there is one */
 };
 /* What one test queued, waited for and allocated from one line. */
-struct mxp_charge {
+struct mxp_line_cost {
     uint32_t src;
     uint64_t operators, operator_ns, syncs, blocked_ns, bytes_at_peak;
 };
 enum totals_scope { TOTALS_PROCESS, TOTALS_SINCE_RESET };
 /* These return how many rows there are, and fill `rows` only if all fit. */
 size_t mxp_totals(enum totals_scope scope, bool reset, struct mxp_total *rows, size_t capacity);
-size_t mxp_test_charges(uint32_t test, struct mxp_charge *rows, size_t capacity);
+size_t mxp_test_costs(uint32_t test, struct mxp_line_cost *rows, size_t capacity);
 uint64_t mxp_test_pending(uint32_t test);
 void mxp_health(struct mxp_health *health);
 

@@ -13,8 +13,8 @@
 #include "base/descriptor.h"
 #include "base/threads.h"
 
-#define PATIENCE (3 * SECOND)
-enum { FULL_PIPE_PATIENCE_MS = 500, MAX_QUEUED = 64 * 1024 };
+#define TIMEOUT (3 * SECOND)
+enum { FULL_PIPE_TIMEOUT_MS = 500, MAX_QUEUED = 64 * 1024 };
 enum sender { NO_SENDER, SENDING, STALLED };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* taken with signals blocked */
@@ -58,7 +58,7 @@ static void enqueue(const char *text, size_t length) {
 static void write_to_stderr(const char *text, size_t length) {
     struct pollfd room = {.fd = STDERR_FILENO, .events = POLLOUT};
     while (length) {
-        if (poll(&room, 1, FULL_PIPE_PATIENCE_MS) == 0) {
+        if (poll(&room, 1, FULL_PIPE_TIMEOUT_MS) == 0) {
             sender = STALLED;
             poll(&room, 1, -1);
         }
@@ -98,7 +98,7 @@ bool messages_send(void) {
 }
 
 void messages_flush(void) {
-    uint64_t deadline = clock_now() + PATIENCE;
+    uint64_t deadline = clock_now() + TIMEOUT;
     while ((has_queued || sender == SENDING) && sender != STALLED && messages_send()) {
         enum sender sending = SENDING;
         if (clock_now() > deadline) atomic_compare_exchange_strong(&sender, &sending, STALLED);

@@ -127,7 +127,7 @@ class Trace:
         """The last word on each process's role, by pid."""
         return {info["pid"]: info["args"]["role"] for info in self.metadata("mxprof_info")}
 
-    def stays(self):
+    def recordings(self):
         return [event["args"] for event in self.metadata("mxprof_process")]
 
     def metadata(self, name):

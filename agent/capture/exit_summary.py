@@ -16,7 +16,7 @@ from .steps import StepCounter
 from .tap import Tap
 
 _quote = copy_function(shlex.quote)
-_DEAREST = 5
+_OPERATORS_SHOWN = 5
 _NAME_WIDTH = 40
 _STAYED_PAUSED = "MXPROF_START=paused is set, and mx.profiler.set_state('run') was never called."
 
@@ -39,9 +39,9 @@ def _operators(totals: list[native.Total]) -> Iterator[str]:
     all_ns = sum(row.sum for row in rows)
     count = sum(row.calls for row in rows)
     yield f"{plural(count, 'operator')} ran for {duration(all_ns / 1e6)} in process {os.getpid()}"
-    dearest = sorted(rows, key=lambda row: -row.sum)[:_DEAREST]
-    names = [shorten(row.name, _NAME_WIDTH) for row in dearest]
-    for name, row in zip(names, dearest):
+    top = sorted(rows, key=lambda row: -row.sum)[:_OPERATORS_SHOWN]
+    names = [shorten(row.name, _NAME_WIDTH) for row in top]
+    for name, row in zip(names, top):
         yield (
             f"  {name:<{max(map(len, names))}} {duration(row.sum / 1e6):>10} "
             f"{row.sum / (all_ns or 1):>4.0%}  x{row.calls:,}"

@@ -1,4 +1,4 @@
-"""The first RSS and CPU sample, while MXNet is imported. native/write/process.c takes the rest."""
+"""The first RSS and CPU sample, while MXNet is imported. native/model/process.c takes the rest."""
 
 from __future__ import annotations
 

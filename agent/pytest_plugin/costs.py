@@ -11,7 +11,7 @@ from ..capture.native import lib
 from ..originals import time
 from ..reports.escape import printable
 
-_PATIENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 _LINES_SHOWN = 10
 
 
@@ -38,7 +38,7 @@ _BUDGETS: dict[str, tuple[str, Callable[[float], str]]] = {
 
 def wait_for_operators(tests: list[int]) -> bool:
     """Only watches: waitall would raise other tests' errors here. False if time runs out."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     for test in tests:
         while lib.mxp_test_pending(test):
             if time.monotonic() > deadline:
@@ -48,7 +48,7 @@ def wait_for_operators(tests: list[int]) -> bool:
 
 
 def by_line(test: int) -> list[LineCost]:
-    rows = native.fetch_rows("struct mxp_charge", lambda *room: lib.mxp_test_charges(test, *room))
+    rows = native.fetch_rows("struct mxp_line_cost", lambda *room: lib.mxp_test_costs(test, *room))
     return [
         LineCost(
             native.text_of(row.src) or "(unknown line)",

@@ -68,6 +68,21 @@ void *map_next(const struct map *map, size_t *position) {
     return NULL;
 }
 
+size_t map_largest(const struct map *map, uint64_t (*size_of)(const void *), const void **largest,
+                   size_t limit) {
+    size_t count = 0;
+    const void *value;
+    for (size_t position = 0; (value = map_next(map, &position));) {
+        uint64_t size = size_of(value);
+        size_t place = count;
+        for (; place && size_of(largest[place - 1]) < size; place--)
+            largest[place] = largest[place - 1];
+        largest[place] = value;
+        count += size && count < limit;
+    }
+    return count;
+}
+
 void map_clear(struct map *map, void (*release)(void *)) {
     for (size_t i = 0; release && i < map->capacity; i++)
         if (map->slots[i].key) release(map->slots[i].value);

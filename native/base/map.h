@@ -24,6 +24,10 @@ void *map_obtain(struct map *map, uint64_t key, size_t size);
 void *map_remove(struct map *map, uint64_t key);
 /* Start with *position at 0. Returns NULL after the last value. */
 void *map_next(const struct map *map, size_t *position);
+/* Puts the values of the largest sizes above 0, at most `limit` of them, in order into `largest`,
+ * which has room for one more. Returns how many. */
+size_t map_largest(const struct map *map, uint64_t (*size_of)(const void *), const void **largest,
+                   size_t limit);
 /* Empties the map, and calls `release` on each value unless it is NULL. */
 void map_clear(struct map *map, void (*release)(void *));
 

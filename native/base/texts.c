@@ -14,7 +14,7 @@ enum {
     MAX_MESSAGES = 2048,
     MAX_MESSAGE_LENGTH = 1000
 };
-/* All kinds take from the shared room first, and then each from its own reserve. */
+/* All kinds take from the shared quota first, and then each from its own reserve. */
 enum {
     SHARED_TEXTS = 131072,
     SHARED_BYTES = 16 << 20,
@@ -23,14 +23,14 @@ enum {
 };
 _Static_assert(SHARED_TEXTS + TEXT_KINDS * RESERVED_TEXTS < MAX_TEXTS, "every text has an id");
 
-struct room {
+struct quota {
     _Atomic size_t texts, bytes;
 };
 
 static _Atomic(struct text *) texts[MAX_TEXTS];
 static _Atomic uint32_t slots[SLOTS];
 static _Atomic uint32_t next_id = LOST_TEXT + 1;
-static struct room shared, reserves[TEXT_KINDS];
+static struct quota shared, reserves[TEXT_KINDS];
 static _Atomic uint64_t lost;
 
 static struct text *make_text(const char *bytes, size_t length, uint64_t hash) {
@@ -63,14 +63,14 @@ const struct text *text_get(uint32_t id) {
 }
 
 static uint32_t add_text(enum text_kind kind, const char *bytes, size_t length, uint64_t hash) {
-    struct room *room = &shared;
-    if (room->texts >= SHARED_TEXTS || room->bytes >= SHARED_BYTES) room = &reserves[kind];
-    if (room == &shared || (room->texts < RESERVED_TEXTS && room->bytes < RESERVED_BYTES)) {
+    struct quota *quota = &shared;
+    if (quota->texts >= SHARED_TEXTS || quota->bytes >= SHARED_BYTES) quota = &reserves[kind];
+    if (quota == &shared || (quota->texts < RESERVED_TEXTS && quota->bytes < RESERVED_BYTES)) {
         uint32_t id = atomic_fetch_add(&next_id, 1);
         struct text *text = id < MAX_TEXTS ? make_text(bytes, length, hash) : NULL;
         if (text) {
-            room->texts++;
-            room->bytes += sizeof *text + length + text->json_length;
+            quota->texts++;
+            quota->bytes += sizeof *text + length + text->json_length;
             atomic_store_explicit(&texts[id], text, memory_order_release);
             return id;
         }

@@ -33,9 +33,4 @@ uint64_t texts_lost(void);
 /* For error messages, which rarely repeat and so get a small share of the table. */
 uint32_t text_intern_message(const char *message, size_t length);
 
-static inline void json_text(struct buffer *out, uint32_t id) {
-    const struct text *text = text_get(id);
-    buffer_add(out, text->json, text->json_length);
-}
-
 #endif

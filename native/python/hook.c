@@ -81,8 +81,8 @@ static PyObject *resume(PyObject *advice, PyObject *sent, bool *is_over) {
 }
 
 /* A failure of the advice counts as None. */
-static PyObject *forgiving(PyObject *answer) {
-    return answer ? answer : interpreter_forgive_error() ? Py_BuildValue("") : NULL;
+static PyObject *none_on_error(PyObject *answer) {
+    return answer ? answer : interpreter_swallow_error() ? Py_BuildValue("") : NULL;
 }
 
 /* What the advice returned in place of a result. */
@@ -103,7 +103,7 @@ static PyObject *call_original(PyObject *parts, PyObject *order, PyObject *args,
 
 static PyObject *finish_advice(PyObject *advice, PyObject *result) {
     bool is_over;
-    PyObject *answer = forgiving(resume(advice, result, &is_over));
+    PyObject *answer = none_on_error(resume(advice, result, &is_over));
     if (answer == Py_None) {
         Py_DECREF(answer);
         return result;
@@ -123,7 +123,7 @@ static PyObject *call_with_advice(PyObject *parts, PyObject *args, PyObject *kwa
     bool is_over = true;
     if (answer && Py_TYPE(answer) == &PyGen_Type)
         answer = resume(advice = answer, Py_None, &is_over);
-    answer = forgiving(answer);
+    answer = none_on_error(answer);
 
     PyObject *result = NULL;
     if (answer && is_over && answer != Py_None) {

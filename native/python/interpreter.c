@@ -87,7 +87,7 @@ void interpreter_set_reporter(PyObject *report_failure) {
     reporter = report_failure;
 }
 
-bool interpreter_forgive_error(void) {
+bool interpreter_swallow_error(void) {
     if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
     /* There is no room left for a report, or the agent's modules are being torn down. */
     if (PyErr_ExceptionMatches(PyExc_RecursionError) || !Py_IsInitialized() || !reporter) {

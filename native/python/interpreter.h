@@ -25,7 +25,7 @@ void interpreter_enter_level(void);
 
 /* Clears an error of the agent's own, after one warning. False for an error that belongs to the
  * program, like Ctrl-C, which stays set. */
-bool interpreter_forgive_error(void);
+bool interpreter_swallow_error(void);
 void interpreter_set_reporter(PyObject *report_failure);
 
 #endif

@@ -9,7 +9,7 @@ static PyObject *current_greenlet;
 /* Only its address: a reference would keep a greenlet that the program has dropped from ending. */
 static _Thread_local void *last_greenlet;
 
-struct set_aside {
+struct saved_state {
     struct nesting nesting;
     struct call call;
 };
@@ -21,9 +21,9 @@ PyObject *nesting_follow_greenlets(PyObject *module, PyObject *getcurrent) {
     return Py_BuildValue("");
 }
 
-static bool set_aside(PyObject *table, void *greenlet) {
+static bool save_state(PyObject *table, void *greenlet) {
     if (!this_nesting.depth) return false;
-    struct set_aside state = {this_nesting, this_call};
+    struct saved_state state = {this_nesting, this_call};
     PyObject *key = PyLong_FromVoidPtr(greenlet);
     PyObject *value = PyBytes_FromStringAndSize((const char *)&state, sizeof state);
     bool is_kept = key && value && PyDict_SetItem(table, key, value) == 0;
@@ -32,8 +32,8 @@ static bool set_aside(PyObject *table, void *greenlet) {
     return is_kept;
 }
 
-static bool take_back(PyObject *table, void *greenlet) {
-    struct set_aside state = {0};
+static bool restore_state(PyObject *table, void *greenlet) {
+    struct saved_state state = {0};
     PyObject *key = PyLong_FromVoidPtr(greenlet), *value = key ? PyDict_GetItem(table, key) : NULL;
     if (value) {
         memcpy(&state, PyBytes_AsString(value), sizeof state);
@@ -66,8 +66,8 @@ void nesting_catch_up(void) {
     PyObject *table = greenlet && greenlet != last_greenlet ? PyThreadState_GetDict() : NULL;
     if (table) {
         struct record record = {.kind = REC_SWITCH};
-        if (set_aside(table, last_greenlet)) record.id = (uintptr_t)last_greenlet;
-        if (take_back(table, greenlet)) record.value = (uintptr_t)greenlet;
+        if (save_state(table, last_greenlet)) record.id = (uintptr_t)last_greenlet;
+        if (restore_state(table, greenlet)) record.value = (uintptr_t)greenlet;
         if (record.id || record.value) rings_emit(&record, NULL);
         last_greenlet = greenlet;
     }

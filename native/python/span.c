@@ -17,7 +17,7 @@ static uint32_t describe(PyObject *type, PyObject *value) {
     return id;
 }
 
-/* The pending exception as a text id. It stays pending. */
+/* The pending exception as a text id. It recordings pending. */
 static uint32_t describe_exception(void) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
@@ -76,7 +76,7 @@ PyObject *span_call(PyObject *span, PyObject *context, PyObject *function, PyObj
     if (is_recorded) {
         PyObject *names = PyTuple_GetItem(span, 1);
         is_recorded = (names == Py_None || find_name(&request, names, args)) && find_line(&request);
-        if (!is_recorded && PyErr_Occurred() && !interpreter_forgive_error()) return NULL;
+        if (!is_recorded && PyErr_Occurred() && !interpreter_swallow_error()) return NULL;
     }
 
     struct nesting outer = nesting_enter(context);

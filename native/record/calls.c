@@ -1,10 +1,10 @@
 #include "record/calls.h"
 
 #include "record/rings.h"
-#include "vendor.h"
+#include "vendor/vendor.h"
 
 _Thread_local struct call this_call;
-_Atomic uint32_t recording_mode;
+_Atomic uint32_t capture_mode;
 static _Atomic uint32_t current_step, current_test;
 static _Thread_local uint64_t last_span_id;
 
@@ -80,13 +80,13 @@ void call_end(const struct open_call *open, uint32_t error, uint32_t flags) {
 }
 
 void calls_reset_in_child(void) {
-    recording_mode = 0;
+    capture_mode = 0;
     current_step = 0;
     this_call = (struct call){0};
 }
 
 void mxp_set_mode(uint32_t mode) {
-    recording_mode = mode;
+    capture_mode = mode;
     rings_emit(&(struct record){.kind = REC_MODE, .value = mode}, NULL);
 }
 
@@ -96,8 +96,4 @@ void mxp_set_step(uint32_t step) {
 
 void mxp_set_test(uint32_t test) {
     current_test = test;
-}
-
-void mxp_attach_vendors(void) {
-    vendor_attach();
 }

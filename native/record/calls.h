@@ -17,10 +17,10 @@ struct call {
 };
 
 extern _Thread_local struct call this_call;
-extern _Atomic uint32_t recording_mode;
+extern _Atomic uint32_t capture_mode;
 
 static inline uint32_t current_mode(void) {
-    return atomic_load_explicit(&recording_mode, memory_order_relaxed);
+    return atomic_load_explicit(&capture_mode, memory_order_relaxed);
 }
 
 static inline bool is_inside(const struct call *call, enum category category) {

@@ -6,34 +6,34 @@
 #include "messages.h"
 
 /* How long a producer waits for room before it drops. The consumer does no I/O. */
-#define PATIENCE (500 * MILLISECOND)
+#define TIMEOUT (500 * MILLISECOND)
 
-struct seat {
+struct slot {
     atomic_bool taken;
     _Atomic(struct ring *) ring;
 };
 
-static struct seat seats[MAX_RINGS];
-static _Atomic size_t seats_used;
+static struct slot slots[MAX_RINGS];
+static _Atomic size_t slots_used;
 static _Atomic uint64_t dropped;
 static atomic_bool is_open;
-static pthread_key_t seat_key;
-struct bell rings_bell;
+static pthread_key_t slot_key;
+struct wakeup rings_wakeup;
 
 static _Thread_local struct producer {
     struct ring *ring;
-    uint64_t rung_at;
+    uint64_t woke_at;
     bool gave_up;
 } this_producer;
 
 /* Unread records stay in the ring, ahead of the next owner's. */
-static void leave_seat(void *seat) {
+static void release_slot(void *slot) {
     this_producer = (struct producer){0};
-    atomic_store_explicit(&((struct seat *)seat)->taken, false, memory_order_release);
+    atomic_store_explicit(&((struct slot *)slot)->taken, false, memory_order_release);
 }
 
-__attribute__((constructor)) static void make_seat_key(void) {
-    pthread_key_create(&seat_key, leave_seat);
+__attribute__((constructor)) static void make_slot_key(void) {
+    pthread_key_create(&slot_key, release_slot);
 }
 
 static bool push(struct producer *producer, const struct record *record, const uint64_t *payload) {
@@ -41,51 +41,51 @@ static bool push(struct producer *producer, const struct record *record, const u
     while (!ring_push(producer->ring, record, payload)) {
         int saved_errno = errno;
         uint64_t now = clock_now();
-        if (!deadline) deadline = now + PATIENCE;
+        if (!deadline) deadline = now + TIMEOUT;
         if (producer->gave_up || now > deadline) {
             producer->gave_up = true;
             return false;
         }
-        bell_ring(&rings_bell);
+        wakeup_send(&rings_wakeup);
         clock_sleep(50 * MICROSECOND);
         errno = saved_errno;
     }
     producer->gave_up = false;
     uint64_t head = atomic_load_explicit(&producer->ring->head, memory_order_relaxed);
-    if (head - producer->rung_at >= RING_RECORDS / 2) {
-        producer->rung_at = head;
-        bell_ring(&rings_bell);
+    if (head - producer->woke_at >= RING_RECORDS / 2) {
+        producer->woke_at = head;
+        wakeup_send(&rings_wakeup);
     }
     return true;
 }
 
-static struct ring *ring_of(struct seat *seat, size_t number) {
-    struct ring *ring = atomic_load_explicit(&seat->ring, memory_order_acquire);
+static struct ring *ring_of(struct slot *slot, size_t number) {
+    struct ring *ring = atomic_load_explicit(&slot->ring, memory_order_acquire);
     if (ring) return ring;
     ring = mmap(NULL, sizeof *ring, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (ring == MAP_FAILED) return NULL;
-    atomic_store_explicit(&seat->ring, ring, memory_order_release);
-    size_t used = seats_used;
-    while (used <= number && !atomic_compare_exchange_weak(&seats_used, &used, number + 1)) {
+    atomic_store_explicit(&slot->ring, ring, memory_order_release);
+    size_t used = slots_used;
+    while (used <= number && !atomic_compare_exchange_weak(&slots_used, &used, number + 1)) {
     }
     return ring;
 }
 
-static bool take_seat(struct producer *producer) {
+static bool take_slot(struct producer *producer) {
     for (size_t number = 0; number < MAX_RINGS; number++) {
-        struct seat *seat = &seats[number];
-        if (atomic_load_explicit(&seat->taken, memory_order_relaxed) ||
-            atomic_exchange_explicit(&seat->taken, true, memory_order_acquire))
+        struct slot *slot = &slots[number];
+        if (atomic_load_explicit(&slot->taken, memory_order_relaxed) ||
+            atomic_exchange_explicit(&slot->taken, true, memory_order_acquire))
             continue;
-        producer->ring = ring_of(seat, number);
+        producer->ring = ring_of(slot, number);
         struct record hello = {
             .time = clock_now(), .kind = REC_THREAD, .id = (uint64_t)syscall(SYS_gettid)};
         if (producer->ring && push(producer, &hello, NULL)) {
-            pthread_setspecific(seat_key, seat);
+            pthread_setspecific(slot_key, slot);
             return true;
         }
         producer->ring = NULL;
-        atomic_store_explicit(&seat->taken, false, memory_order_release);
+        atomic_store_explicit(&slot->taken, false, memory_order_release);
         break;
     }
     return false;
@@ -94,7 +94,7 @@ static bool take_seat(struct producer *producer) {
 void rings_emit(struct record *record, const uint64_t *payload) {
     if (!atomic_load_explicit(&is_open, memory_order_relaxed)) return;
     struct producer *producer = &this_producer;
-    if (producer->ring || take_seat(producer)) {
+    if (producer->ring || take_slot(producer)) {
         record->time = clock_now();
         if (push(producer, record, payload)) return;
     }
@@ -121,9 +121,9 @@ uint64_t rings_drain(record_handler *handle, void *context) {
     static uint64_t payload[MAX_PAYLOAD_WORDS];
     /* The horizon comes first: whatever caused a record up to it is published by then. */
     uint64_t horizon = clock_now();
-    size_t active = 0, used = seats_used;
+    size_t active = 0, used = slots_used;
     for (size_t number = 0; number < used; number++) {
-        struct ring *ring = atomic_load_explicit(&seats[number].ring, memory_order_acquire);
+        struct ring *ring = atomic_load_explicit(&slots[number].ring, memory_order_acquire);
         if (!ring) continue;
         readers[active] =
             (struct reader){ring, number, atomic_load_explicit(&ring->tail, memory_order_relaxed),
@@ -155,12 +155,12 @@ void rings_open(void) {
 void rings_reset_in_child(void) {
     is_open = false;
     dropped = 0;
-    for (size_t number = 0; number < MAX_RINGS && (number < seats_used || seats[number].taken);
+    for (size_t number = 0; number < MAX_RINGS && (number < slots_used || slots[number].taken);
          number++) {
-        struct ring *ring = seats[number].ring;
+        struct ring *ring = slots[number].ring;
         if (ring) ring->tail = ring->head;
-        seats[number].taken = false;
+        slots[number].taken = false;
     }
     this_producer = (struct producer){0};
-    pthread_setspecific(seat_key, NULL);
+    pthread_setspecific(slot_key, NULL);
 }

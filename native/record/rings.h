@@ -2,13 +2,13 @@
 #ifndef MXPROF_RINGS_H
 #define MXPROF_RINGS_H
 
-#include "base/bell.h"
+#include "base/wakeup.h"
 #include "record/ring.h"
 
 enum { MAX_RINGS = 4096 };
 
-/* Rung when a ring has taken half its capacity. */
-extern struct bell rings_bell;
+/* Sent when a ring has taken half its capacity. */
+extern struct wakeup rings_wakeup;
 
 /* Records are accepted from rings_open until the next fork. */
 void rings_open(void);

@@ -6,9 +6,10 @@
 #include "base/descriptor.h"
 #include "base/texts.h"
 #include "base/threads.h"
+#include "output/collector.h"
 #include "record/rings.h"
 #include "tap/library.h"
-#include "write/collector.h"
+#include "tap/mxnet_abi.h"
 
 #define PERIOD (100 * MILLISECOND)
 enum { FIRST_TID = 4500000 }; /* above real ids, and below the writer's extra tracks */
@@ -35,7 +36,8 @@ static bool find_functions(void) {
            (*ADDRESS_OF(mxnet.dump) = library_symbol("MXDumpProfile"));
 }
 
-/* Without a file name it writes nothing at exit. Without a continuous dump, each holds the news. */
+/* Without a file name it writes nothing at exit. Without a continuous dump, each holds only new
+ * events. */
 static void configure(const char *filename, uint32_t mode, bool is_running) {
     static const char *const keys[] = {"filename",       "profile_symbolic", "profile_imperative",
                                        "profile_memory", "profile_api",      "continuous_dump"};
@@ -55,15 +57,6 @@ void mxp_builtin_switch_off(void) {
 static bool starts_with_any(const char *text, const char *const *prefixes) {
     while (*prefixes && strncmp(text, *prefixes, strlen(*prefixes)) != 0) prefixes++;
     return *prefixes;
-}
-
-static bool is_bookkeeping(const char *name) {
-    static const char *const names[] = {"",           "DeleteVariable",     "DeleteOperator",
-                                        "WaitForVar", "CustomOperatorWait", "SetupExec",
-                                        "Dummy_Wait", "pure_python"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        if (strcmp(name, names[i]) == 0) return true;
-    return false;
 }
 
 static uint32_t tid_of(uint64_t thread) {
@@ -86,7 +79,8 @@ static void add_span(const struct event *event, uint64_t thread) {
                                                "horovod", NULL};
     const char *own_name = event->name;
     for (const char *mark; (mark = strstr(own_name, "::"));) own_name = mark + 2;
-    if (event->start < state.since || is_bookkeeping(own_name)) return;
+    bool has_own_hook = strcmp(own_name, "pure_python") == 0;
+    if (event->start < state.since || has_own_hook || is_bookkeeping(own_name)) return;
     bool is_bulk =
         strcmp(own_name, "ImperativeBulk") == 0 || *own_name == '[' || strchr(own_name, ',');
     rings_emit(

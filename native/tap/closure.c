@@ -4,11 +4,11 @@
 
 #include "base/texts.h"
 #include "record/rings.h"
-#include "tap/engine.h"
 #include "tap/exceptions.h"
-#include "vendor.h"
+#include "vendor/vendor.h"
 
 _Thread_local struct running this_running;
+_Thread_local enum inner_call expected_call;
 
 static void emit(enum record_kind kind, uint64_t id, uint32_t error) {
     rings_emit(&(struct record){.kind = (uint8_t)kind, .id = id, .detail = error}, NULL);
@@ -111,7 +111,7 @@ void closure_receive(struct invocation *invocation) {
     struct running *running = &this_running;
     struct run run = {*invocation, *running, false};
     run.call.function = &owner->original;
-    engine_forget_push();
+    expected_call = NO_INNER_CALL; /* the operator's pushes are no part of an earlier one */
     if (!closure->id) {
         convention_call(&run.call);
         return;

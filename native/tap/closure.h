@@ -33,6 +33,10 @@ struct running {
 
 extern _Thread_local struct running this_running;
 
+/* PushSync calls PushAsync, which calls NewOperator. Only the outermost is wrapped. */
+enum inner_call { NO_INNER_CALL, INNER_PUSH_ASYNC, INNER_NEW_OPERATOR };
+extern _Thread_local enum inner_call expected_call;
+
 /* These take over `function` in place, or return NULL and leave it where memory ran out. */
 struct closure *closure_wrap(struct mx_function *function, bool asynchronous);
 struct closure *closure_for_run(struct mx_function *function, struct closure *long_lived);

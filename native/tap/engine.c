@@ -1,11 +1,11 @@
-#include "tap/engine.h"
-
+/* Hooks in the engine's virtual table: every push, and every wait. */
 #include <stdlib.h>
 
 #include "base/texts.h"
 #include "record/calls.h"
 #include "record/rings.h"
 #include "tap/closure.h"
+#include "tap/hooks.h"
 #include "tap/library.h"
 #include "tap/nodes.h"
 
@@ -24,33 +24,16 @@ static struct {
 static atomic_bool is_attached;
 static void (*refuse)(void);
 
-/* PushSync calls PushAsync, which calls NewOperator. Only the outermost is wrapped. */
-enum inner_call { NO_INNER_CALL, INNER_PUSH_ASYNC, INNER_NEW_OPERATOR };
-static _Thread_local enum inner_call expected;
-
-void engine_forget_push(void) {
-    expected = NO_INNER_CALL;
-}
-
 static void restore_expected(const enum inner_call *before) {
-    expected = *before;
+    expected_call = *before;
 }
 
 /* For the rest of the scope, exceptions included. A bulk's flush can nest in any push. */
 #define EXPECT(call, afterwards)                                                                   \
     __attribute__((cleanup(restore_expected))) enum inner_call before = (afterwards);              \
-    expected = (call)
+    expected_call = (call)
 
-static uint16_t flags_for(const char *name) {
-    static const char *const markers[] = {"WaitForVar", "CustomOperatorWait", "SetupExec"};
-    if (!name || !*name) return FLAG_MARKER;
-    for (size_t i = 0; i < sizeof markers / sizeof *markers; i++)
-        if (name[0] == markers[i][0] && strcmp(name, markers[i]) == 0) return FLAG_MARKER;
-    return 0;
-}
-
-static bool is_recorded(int property, uint16_t flags) {
-    if (property == PROPERTY_DELETE_VARIABLE) return false;
+static bool is_recorded(uint16_t flags) {
     return flags & (FLAG_MARKER | FLAG_BULK) ? current_mode() : wants_operators(this_call.flags);
 }
 
@@ -105,9 +88,10 @@ static void announce(struct closure *closure, uint32_t name, const struct push *
                payload);
 }
 
-static void wrap(struct mx_function *function, bool asynchronous, int property,
-                 const struct push *push) {
-    if (!is_recorded(property, push->flags) || !function->manager) return;
+static void wrap(struct mx_function *function, bool asynchronous, int property, struct push *push) {
+    if (property == PROPERTY_DELETE_VARIABLE || !function->manager) return;
+    if (!push->name || is_bookkeeping(push->name)) push->flags = FLAG_MARKER;
+    if (!is_recorded(push->flags)) return;
     struct closure *closure = closure_wrap(function, asynchronous);
     if (closure) announce(closure, push->name ? text_intern(TEXT_OPERATOR, push->name) : 0, push);
 }
@@ -116,8 +100,7 @@ static void push_sync(void *engine, struct mx_function *function, struct mx_cont
                       const struct mx_vector *reads, const struct mx_vector *writes, int property,
                       int priority, const char *name) {
     if (current_mode())
-        wrap(function, false, property,
-             &(struct push){name, flags_for(name), context, reads, writes});
+        wrap(function, false, property, &(struct push){name, 0, context, reads, writes});
     EXPECT(INNER_PUSH_ASYNC, NO_INNER_CALL);
     original.push_sync(engine, function, context, reads, writes, property, priority, name);
 }
@@ -126,10 +109,10 @@ static void push_async(void *engine, struct mx_function *function, struct mx_con
                        const struct mx_vector *reads, const struct mx_vector *writes, int property,
                        int priority, const char *name, bool wait) {
     bool is_bulk = name && name[0] == 'I' && strcmp(name, "ImperativeBulk") == 0;
-    if (current_mode() && (is_bulk || expected != INNER_PUSH_ASYNC))
+    if (current_mode() && (is_bulk || expected_call != INNER_PUSH_ASYNC))
         wrap(function, true, property,
-             &(struct push){name, is_bulk ? FLAG_BULK : flags_for(name), context, reads, writes});
-    EXPECT(INNER_NEW_OPERATOR, is_bulk ? expected : NO_INNER_CALL);
+             &(struct push){name, is_bulk ? FLAG_BULK : 0, context, reads, writes});
+    EXPECT(INNER_NEW_OPERATOR, is_bulk ? expected_call : NO_INNER_CALL);
     original.push_async(engine, function, context, reads, writes, property, priority, name, wait);
 }
 
@@ -137,7 +120,7 @@ static void push_async(void *engine, struct mx_function *function, struct mx_con
 static void *new_operator(void *engine, struct mx_function *function, const struct mx_vector *reads,
                           const struct mx_vector *writes, int property, const char *name,
                           bool wait) {
-    if (expected != INNER_NEW_OPERATOR && function->manager) {
+    if (expected_call != INNER_NEW_OPERATOR && function->manager) {
         struct segment *segment = segment_new(name ? name : "", reads, writes, property, wait);
         struct closure *closure = segment ? closure_wrap(function, true) : NULL;
         if (closure)
@@ -145,7 +128,7 @@ static void *new_operator(void *engine, struct mx_function *function, const stru
         else
             free(segment);
     }
-    expected = NO_INNER_CALL;
+    expected_call = NO_INNER_CALL;
     return original.new_operator(engine, function, reads, writes, property, name, wait);
 }
 

@@ -1,9 +1,11 @@
-/* The smaller hooks. Each returns whether it went in. */
+/* The hooks in libmxnet. Each returns whether it went in. */
 #ifndef MXPROF_HOOKS_H
 #define MXPROF_HOOKS_H
 
 #include <stdbool.h>
 
+/* Arranges for the engine's hooks to go in when MXNet first uses it. */
+bool engine_hook(void (*on_refusal)(void));
 bool storage_hook(void);
 bool scratch_hook(void);
 bool c_api_hook(void);

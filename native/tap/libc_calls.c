@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "api.h"
+#include "output/collector.h"
+#include "output/signals.h"
 #include "tap/elf.h"
-#include "write/collector.h"
-#include "write/signals.h"
 
 enum { MAX_SEEN = 8192, MAX_ENTRIES = 4096 };
 

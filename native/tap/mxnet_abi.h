@@ -3,6 +3,8 @@
 #ifndef MXPROF_MXNET_ABI_H
 #define MXPROF_MXNET_ABI_H
 
+#include <string.h>
+
 #include "api.h"
 
 extern struct mxp_layout mxnet_layout;
@@ -81,6 +83,16 @@ struct mx_storage_handle {
 };
 
 enum { PROPERTY_ASYNC = 4, PROPERTY_DELETE_VARIABLE = 5 };
+
+/* The engine's own operators, which do none of the program's work. The reader has a copy. */
+static inline bool is_bookkeeping(const char *name) {
+    static const char *const names[] = {"",           "DeleteVariable",     "DeleteOperator",
+                                        "WaitForVar", "CustomOperatorWait", "SetupExec",
+                                        "Dummy_Wait"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (name[0] == names[i][0] && strcmp(name, names[i]) == 0) return true;
+    return false;
+}
 
 enum engine_slot {
     SLOT_NEW_OPERATOR = 4,

@@ -10,7 +10,7 @@
 #include "tap/closure.h"
 #include "tap/layers.h"
 #include "tap/library.h"
-#include "vendor.h"
+#include "vendor/vendor.h"
 
 /* Appends one array's shape. False where it does not fit: no shapes are better than some. */
 static bool add_shape(uint64_t *words, size_t *count, const struct mx_ndarray *array) {

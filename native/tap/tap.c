@@ -1,5 +1,4 @@
 /* Puts in the hooks that are wanted. One that is missing loses its own detail alone. */
-#include "tap/engine.h"
 #include "tap/hooks.h"
 #include "tap/mxnet_abi.h"
 #include "tap/nodes.h"

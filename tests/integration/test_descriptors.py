@@ -59,7 +59,7 @@ work(2)
     assert run.stdout == f"{kernel == 'neither'}\n", "the trace is out of the program's reach"
     assert not [file for file in tmp_path.glob("data*") if file.stat().st_size]
     assert run.trace.counts()["exp"] == 5
-    assert [stay["ended"] for stay in run.trace.stays()] == ["exit", "exit"]
+    assert [recording["ended"] for recording in run.trace.recordings()] == ["exit", "exit"]
 
 
 def test_descriptors_that_are_reused_while_the_writer_is_at_work(tmp_path):
@@ -89,7 +89,7 @@ profiler.dumps(), profiler.dump(False)
 print("done")
 """
     run = attached(tmp_path, START + code, **SMALL)
-    assert run.stdout == "done\n" and run.trace.stays()[0]["dropped_events"] == 0
+    assert run.stdout == "done\n" and run.trace.recordings()[0]["dropped_events"] == 0
 
 
 def test_a_file_that_takes_the_number_of_stderr_gets_no_message(tmp_path):
@@ -101,7 +101,7 @@ work(500)
 profiler.dump(False)
 """
     run = attached(tmp_path, START + code, **SMALL)
-    assert run.stdout == "data.rec\n" and run.trace.stays()[0]["truncated"]
+    assert run.stdout == "data.rec\n" and run.trace.recordings()[0]["truncated"]
     assert (tmp_path / "data.rec").read_bytes() == b""
 
 

@@ -72,8 +72,8 @@ def test_nothing_is_lost(tmp_path, how):
     assert run.stdout == plain.stdout and not run.warnings
     trace = run.trace
     assert trace.counts()["exp"] == trace.counts("blocking")["wait_to_read"] == 20
-    (stay,) = trace.stays()
-    assert (stay["ended"], stay["status"], stay["dropped_events"]) == (ended, status, 0)
+    (recording,) = trace.recordings()
+    assert (recording["ended"], recording["status"], recording["dropped_events"]) == (ended, status, 0)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_sudden_death_keeps_what_came_before(tmp_path, death):
 def test_an_abort_under_a_faulthandler_that_came_first(tmp_path):
     run = profile(tmp_path, WORK + "os.abort()", status=-6, PYTHONFAULTHANDLER=1)
     assert "Fatal Python error: Aborted" in run.stderr
-    assert run.trace.counts()["exp"] == 20 and run.trace.stays()[0]["ended"] == "signal"
+    assert run.trace.counts()["exp"] == 20 and run.trace.recordings()[0]["ended"] == "signal"
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_child_that_is_forked_from_a_thread_ends_with_that_thread(tmp_path):
     """
     run = profile(tmp_path, script, MXNET_ENGINE_TYPE="NaiveEngine")
     assert run.stdout == "0\n" and run.trace.counts()["exp"] == 1
-    assert [stay["ended"] for stay in run.trace.stays()] == ["exit", "exit"]
+    assert [recording["ended"] for recording in run.trace.recordings()] == ["exit", "exit"]
 
 
 def test_exec_into_another_mxnet_program_continues_the_file(tmp_path):
@@ -133,7 +133,7 @@ def test_exec_into_another_mxnet_program_continues_the_file(tmp_path):
     )
     trace = attached(tmp_path, WORK + again).trace
     assert trace.counts()["exp"] == 40
-    assert [stay["ended"] for stay in trace.stays()] == ["exec", "exit"]
+    assert [recording["ended"] for recording in trace.recordings()] == ["exec", "exit"]
 
 
 HUNG = """

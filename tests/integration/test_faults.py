@@ -57,7 +57,7 @@ def test_a_full_disk_leaves_a_valid_file(tmp_path, output):
     (warning,) = run.warnings
     assert "cannot write" in warning and run.stdout == "6\n5001\n"
     trace = Trace(tmp_path / output)
-    assert trace.counts()["_plus_scalar"] >= 5 and trace.stays()[0]["dropped_events"] > 0
+    assert trace.counts()["_plus_scalar"] >= 5 and trace.recordings()[0]["dropped_events"] > 0
 
 
 # Holding the writers' lock stalls them just as a disk that does not answer would.
@@ -166,7 +166,7 @@ def test_many_threads_and_thousands_of_short_lived_ones(tmp_path):
     )
     trace = run.trace
     assert trace.counts()["exp"] == trace.counts("dispatch")["exp"] == 11_400
-    assert trace.stays()[0]["dropped_events"] == 0 and not run.warnings
+    assert trace.recordings()[0]["dropped_events"] == 0 and not run.warnings
 
 
 @pytest.mark.core

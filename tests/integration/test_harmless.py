@@ -101,7 +101,7 @@ library.uninstall()
 os.kill(os.getpid(), signal.SIGTERM)
 """
     run = forked(tmp_path, START + code, compile_c(tmp_path, HANDLERS), status=-15)
-    assert run.stdout == "handled\nalive\n" and run.trace.stays()[0]["ended"] == "signal"
+    assert run.stdout == "handled\nalive\n" and run.trace.recordings()[0]["ended"] == "signal"
 
 
 def test_a_process_outlives_a_signal_that_it_sends_itself_and_waits_for(tmp_path):
@@ -112,7 +112,7 @@ signal.sigwait([signal.SIGUSR1])
 nd.exp(x).wait_to_read()
 """
     trace = profile(tmp_path, block + START + code).trace
-    assert trace.counts()["exp"] == 1 and trace.stays()[0]["ended"] == "exit"
+    assert trace.counts()["exp"] == 1 and trace.recordings()[0]["ended"] == "exit"
 
 
 CLEANS_UP = """
@@ -145,7 +145,7 @@ signal.raise_signal(signal.SIGTERM)
 """
     run = forked(tmp_path, START + code, compile_c(tmp_path, CLEANS_UP), status=-15)
     assert run.stdout == "cleaned" and run.trace.counts()["exp"] == 1
-    assert run.trace.stays()[0]["ended"] == "signal"
+    assert run.trace.recordings()[0]["ended"] == "signal"
 
 
 def test_ncurses_restores_the_terminal_on_sigterm(tmp_path):
@@ -171,7 +171,7 @@ def watchdog():
 threading.Thread(target=watchdog).start()
 """
     run = forked(tmp_path, START + code, status=-15)
-    assert run.stdout == "" and run.trace.stays()[0]["ended"] == "signal"
+    assert run.stdout == "" and run.trace.recordings()[0]["ended"] == "signal"
 
 
 def test_a_child_that_is_terminated_at_birth_leaves_a_valid_file(tmp_path):
@@ -197,4 +197,4 @@ block, guard = (ctypes.c_void_p(libc.malloc(5000)) for _ in range(2))
 libc.free(block), libc.free(block)
 """
     run = profile(tmp_path, START + code, status=-6, MALLOC_ARENA_MAX=1)
-    assert run.trace.counts()["exp"] == 1 and run.trace.stays()[0]["ended"] == "signal"
+    assert run.trace.counts()["exp"] == 1 and run.trace.recordings()[0]["ended"] == "signal"

@@ -241,7 +241,7 @@ def test_a_failure_is_on_its_span_and_what_follows_never_ran(tmp_path):
     assert "scale" in trace.only("operator", "_random_normal")["args"]["error"]
     assert "scale" in trace.only("blocking", "asnumpy")["args"]["error"]
     assert not {"exp", "sqrt"} & set(trace.counts())
-    assert trace.stays()[0]["skipped_operators"] == 2 and "2 operators skipped" in run.stderr
+    assert trace.recordings()[0]["skipped_operators"] == 2 and "2 operators skipped" in run.stderr
     assert run.stdout == forked(tmp_path, script, **OFF).stdout == "MXNetError True\n"
 
 
@@ -267,7 +267,7 @@ def test_operators_still_queued_at_the_end_are_counted_and_not_shown(tmp_path, e
         {ending}
     """
     trace = (forked if ending else profile)(tmp_path, script, status=status).trace
-    skipped = trace.stays()[0]["skipped_operators"]
+    skipped = trace.recordings()[0]["skipped_operators"]
     queued_here = 301 + trace.counts()["ResourceParallelRandomSetSeed"]
     assert skipped > 100 and queued_here <= sum(trace.counts().values()) + skipped <= 302
 

@@ -108,7 +108,7 @@ def test_exit_does_not_wait_for_a_child_which_writes_on(tmp_path):
         parent.stdout.read()  # ends with the child
     trace = Trace(tmp_path / "profile.json")
     assert counts_by_role(trace, "exp") == {("fork", "exp"): 1}
-    assert [stay["ended"] for stay in trace.stays()] == ["exit", "exit"]
+    assert [recording["ended"] for recording in trace.recordings()] == ["exit", "exit"]
 
 
 WORKER = "import sys; from mxnet import nd; getattr(nd, sys.argv[1])(nd.ones(1)).wait_to_read()"

@@ -111,7 +111,7 @@ def test_memory_is_right_when_recording_starts_late_and_its_average_is_real(tmp_
     )
     use = json.loads(run.stdout)["Memory: cpu/0"]
     assert (use["Min"], use["Max"]) == (40_000, 140_000) and 40_000 < use["Avg"] < 66_000
-    peak = run.trace.stays()[0]["memory"]["cpu/0"]
+    peak = run.trace.recordings()[0]["memory"]["cpu/0"]
     assert {owner.get("src"): owner["bytes"] for owner in peak["at_peak"]} == {
         run.src("spike = "): 100_000_000,
         None: 40_000_000,  # no line is looked up while nothing is recorded

@@ -55,7 +55,7 @@ static void check(void *context, size_t ring, const struct record *record,
 
 static void *consume(void *unused) {
     while (!is_over) {
-        bell_wait(&rings_bell, MILLISECOND);
+        wakeup_wait(&rings_wakeup, MILLISECOND);
         rings_drain(check, unused);
     }
     rings_drain(check, unused);

@@ -6,8 +6,9 @@
 
 #include "base/hash.h"
 #include "fake_program.h"
-#include "file/flusher.h"
-#include "write/collector.h"
+#include "model/records.h"
+#include "output/collector.h"
+#include "output/file/flusher.h"
 
 enum { THREADS = 4, OPERATORS = 5000, CHAOTIC_RECORDS = 30000, LATE_RECORDS = 20000, FEW = 24 };
 
@@ -67,25 +68,24 @@ static void *chaotic(void *number) {
 
 /* The rings would stamp each record afresh, so these go straight to the timeline. */
 static void *late(void *number) {
-    uint64_t seed = (uintptr_t)number << 32, payload[] = {0, 0, 2, 3, 4}, now;
-    sigset_t signals;
-    struct timeline *timeline = collector_borrow(&signals, &now);
+    uint64_t seed = (uintptr_t)number << 32, payload[] = {0, 0, 2, 3, 4};
+    struct timeline *timeline = collector_lock();
     for (size_t i = 0; i < LATE_RECORDS; i++) {
         struct record record = any_record(&seed, payload);
-        record.time = now + i + below(&seed, 1000);
+        record.time = timeline->now + i + below(&seed, 1000);
         if (record.kind == REC_THREAD) record.id = 1 + below(&seed, FEW);
-        timeline_handle(timeline, below(&seed, THREADS), &record, payload);
+        records_apply(timeline, below(&seed, THREADS), &record, payload);
     }
-    collector_return(&signals);
+    collector_unlock();
     working--;
     return NULL;
 }
 
 /* Under a sanitizer on a busy machine, the writer can take longer than a flush or an exit waits. */
 static void flush_however_slowly(void) {
-    static uint64_t tickets;
+    static uint64_t flushes;
     mxp_flush();
-    for (tickets++; flusher_served() < tickets;) clock_sleep(MILLISECOND);
+    for (flushes++; flusher_served() < flushes;) clock_sleep(MILLISECOND);
 }
 
 int main(int count, char **arguments) {

@@ -1,0 +1,147 @@
+#include "model/graph.h"
+
+#include <string.h>
+
+#include "base/heap.h"
+
+enum { MAX_FINISHED = 65536, FIRST_SWEEP = 8192 };
+
+struct variable {
+    uint64_t address, writer;
+    struct id_list readers; /* since that write */
+};
+
+void id_list_add(struct id_list *list, uint64_t id) {
+    if (list->count && list->ids[list->count - 1] == id) return;
+    if (list->count == list->capacity) {
+        uint32_t capacity = list->capacity ? list->capacity * 2 : 3;
+        uint64_t *ids = heap_resize(list->ids, capacity * sizeof *ids);
+        if (!ids) return;
+        list->ids = ids;
+        list->capacity = capacity;
+    }
+    list->ids[list->count++] = id;
+}
+
+struct op *graph_add(struct graph *graph, uint64_t id) {
+    struct op *op = heap_take(sizeof *op);
+    if (!op) return NULL;
+    *op = (struct op){.id = id ? id : UINT64_C(1) << 62 | ++graph->last_made_id};
+    if (map_put(&graph->ops, op->id, op)) return op;
+    heap_free(op);
+    return NULL;
+}
+
+void op_set_shapes(struct op *op, const uint64_t *words, size_t count) {
+    heap_free(op->span.shapes);
+    op->span.shapes = count ? heap_take(count * sizeof *words) : NULL;
+    op->span.shape_words = op->span.shapes ? (uint16_t)count : 0;
+    if (op->span.shapes) memcpy(op->span.shapes, words, count * sizeof *words);
+}
+
+bool op_is_shown(const struct op *op, struct span *shown) {
+    *shown = op->span;
+    if (!op->has_nodes) return op_is_real(op);
+    *shown = (struct span){.start = shown->start,
+                           .end = shown->end,
+                           .allocated = shown->allocated,
+                           .tid = shown->tid,
+                           .name = shown->flags & FLAG_BULK ? shown->name : text_fixed("segment"),
+                           .origin.step = shown->origin.step,
+                           .category = CAT_BULK};
+    return true;
+}
+
+static bool is_pending(const struct graph *graph, uint64_t id) {
+    const struct op *op = graph_get(graph, id);
+    return op && !op->is_done;
+}
+
+static void drop_finished_readers(const struct graph *graph, struct id_list *readers) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < readers->count; i++)
+        if (is_pending(graph, readers->ids[i])) readers->ids[kept++] = readers->ids[i];
+    readers->count = kept;
+}
+
+/* Drops the variables that no pending operator uses. */
+static void sweep(struct graph *graph) {
+    struct map kept = {0};
+    struct variable *variable;
+    for (size_t position = 0; (variable = map_next(&graph->variables, &position));) {
+        drop_finished_readers(graph, &variable->readers);
+        bool in_use = variable->readers.count || is_pending(graph, variable->writer);
+        if (in_use && map_put(&kept, variable->address, variable)) continue;
+        heap_free(variable->readers.ids);
+        heap_free(variable);
+    }
+    map_clear(&graph->variables, NULL);
+    graph->variables = kept;
+    graph->sweep_at = 2 * kept.count;
+}
+
+static void need(const struct graph *graph, struct op *op, uint64_t id) {
+    if (id != op->id && is_pending(graph, id)) id_list_add(&op->needs, id);
+}
+
+static struct variable *use(struct graph *graph, struct op *op, uint64_t address) {
+    struct variable *variable = map_obtain(&graph->variables, address, sizeof *variable);
+    if (!variable) return NULL;
+    variable->address = address;
+    if (variable->writer != op->id && is_pending(graph, variable->writer))
+        id_list_add(&op->needs,
+                    variable->writer | (map_get(&graph->scratch, address) ? SHARES_SCRATCH : 0));
+    return variable;
+}
+
+void graph_link(struct graph *graph, struct op *op, const uint64_t *reads, size_t read_count,
+                const uint64_t *writes, size_t write_count) {
+    if (graph->variables.count > FIRST_SWEEP + graph->sweep_at) sweep(graph);
+    for (size_t i = 0; i < read_count; i++) {
+        struct variable *variable = use(graph, op, reads[i]);
+        if (!variable) continue;
+        struct id_list *readers = &variable->readers;
+        if (readers->count && readers->count == readers->capacity &&
+            !is_pending(graph, readers->ids[readers->count / 2]))
+            drop_finished_readers(graph, readers);
+        id_list_add(readers, op->id);
+    }
+    for (size_t i = 0; i < write_count; i++) {
+        struct variable *variable = use(graph, op, writes[i]);
+        if (!variable) continue;
+        for (uint32_t j = 0; j < variable->readers.count; j++)
+            need(graph, op, variable->readers.ids[j]);
+        variable->readers.count = 0;
+        variable->writer = op->id;
+    }
+}
+
+static void destroy(struct graph *graph, struct op *op) {
+    map_remove(&graph->ops, op->id);
+    heap_free(op->span.shapes);
+    heap_free(op->needs.ids);
+    heap_free(op);
+}
+
+static void forget_oldest(struct graph *graph) {
+    struct op *op = graph->first_finished;
+    graph->first_finished = op->next_finished;
+    graph->finished_count--;
+    destroy(graph, op);
+}
+
+void graph_finish(struct graph *graph, struct op *op, bool keep) {
+    if (!keep) {
+        destroy(graph, op);
+        return;
+    }
+    op->is_done = true;
+    op_set_shapes(op, NULL, 0);
+    *(graph->first_finished ? &graph->last_finished->next_finished : &graph->first_finished) = op;
+    graph->last_finished = op;
+    if (++graph->finished_count > MAX_FINISHED) forget_oldest(graph);
+}
+
+void graph_forget_before(struct graph *graph, uint64_t time) {
+    while (graph->first_finished && graph->first_finished->span.end < time) forget_oldest(graph);
+}

@@ -1,0 +1,140 @@
+#include "model/memory.h"
+
+#include "base/heap.h"
+
+#define COALESCE_WITHIN MILLISECOND
+
+struct block {
+    struct device *device;
+    struct owner *owner, *test_owner;
+    uint64_t size;
+    uint32_t late_frees;
+};
+
+static void write_sample(struct memory *memory, const struct device *device, struct sample sample) {
+    memory->sink->counter(memory->sink, &device->counter, sample.time, (int64_t)sample.bytes);
+}
+
+static void close_window(struct memory *memory, struct device *device) {
+    if (!device->window_start) return;
+    if (device->highest.bytes > device->last.bytes) write_sample(memory, device, device->highest);
+    write_sample(memory, device, device->last);
+    device->window_start = 0;
+}
+
+/* Call before the live bytes or the recording state change. */
+static void accrue_stats(const struct memory *memory, struct device *device, uint64_t now) {
+    if (memory->is_recorded && device->stats.count && now > device->stats.until) {
+        device->stats.ns += now - device->stats.until;
+        device->stats.byte_ns += (double)device->usage.live * (double)(now - device->stats.until);
+    }
+    device->stats.until = later(device->stats.until, now);
+}
+
+static void observe(struct memory *memory, struct device *device, uint64_t now) {
+    if (!memory->is_recorded) return;
+    struct sample sample = {now, device->usage.live};
+    if (usage_observe(&device->usage)) device->peak_time = now;
+    device->stats.min =
+        device->stats.count++ ? earlier(device->stats.min, sample.bytes) : sample.bytes;
+    device->stats.max = later(device->stats.max, sample.bytes);
+
+    if (now >= device->window_start + COALESCE_WITHIN) close_window(memory, device);
+    if (!device->window_start || sample.bytes > device->highest.bytes) device->highest = sample;
+    if (!device->window_start) device->window_start = now;
+    device->last = sample;
+}
+
+static struct device *device_for(struct memory *memory, uint32_t packed) {
+    struct device *device = map_obtain(&memory->devices, (uint64_t)packed + 1, sizeof *device);
+    if (device && !device->name) {
+        device->name = device_text("", packed);
+        device->counter = (struct counter){text_fixed("Device Storage"),
+                                           device_text("Memory: ", packed), text_fixed("bytes")};
+    }
+    return device;
+}
+
+static void change(struct memory *memory, const struct block *block, int64_t bytes, uint64_t now) {
+    accrue_stats(memory, block->device, now);
+    owner_change(block->owner, bytes);
+    observe(memory, block->device, now);
+    if (!block->test_owner) return;
+    owner_change(block->test_owner, bytes);
+    usage_observe(block->test_owner->usage);
+}
+
+void memory_allocate(struct memory *memory, const struct record *record,
+                     const struct origin *origin, struct usage *test) {
+    struct device *device = device_for(memory, record->device);
+    struct owner *owner = device ? usage_owner(&device->usage, origin->src, origin->layer) : NULL;
+    struct block *block = owner ? map_obtain(&memory->blocks, record->id, sizeof *block) : NULL;
+    if (!block) return;
+    /* MXNet reports a free after the fact, so another thread may get the address first. */
+    if (block->size) change(memory, block, -(int64_t)block->size, record->time);
+    *block = (struct block){device, owner, test ? usage_owner(test, origin->src, 0) : NULL,
+                            record->value, block->late_frees + (block->size != 0)};
+    change(memory, block, (int64_t)block->size, record->time);
+}
+
+void memory_free(struct memory *memory, const struct record *record) {
+    struct block *block = map_get(&memory->blocks, record->id);
+    if (!block) return; /* allocated before a fork, or before the agent came */
+    if (block->late_frees) {
+        block->late_frees--;
+        return;
+    }
+    change(memory, block, -(int64_t)block->size, record->time);
+    heap_free(map_remove(&memory->blocks, record->id));
+}
+
+void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now) {
+    if (is_recorded == memory->is_recorded) return;
+    struct device *device;
+    for (size_t position = 0; (device = map_next(&memory->devices, &position));)
+        accrue_stats(memory, device, now);
+    memory->is_recorded = is_recorded;
+    for (size_t position = 0; (device = map_next(&memory->devices, &position));)
+        observe(memory, device, now);
+}
+
+void memory_flush(struct memory *memory) {
+    struct device *device;
+    for (size_t position = 0; (device = map_next(&memory->devices, &position));)
+        close_window(memory, device);
+}
+
+void memory_forget_peaks(struct memory *memory, uint64_t now) {
+    struct device *device;
+    for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
+        device->usage.peak = 0;
+        accrue_stats(memory, device, now);
+        observe(memory, device, now);
+    }
+}
+
+void memory_copy_totals(struct memory *memory, uint64_t now, struct mxp_total *rows,
+                        size_t *count) {
+    struct device *device;
+    for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
+        if (!device->stats.count) continue;
+        accrue_stats(memory, device, now);
+        double average = device->stats.ns ? device->stats.byte_ns / (double)device->stats.ns
+                                          : (double)device->stats.max;
+        rows[(*count)++] = (struct mxp_total){.category = device->counter.category,
+                                              .name = device->counter.name,
+                                              .is_counter = true,
+                                              .count = device->stats.count,
+                                              .min = (int64_t)device->stats.min,
+                                              .max = (int64_t)device->stats.max,
+                                              .last = (int64_t)(average + 0.5)};
+    }
+}
+
+void memory_reset_totals(struct memory *memory, uint64_t now) {
+    struct device *device;
+    for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
+        memset(&device->stats, 0, sizeof device->stats);
+        device->stats.until = now;
+    }
+}

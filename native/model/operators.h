@@ -1,0 +1,20 @@
+/* An operator's life, from its push to its completion. */
+#ifndef MXPROF_OPERATORS_H
+#define MXPROF_OPERATORS_H
+
+#include "model/timeline.h"
+
+void operator_pushed(struct timeline *timeline, struct track *track, const struct record *record,
+                     const uint64_t *payload);
+void operator_runs(struct timeline *timeline, struct track *track, const struct record *record);
+void operator_node_begins(struct timeline *timeline, struct track *track,
+                          const struct record *record, const uint64_t *payload);
+void operator_node_ends(struct timeline *timeline, struct track *track, uint64_t time,
+                        uint32_t error);
+void operator_returns(struct timeline *timeline, struct track *track, const struct record *record);
+void operator_done(struct timeline *timeline, struct track *track, const struct record *record);
+void operator_skipped(struct timeline *timeline, const struct record *record);
+/* The operators that are still queued when the process ends, and so will never run. */
+uint64_t operators_abandoned(const struct timeline *timeline, enum ending ending);
+
+#endif

@@ -1,0 +1,195 @@
+#include "model/records.h"
+
+#include "base/heap.h"
+#include "model/operators.h"
+#include "model/waits.h"
+
+static struct span span_from(const struct record *record, uint32_t tid) {
+    return (struct span){.start = record->time,
+                         .tid = tid,
+                         .name = record->name,
+                         .detail = record->detail,
+                         .origin = record->origin,
+                         .category = record->category,
+                         .flags = record->flags};
+}
+
+/* nd.array() allocates and then copies. Its line is on the copy's span, so that gets the bytes. */
+static void adopt_unclaimed_bytes(struct timeline *timeline, struct track *track,
+                                  struct span *span) {
+    if (track->unclaimed.src == span->origin.src && track->unclaimed.step == span->origin.step) {
+        span->allocated = earlier(track->unclaimed.bytes, timeline->unclaimed_bytes);
+        timeline->unclaimed_bytes -= span->allocated;
+    }
+    track->unclaimed.bytes = 0;
+}
+
+static void begin_call(struct timeline *timeline, struct track *track,
+                       const struct record *record) {
+    if (record->category != CAT_API && !timeline->first_call) timeline->first_call = record->time;
+    if (record->category != CAT_API && !track->name)
+        track->name = record->category == CAT_CUSTOM ? "CustomOp" : "Python";
+    if (record->category == CAT_CUSTOM) {
+        /* Under NaiveEngine the body runs inside its operator, which then covers it. */
+        struct span *outer = track_innermost(track, 1u << CAT_OPERATOR);
+        if (outer) outer->flags |= FLAG_ASYNC;
+    }
+    struct open_span *open = track_push(track, record->id);
+    if (open) open->call = span_from(record, track->tid);
+    if (open && record->category != CAT_API) adopt_unclaimed_bytes(timeline, track, &open->call);
+    if (open && record->category == CAT_CUSTOM) slice_begin(timeline, track, record->time);
+}
+
+static void end_call(struct timeline *timeline, struct track *track, const struct record *record) {
+    size_t depth = track->depth;
+    while (depth && (track->stack[depth - 1].is_op || track->stack[depth - 1].id != record->id))
+        depth = record->id == API_SPAN_ID ? 0 : depth - 1;
+    if (!depth--) return;
+    struct span *span = &track->stack[depth].call;
+    span_end_at(span, record->time);
+    track->last_end = span->end;
+    span->error = record->detail;
+    if (span->category == CAT_CUSTOM) slice_end(timeline, track, record->time);
+    if (!(record->flags & FLAG_DISCARD)) timeline_finish_span(timeline, track, span, false);
+    track_unwind(timeline, track, depth);
+}
+
+static void allocate(struct timeline *timeline, struct track *track, const struct record *record) {
+    struct span *span = track_innermost(track, ~(1u << CAT_API | 1u << CAT_NONE));
+    bool in_operator = span && track->stack[track->depth - 1].op;
+    const struct origin *owner = in_operator ? &span->origin : &record->origin;
+    uint64_t bytes = timeline->memory.is_recorded ? record->value : 0;
+    if (span && !(span->flags & FLAG_MARKER)) {
+        span->allocated += bytes;
+    } else {
+        timeline->unclaimed_bytes += bytes;
+        track->unclaimed = (struct unclaimed_bytes){owner->src, owner->step, bytes};
+    }
+    struct costs *costs = costs_of(&timeline->tests, owner->test);
+    memory_allocate(&timeline->memory, record, owner, costs ? &costs->memory : NULL);
+}
+
+static void set_mode(struct timeline *timeline, const struct record *record) {
+    if (!record->value)
+        timeline->resumed_at = timeline->process.sampled_at = 0;
+    else if (!timeline->resumed_at)
+        timeline->resumed_at = record->time;
+    memory_set_recorded(&timeline->memory, record->value & MODE_MEMORY, record->time);
+}
+
+static void add_step(struct timeline *timeline, const struct record *record) {
+    struct span span = span_from(record, 0);
+    uint64_t start = record->value ? record->value : timeline->first_call;
+    span.start = earlier(later(start, timeline->resumed_at), record->time);
+    span.end = record->time;
+    span.category = CAT_STEP;
+    span.name = category_text(CAT_STEP, 0);
+    span.extra = (uint32_t)record->id;
+    span.allocated = timeline->unclaimed_bytes;
+    timeline->unclaimed_bytes = 0;
+    span.tid = lane_take(&timeline->lanes, LANE_STEPS, span.start);
+    lane_release(&timeline->lanes, span.tid, span.end);
+    timeline_finish_span(timeline, NULL, &span, false);
+}
+
+static void begin_task(struct timeline *timeline, const struct record *record) {
+    struct span *span = timeline->tasks.count < LANES_OF_A_KIND
+                            ? map_obtain(&timeline->tasks, record->id, sizeof *span)
+                            : NULL;
+    enum lane_kind kind = record->category == CAT_TEST ? LANE_TESTS : LANE_TASKS;
+    if (span)
+        *span = span_from(record, lane_take(&timeline->lanes, kind, record->time));
+    else
+        timeline->dropped++;
+}
+
+static void end_task(struct timeline *timeline, const struct record *record) {
+    struct span *span = map_remove(&timeline->tasks, record->id);
+    if (!span) return;
+    span_end_at(span, record->time);
+    lane_release(&timeline->lanes, span->tid, span->end);
+    timeline_finish_span(timeline, NULL, span, false);
+    heap_free(span);
+}
+
+static void add_counter(struct timeline *timeline, const struct record *record) {
+    totals_add_sample(&timeline->totals, record->detail, record->name, (int64_t)record->value);
+    struct counter counter = {record->detail, record->name, text_fixed("value")};
+    timeline->sink->counter(timeline->sink, &counter, record->time, (int64_t)record->value);
+}
+
+/* oneDNN reports a duration once the primitive is over, by a clock of its own. */
+static void add_primitive(struct timeline *timeline, struct track *track,
+                          const struct record *record) {
+    const struct span *outer = track_innermost(track, ~(1u << CAT_NONE));
+    struct span span = span_from(record, track->tid);
+    uint64_t earliest = later(track->last_end, outer ? outer->start + 1 : 0);
+    span.category = CAT_ONEDNN;
+    span.extra = (uint32_t)record->id;
+    span.end = track->last_end = record->time;
+    span.start = earlier(later(span.end - earlier(record->value, span.end), earliest), span.end);
+    if (outer) span.origin = outer->origin;
+    timeline_finish_span(timeline, track, &span, false);
+}
+
+static void add_foreign_span(struct timeline *timeline, const struct record *record) {
+    struct span span = span_from(record, record->detail);
+    span.start = record->id;
+    span_end_at(&span, record->value);
+    span.detail = 0;
+    if (!span.tid) {
+        span.flags |= FLAG_ASYNC;
+        span.tid = lane_take(&timeline->lanes, LANE_ASYNC, span.start);
+        lane_release(&timeline->lanes, span.tid, span.end);
+    }
+    timeline_finish_span(timeline, NULL, &span, false);
+}
+
+static void begin_thread(struct timeline *timeline, struct track *track, uint32_t tid) {
+    track_unwind(timeline, track, 0);
+    if (track->wait_start) wait_close(timeline, track);
+    *track = (struct track){.tid = tid, .stack = track->stack, .capacity = track->capacity};
+    if (tid == timeline->pid) track->name = "main";
+}
+
+void records_apply(void *context, size_t ring_number, const struct record *record,
+                   const uint64_t *payload) {
+    struct timeline *timeline = context;
+    struct track *track = &timeline->tracks[ring_number];
+    if (ring_number >= timeline->track_count) timeline->track_count = ring_number + 1;
+    /* While nothing is recorded the file stays still, so that the program can read it. */
+    bool is_memory = record->kind == REC_ALLOC || record->kind == REC_FREE;
+    if (timeline->memory.is_recorded || !is_memory) timeline->has_changed = true;
+    switch ((enum record_kind)record->kind) {
+        // clang-format off
+    case REC_THREAD: begin_thread(timeline, track, (uint32_t)record->id); break;
+    case REC_MODE: set_mode(timeline, record); break;
+    case REC_BEGIN: begin_call(timeline, track, record); break;
+    case REC_END: end_call(timeline, track, record); break;
+    case REC_SWITCH: track_switch_greenlet(timeline, track, record); break;
+    case REC_PUSH: operator_pushed(timeline, track, record, payload); break;
+    case REC_RUN: operator_runs(timeline, track, record); break;
+    case REC_NODE_BEGIN: operator_node_begins(timeline, track, record, payload); break;
+    case REC_NODE_END: operator_node_ends(timeline, track, record->time, 0); break;
+    case REC_RETURN: operator_returns(timeline, track, record); break;
+    case REC_DONE: operator_done(timeline, track, record); break;
+    case REC_SKIP: operator_skipped(timeline, record); break;
+    case REC_SCRATCH: map_put(&timeline->graph.scratch, record->id, timeline); break;
+    case REC_WAIT_BEGIN: wait_begin(timeline, track, record); break;
+    case REC_WAIT_END: wait_end(timeline, track, record->time); break;
+    case REC_ALLOC: allocate(timeline, track, record); break;
+    case REC_FREE: memory_free(&timeline->memory, record); break;
+    case REC_TASK_BEGIN: begin_task(timeline, record); break;
+    case REC_TASK_END: end_task(timeline, record); break;
+    case REC_STEP: add_step(timeline, record); break;
+    case REC_COUNTER: add_counter(timeline, record); break;
+    case REC_PRIMITIVE: add_primitive(timeline, track, record); break;
+    case REC_FOREIGN: add_foreign_span(timeline, record); break;
+    case REC_MARKER: timeline->sink->marker(timeline->sink, record, track->tid); break;
+        // clang-format on
+    case REC_PROCESS:
+        process_add_sample(&timeline->process, timeline->sink, record->time, record->id,
+                           record->value);
+        break;
+    }
+}

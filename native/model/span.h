@@ -1,0 +1,46 @@
+/* A span as the model holds it, and as a sink gets it. */
+#ifndef MXPROF_SPAN_H
+#define MXPROF_SPAN_H
+
+#include "base/clock.h"
+#include "base/map.h"
+#include "base/texts.h"
+#include "record/record.h"
+
+/* Part of a wait's time, and what took it. */
+struct cause {
+    uint32_t name, src;
+    bool queued_behind;
+    uint64_t ns;
+};
+
+struct span {
+    uint64_t start, end, allocated;
+    uint64_t flow_start; /* where the arrow to this span begins, or 0 */
+    uint32_t flow_tid, tid;
+    uint32_t name, error;
+    uint32_t detail; /* a wait's `via`, a task's domain, or a primitive's implementation */
+    uint32_t extra;  /* an operator's device, a step's index, or a primitive's problem */
+    struct origin origin;
+    uint8_t category;
+    uint16_t flags, shape_words;
+    uint64_t *shapes;
+    struct map *causes;
+};
+
+/* The text id of a category's name. A user's category is the domain. */
+uint32_t category_text(enum category category, uint32_t domain);
+/* "cpu/0" after `prefix`, as a text id. */
+uint32_t device_text(const char *prefix, uint32_t device);
+
+/* A thread that is preempted after it stamps a record delivers it behind newer ones. Times are
+ * unsigned, so an end before the start would read as centuries. */
+static inline void span_end_at(struct span *span, uint64_t time) {
+    span->end = later(time, span->start);
+}
+
+static inline bool is_users_category(enum category category) {
+    return category >= CAT_TASK && category <= CAT_COUNTER;
+}
+
+#endif

@@ -1,0 +1,74 @@
+/* The model of the process: its threads, their open spans, and all that is summed. records.c
+ * updates it, through operators.c and waits.c for the engine's records. */
+#ifndef MXPROF_TIMELINE_H
+#define MXPROF_TIMELINE_H
+
+#include "model/costs.h"
+#include "model/graph.h"
+#include "model/lanes.h"
+#include "model/memory.h"
+#include "model/process.h"
+#include "model/totals.h"
+#include "record/rings.h"
+
+struct open_span {
+    uint64_t id;
+    bool is_op;
+    struct op *op; /* NULL once it has completed on another thread */
+    struct span call;
+};
+
+/* One thread. */
+struct track {
+    uint32_t tid;
+    const char *name;
+    struct open_span *stack;
+    size_t depth, capacity;
+    uint64_t last_run, last_end;
+    uint64_t wait_start, wait_marker;
+    bool waits_on_everything;
+    struct unclaimed_bytes {
+        uint32_t src, step;
+        uint64_t bytes;
+    } unclaimed;                /* the latest allocation outside any span */
+    uint64_t slice, last_slice; /* of a CustomOp's Python, between its waits */
+};
+
+/* The open calls of a greenlet that has yielded to another. */
+struct suspended {
+    struct open_span *stack;
+    size_t depth, capacity;
+};
+
+struct timeline {
+    struct sink *sink;
+    uint32_t pid;
+    struct memory memory;
+    struct graph graph;
+    struct process_use process;
+    struct map totals, tests, tasks, async_ops, suspended;
+    size_t open_waits, track_count;
+    uint64_t now; /* records are applied up to this time */
+    uint64_t resumed_at, first_call, unclaimed_bytes;
+    uint64_t skipped, dropped; /* over all recordings */
+    bool has_changed;
+    struct track tracks[MAX_RINGS];
+    struct lanes lanes;
+};
+
+struct open_span *track_push(struct track *track, uint64_t id);
+/* Takes the spans above `depth` off the stack, unwritten: their ends never came. */
+void track_unwind(struct timeline *timeline, struct track *track, size_t depth);
+struct span *track_innermost(struct track *track, uint32_t category_bits);
+void timeline_finish_span(struct timeline *timeline, const struct track *track,
+                          const struct span *span, bool is_execution);
+
+void track_switch_greenlet(struct timeline *timeline, struct track *track,
+                           const struct record *record);
+
+/* Visits each span that is still open, as if it ended at `now`. */
+typedef void span_visitor(void *context, const struct span *span);
+void timeline_visit_open(const struct timeline *timeline, uint64_t now, span_visitor *visit,
+                         void *context);
+
+#endif

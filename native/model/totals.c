@@ -1,0 +1,40 @@
+#include "model/totals.h"
+
+enum { SCOPES = TOTALS_SINCE_RESET + 1 };
+
+static void add(struct map *totals, const struct mxp_total *sample) {
+    uint64_t key = ((uint64_t)sample->category << 32 | sample->name) << 2 | sample->is_counter << 1;
+    struct mxp_total *row = map_obtain(totals, key | 1, SCOPES * sizeof *row);
+    for (size_t scope = 0; row && scope < SCOPES; scope++) {
+        struct mxp_total *total = &row[scope];
+        if (!total->count) *total = *sample;
+        total->count++;
+        total->sum = (int64_t)((uint64_t)total->sum + (uint64_t)sample->last);
+        total->last = sample->last;
+        if (sample->last < total->min) total->min = sample->last;
+        if (sample->last > total->max) total->max = sample->last;
+    }
+}
+
+void totals_add_span(struct map *totals, uint32_t category, uint32_t name, uint64_t ns,
+                     bool is_async) {
+    int64_t value = (int64_t)ns;
+    add(totals, &(struct mxp_total){category, name, false, is_async, 0, 0, value, value, value});
+}
+
+void totals_add_sample(struct map *totals, uint32_t category, uint32_t name, int64_t value) {
+    add(totals, &(struct mxp_total){category, name, true, false, 0, 0, value, value, value});
+}
+
+void totals_copy(const struct map *totals, enum totals_scope scope, struct mxp_total *rows,
+                 size_t *count) {
+    const struct mxp_total *row;
+    for (size_t position = 0; (row = map_next(totals, &position));)
+        if (row[scope].count) rows[(*count)++] = row[scope];
+}
+
+void totals_reset(struct map *totals) {
+    struct mxp_total *row;
+    for (size_t position = 0; (row = map_next(totals, &position));)
+        row[TOTALS_SINCE_RESET].count = 0;
+}

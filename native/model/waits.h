@@ -1,0 +1,17 @@
+/* Explains a wait by walking its critical path backwards through the graph. */
+#ifndef MXPROF_WAITS_H
+#define MXPROF_WAITS_H
+
+#include "model/timeline.h"
+
+void wait_begin(struct timeline *timeline, struct track *track, const struct record *record);
+void wait_end(struct timeline *timeline, struct track *track, uint64_t now);
+/* Ends it unexplained. */
+void wait_close(struct timeline *timeline, struct track *track);
+
+/* A CustomOp's Python is in the graph too, in slices between its waits, so that it can explain a
+ * wait. NULL where the thread is in no CustomOp. */
+struct op *slice_begin(struct timeline *timeline, struct track *track, uint64_t now);
+void slice_end(struct timeline *timeline, struct track *track, uint64_t now);
+
+#endif

@@ -1,0 +1,11 @@
+/* Creates a trace file, or joins the one that the run already has. */
+#ifndef MXPROF_CLAIM_H
+#define MXPROF_CLAIM_H
+
+#include "api.h"
+#include "output/file/sharing.h"
+
+/* The file at `path` or, while another run is using that, one beside it. NULL after a warning. */
+struct trace_file *claim_file(const char *path, const struct mxp_run *run);
+
+#endif

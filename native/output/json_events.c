@@ -1,0 +1,324 @@
+#include "output/json_events.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/json.h"
+
+enum { MAX_CAUSES = 16, MAX_OWNERS = 50, KEPT_PLACES = 61 };
+
+static const char OPENING[] =
+    "{\"displayTimeUnit\":\"ms\",\"otherData\":{\"format\":\"mxprof\",\"format_version\":1,";
+static const char CURSOR_KEY[] = "\"cursor\":\"";
+
+static inline void add_text(struct buffer *out, uint32_t id) {
+    const struct text *text = text_get(id);
+    buffer_add(out, text->json, text->json_length);
+}
+
+static void add_time(const struct json_out *to, uint64_t time) {
+    int64_t since_origin = (int64_t)(time - to->origin);
+    json_microseconds(to->text, since_origin > 0 ? (uint64_t)since_origin : 0);
+}
+
+/* Every event has these two numbers, so their text is kept. The collector's mutex guards it. */
+static inline void add_place(const struct json_out *to, uint32_t tid) {
+    static struct place {
+        uint32_t pid, tid, length;
+        char text[sizeof ",\"pid\":4294967295,\"tid\":4294967295"];
+    } places[KEPT_PLACES];
+    struct place *place = &places[tid % KEPT_PLACES];
+    if (place->pid != to->pid || place->tid != tid) {
+        int length =
+            snprintf(place->text, sizeof place->text, ",\"pid\":%u,\"tid\":%u", to->pid, tid);
+        place->length = (uint32_t)length;
+        place->tid = tid;
+        place->pid = to->pid;
+    }
+    if (!buffer_reserve(to->text, sizeof place->text)) return;
+    memcpy(to->text->bytes + to->text->length, place->text, sizeof place->text);
+    to->text->length += place->length;
+}
+
+static inline void add_head(const struct json_out *to, const char *opening, uint32_t category,
+                            uint32_t name, uint32_t tid, uint64_t time) {
+    buffer_add_text(to->text, opening);
+    add_text(to->text, category);
+    buffer_add_text(to->text, ",\"name\":");
+    add_text(to->text, name);
+    add_place(to, tid);
+    buffer_add_text(to->text, ",\"ts\":");
+    add_time(to, time);
+}
+
+/* Members of objects and arrays are each followed by a comma. This takes back the last. */
+static inline void close_list(struct buffer *out, const char *closing) {
+    if (out->length && out->bytes[out->length - 1] == ',') out->length--;
+    buffer_add_text(out, closing);
+}
+
+static inline void add_text_member(struct buffer *out, const char *key, uint32_t text) {
+    if (!text) return;
+    buffer_add_text(out, key);
+    add_text(out, text);
+    buffer_add_text(out, ",");
+}
+
+static inline void add_number_member(struct buffer *out, const char *key, uint64_t value) {
+    buffer_add_text(out, key);
+    json_unsigned(out, value);
+    buffer_add_text(out, ",");
+}
+
+static inline void add_member(struct buffer *out, const char *key, const char *json) {
+    buffer_add_text(out, key);
+    buffer_add_text(out, json);
+    buffer_add_text(out, ",");
+}
+
+static void add_shapes(struct buffer *out, const uint64_t *words, const uint64_t *end) {
+    buffer_add_text(out, "\"shapes\":[");
+    while (words < end) {
+        buffer_add_text(out, "[");
+        for (uint64_t dimensions = *words++; dimensions && words < end; dimensions--) {
+            json_integer(out, (int64_t)*words++);
+            buffer_add_text(out, ",");
+        }
+        close_list(out, "],");
+    }
+    close_list(out, "],");
+}
+
+static uint64_t cause_ns(const void *cause) {
+    return ((const struct cause *)cause)->ns;
+}
+
+static void add_causes(struct buffer *out, const struct map *causes) {
+    const void *largest[MAX_CAUSES + 1];
+    size_t count = map_largest(causes, cause_ns, largest, MAX_CAUSES);
+    buffer_add_text(out, "\"waited_for\":[");
+    for (size_t i = 0; i < count; i++) {
+        const struct cause *cause = largest[i];
+        buffer_add_text(out, "{");
+        add_text_member(out, "\"name\":", cause->name);
+        add_text_member(out, "\"src\":", cause->src);
+        buffer_add_text(out, "\"us\":");
+        json_microseconds(out, cause->ns);
+        buffer_add_text(out, cause->queued_behind ? ",\"why\":\"queued-behind\"},"
+                                                  : ",\"why\":\"depends-on\"},");
+    }
+    close_list(out, "],");
+}
+
+/* The members by which totals are grouped. */
+static void add_identity(struct buffer *out, const struct span *span) {
+    add_text_member(out, "\"src\":", span->origin.src);
+    add_text_member(out, "\"layer\":", span->origin.layer);
+    if (span->category == CAT_DISPATCH || span->category == CAT_BLOCKING)
+        add_text_member(out, "\"custom\":", span->origin.custom);
+    if (span->flags & FLAG_BACKWARD) buffer_add_text(out, "\"backward\":true,");
+    if (span->flags & FLAG_ASYNC) buffer_add_text(out, "\"async\":true,");
+}
+
+static void add_particulars(struct buffer *out, const struct span *span) {
+    static const char *const users[] = {"\"Task\"", "\"Frame\"", "\"Event\"", "\"Counter\""};
+    switch (span->category) {
+    case CAT_OPERATOR:
+    case CAT_CUSTOM:
+        if (span->shape_words) add_shapes(out, span->shapes, span->shapes + span->shape_words);
+        if (span->extra && span->extra != device_pack(DEVICE_CPU, 0))
+            add_text_member(out, "\"device\":", device_text("", span->extra));
+        if (span->flags & FLAG_LAUNCH_ONLY) buffer_add_text(out, "\"launch_only\":true,");
+        break;
+    case CAT_BLOCKING:
+        add_text_member(out, "\"via\":", span->detail);
+        if (span->causes) add_causes(out, span->causes);
+        break;
+    case CAT_STEP:
+        buffer_add_text(out, span->flags & FLAG_INFERENCE ? "\"kind\":\"inference\","
+                                                          : "\"kind\":\"train\",");
+        add_number_member(out, "\"index\":", span->extra);
+        break;
+    case CAT_ONEDNN:
+        buffer_add_text(out, span->flags & FLAG_CREATE ? "\"phase\":\"create\","
+                                                       : "\"phase\":\"exec\",");
+        add_text_member(out, "\"impl\":", span->detail);
+        add_text_member(out, "\"problem\":", span->extra);
+        break;
+    default:
+        if (is_users_category(span->category))
+            add_member(out, "\"user\":", users[span->category - CAT_TASK]);
+    }
+}
+
+void json_span(const struct json_out *to, const struct span *span) {
+    struct buffer *out = to->text;
+    add_head(to, "{\"ph\":\"X\",\"cat\":", category_text(span->category, span->detail), span->name,
+             span->tid, span->start);
+    buffer_add_text(out, ",\"dur\":");
+    json_microseconds(out, span->end - span->start);
+    buffer_add_text(out, ",\"args\":{");
+    add_identity(out, span);
+    add_particulars(out, span);
+    if (span->origin.step) add_number_member(out, "\"step\":", span->origin.step);
+    if (span->allocated) add_number_member(out, "\"alloc\":", span->allocated);
+    add_text_member(out, "\"test\":", span->origin.test);
+    add_text_member(out, "\"error\":", span->error);
+    if (span->flags & FLAG_UNFINISHED) buffer_add_text(out, "\"unfinished\":true");
+    close_list(out, "}},\n");
+}
+
+static inline void add_flow_end(const struct json_out *to, const char *opening, uint64_t id,
+                                uint32_t tid, uint64_t time) {
+    buffer_add_text(to->text, opening);
+    json_unsigned(to->text, id);
+    add_place(to, tid);
+    buffer_add_text(to->text, ",\"ts\":");
+    add_time(to, time);
+    buffer_add_text(to->text, "},\n");
+}
+
+void json_flow(const struct json_out *to, const struct span *span, uint64_t id) {
+    add_flow_end(to, "{\"ph\":\"s\",\"cat\":\"flow\",\"name\":\"push\",\"id\":", id, span->flow_tid,
+                 span->flow_start);
+    add_flow_end(to, "{\"ph\":\"f\",\"cat\":\"flow\",\"name\":\"push\",\"bp\":\"e\",\"id\":", id,
+                 span->tid, span->start);
+}
+
+void json_counter(const struct json_out *to, const struct counter *counter, uint64_t time,
+                  int64_t value) {
+    add_head(to, "{\"ph\":\"C\",\"cat\":", counter->category, counter->name, to->pid, time);
+    buffer_add_text(to->text, ",\"args\":{");
+    add_text(to->text, counter->key);
+    buffer_add_text(to->text, ":");
+    json_integer(to->text, value);
+    buffer_add_text(to->text, "}},\n");
+}
+
+void json_marker(const struct json_out *to, const struct record *record, uint32_t tid) {
+    char scope = record->value == 'g' || record->value == 't' ? (char)record->value : 'p';
+    add_head(to, "{\"ph\":\"i\",\"cat\":", record->detail, record->name, tid, record->time);
+    buffer_add_text(to->text, ",\"s\":\"");
+    buffer_add(to->text, &scope, 1);
+    buffer_add_text(to->text, "\"},\n");
+}
+
+static void open_metadata(const struct json_out *to, const char *name, uint32_t tid) {
+    buffer_add_text(to->text, "{\"ph\":\"M\",\"name\":");
+    json_string(to->text, name, strlen(name));
+    add_place(to, tid);
+    buffer_add_text(to->text, ",\"args\":");
+}
+
+void json_thread_name(const struct json_out *to, uint32_t tid, const char *name) {
+    open_metadata(to, "thread_name", tid);
+    buffer_add_text(to->text, "{\"name\":");
+    json_string(to->text, name, strlen(name));
+    buffer_add_text(to->text, "}},\n");
+}
+
+void json_line(const struct json_out *to, const char *args) {
+    open_metadata(to, "mxprof_line", to->pid);
+    buffer_add_text(to->text, args);
+    buffer_add_text(to->text, "},\n");
+}
+
+void json_sum(const struct json_out *to, const struct span_sum *sum) {
+    struct buffer *out = to->text;
+    open_metadata(to, "mxprof_totals", to->pid);
+    buffer_add_text(out, "{\"cat\":");
+    add_text(out, category_text(sum->like.category, sum->like.detail));
+    buffer_add_text(out, ",\"name\":");
+    add_text(out, sum->like.name);
+    buffer_add_text(out, ",");
+    add_identity(out, &sum->like);
+    add_number_member(out, "\"count\":", sum->count);
+    buffer_add_text(out, "\"total_us\":");
+    json_microseconds(out, sum->ns);
+    buffer_add_text(out, "}},\n");
+}
+
+static uint64_t known_bytes_at_peak(const void *owner) {
+    return ((const struct owner *)owner)->src ? owner_at_peak(owner) : 0;
+}
+
+static void add_peak(const struct json_out *to, const struct device *device) {
+    struct buffer *out = to->text;
+    add_text(out, device->name);
+    add_number_member(out, ":{\"peak_bytes\":", device->usage.peak);
+    buffer_add_text(out, "\"peak_ts\":");
+    add_time(to, device->peak_time);
+    add_number_member(out, ",\"live_bytes\":", device->usage.live);
+    buffer_add_text(out, "\"at_peak\":[");
+    const void *largest[MAX_OWNERS + 1];
+    size_t count = map_largest(&device->usage.owners, known_bytes_at_peak, largest, MAX_OWNERS);
+    uint64_t rest = device->usage.peak;
+    for (size_t i = 0; i < count; i++) {
+        const struct owner *owner = largest[i];
+        rest -= owner_at_peak(owner);
+        add_number_member(out, "{\"bytes\":", owner_at_peak(owner));
+        add_text_member(out, "\"src\":", owner->src);
+        add_text_member(out, "\"layer\":", owner->layer);
+        close_list(out, "},");
+    }
+    if (rest) add_number_member(out, "{\"bytes\":", rest);
+    close_list(out, rest ? "}]}," : "]},");
+}
+
+void json_process(const struct json_out *to, const struct process_state *state,
+                  const struct memory *memory) {
+    static const char *const endings[] = {[END_NONE] = "null",
+                                          [END_EXIT] = "\"exit\"",
+                                          [END_EXCEPTION] = "\"exception\"",
+                                          [END_OS_EXIT] = "\"os._exit\"",
+                                          [END_EXEC] = "\"exec\"",
+                                          [END_SIGNAL] = "\"signal\"",
+                                          [END_LEFT] = "\"left\""};
+    struct buffer *out = to->text;
+    /* trace_file.c recognises a process's lines by this beginning. */
+    open_metadata(to, "mxprof_process", to->pid);
+    add_number_member(out, "{\"stay\":", state->recording);
+    add_member(out, "\"ended\":", endings[state->ending]);
+    if (state->status < 0) add_member(out, "\"status\":", "null");
+    if (state->status >= 0) add_number_member(out, "\"status\":", (uint64_t)state->status);
+    buffer_add_text(out, "\"last_ts\":");
+    add_time(to, state->now);
+    add_number_member(out, ",\"dropped_events\":", state->dropped);
+    add_number_member(out, "\"lost_names\":", texts_lost());
+    add_number_member(out, "\"skipped_operators\":", state->skipped);
+    add_member(out, "\"truncated\":", state->is_truncated ? "true" : "false");
+    buffer_add_text(out, "\"memory\":{");
+    const struct device *device;
+    for (size_t position = 0; (device = map_next(&memory->devices, &position));)
+        if (device->usage.peak) add_peak(to, device);
+    close_list(out, "}}},\n");
+}
+
+void json_header(struct buffer *out, const char *cursor, const struct mxp_run *run,
+                 uint64_t origin_unix, uint64_t origin) {
+    buffer_add_text(out, OPENING);
+    if (cursor) {
+        buffer_add_text(out, CURSOR_KEY);
+        add_member(out, cursor, "\"");
+    }
+    add_member(out, "\"run\":", run->id_json);
+    add_member(out, "\"job\":", run->job_json);
+    add_number_member(out, "\"origin_unix_ns\":", origin_unix);
+    buffer_add_text(out, "\"origin_monotonic_ns\":");
+    json_integer(out, (int64_t)origin);
+    add_member(out, ",\"host\":", run->host_json);
+    buffer_add_text(out, run->other_members_json);
+    buffer_add_text(out, "},\"traceEvents\":[\n");
+}
+
+uint32_t json_cursor_offset(void) {
+    return (uint32_t)(strlen(OPENING) + strlen(CURSOR_KEY));
+}
+
+void json_footer(struct buffer *out) {
+    char text[128];
+    snprintf(text, sizeof text,
+             "{\"ph\":\"M\",\"name\":\"mxprof_end\",\"pid\":%d,\"tid\":%d,\"args\":{}}\n]}\n",
+             getpid(), getpid());
+    buffer_add_text(out, text);
+}

@@ -1,0 +1,44 @@
+/* Builds all the JSON of docs/trace-format.md, with one event on a line. */
+#ifndef MXPROF_JSON_EVENTS_H
+#define MXPROF_JSON_EVENTS_H
+
+#include "model/memory.h"
+
+struct json_out {
+    struct buffer *text;
+    uint32_t pid;
+    uint64_t origin; /* the clock's value at ts 0 */
+};
+
+struct process_state {
+    uint32_t recording;
+    enum ending ending;
+    int status; /* -1 where unknown */
+    uint64_t now, dropped, skipped;
+    bool is_truncated;
+};
+
+/* Spans that are like `like`, and are not in the timeline. */
+struct span_sum {
+    struct span like;
+    uint64_t count, ns;
+};
+
+/* The cursor is NULL where it is not part of the text. json_cursor_offset() says where it is. */
+void json_header(struct buffer *out, const char *cursor, const struct mxp_run *run,
+                 uint64_t origin_unix, uint64_t origin);
+uint32_t json_cursor_offset(void);
+void json_footer(struct buffer *out);
+
+void json_span(const struct json_out *to, const struct span *span);
+void json_flow(const struct json_out *to, const struct span *span, uint64_t id);
+void json_counter(const struct json_out *to, const struct counter *counter, uint64_t time,
+                  int64_t value);
+void json_marker(const struct json_out *to, const struct record *record, uint32_t tid);
+void json_thread_name(const struct json_out *to, uint32_t tid, const char *name);
+void json_line(const struct json_out *to, const char *args);
+void json_sum(const struct json_out *to, const struct span_sum *sum);
+void json_process(const struct json_out *to, const struct process_state *state,
+                  const struct memory *memory);
+
+#endif

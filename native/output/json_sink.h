@@ -1,0 +1,35 @@
+/* A recording: one process's time in one trace file. This sink holds the JSON on its way there,
+ * and sums the spans that do not fit. */
+#ifndef MXPROF_JSON_SINK_H
+#define MXPROF_JSON_SINK_H
+
+#include "model/timeline.h"
+#include "output/file/sharing.h"
+#include "output/json_events.h"
+
+enum sink_state {
+    SINK_NO_FILE,
+    SINK_OPEN,
+    SINK_FULL,   /* past the size limit: spans are summed */
+    SINK_BLOCKED /* the disk is stalled or full: spans are summed, and count as dropped */
+};
+
+struct json_sink {
+    struct sink sink;
+    struct buffer body;
+    struct json_out out;
+    enum sink_state state;
+    uint32_t recording;
+    uint64_t began, flows, events, dropped;
+    struct map sums, named_tids;
+    uint8_t described[MAX_TEXTS / 8]; /* a bit for each src whose mxprof_line is written */
+};
+
+/* Ends the recording before, if there was one. `file` is NULL where there is none to write to. */
+void json_sink_begin(struct json_sink *json, const struct trace_file *file, uint64_t now);
+
+/* This process's part of the file's tail: its state, its sums, and the spans still open. */
+void json_sink_write_tail(const struct json_sink *json, const struct timeline *timeline,
+                          const struct process_state *state, struct buffer *tail);
+
+#endif
