@@ -98,7 +98,7 @@ class Profiling:
         self._files += files
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        terminalreporter.section("mxprof: dearest tests")
+        terminalreporter.section("mxprof: costliest tests")
         write = terminalreporter.write_line
         if self._rows:
             write(f"{'operators':>10} {'count':>9} {'syncs':>7} {'blocked':>10} {'memory':>10}")

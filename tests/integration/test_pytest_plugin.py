@@ -80,8 +80,8 @@ def test_budgets_spans_and_the_dearest_tests(tmp_path, cpu_clock, arguments, var
     ):
         assert re.search(rf"{message}\n +{share}  {line_of(marker)}\n", done.stdout)
     assert "max_operator_ms is 0 ms" in done.stdout and "no budget max_sync." in done.stdout
-    dearest = done.stdout.split("mxprof: dearest tests")[1].splitlines()[2]
-    assert dearest.endswith("test_suite.py::test_leaves_work_queued")
+    costliest = done.stdout.split("mxprof: costliest tests")[1].splitlines()[2]
+    assert costliest.endswith("test_suite.py::test_leaves_work_queued")
 
     trace = Trace(tmp_path / "profile.json")
     assert trace.counts("test")["test_suite.py::test_within"] == 1
@@ -96,7 +96,7 @@ def test_inert_unless_asked_for(tmp_path):
     )
     (tmp_path / "conftest.py").write_text(check)
     done = run_pytest(tmp_path)
-    assert done.returncode == 0 and "dearest" not in done.stdout
+    assert done.returncode == 0 and "costliest" not in done.stdout
     assert not (tmp_path / "profile.json").exists()
 
 
