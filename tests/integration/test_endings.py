@@ -73,7 +73,11 @@ def test_nothing_is_lost(tmp_path, how):
     trace = run.trace
     assert trace.counts()["exp"] == trace.counts("blocking")["wait_to_read"] == 20
     (recording,) = trace.recordings()
-    assert (recording["ended"], recording["status"], recording["dropped_events"]) == (ended, status, 0)
+    assert (recording["ended"], recording["status"], recording["dropped_events"]) == (
+        ended,
+        status,
+        0,
+    )
 
 
 @pytest.mark.parametrize(

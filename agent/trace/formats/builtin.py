@@ -5,7 +5,15 @@ from __future__ import annotations
 from ..events import Counter, Event, Metadata, Reading, Span
 from .pairing import BEGIN_OF, BEGINS, RawEvent, span_key
 
-_BOOKKEEPING = {"DeleteVariable", "DeleteOperator", "WaitForVar", "SetupExec", "Dummy_Wait", ""}
+_BOOKKEEPING = {
+    "DeleteVariable",
+    "DeleteOperator",
+    "WaitForVar",
+    "CustomOperatorWait",
+    "SetupExec",
+    "Dummy_Wait",
+    "",
+}
 
 
 class BuiltinEvents:
