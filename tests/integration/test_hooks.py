@@ -261,7 +261,8 @@ def test_greenlets_that_switch_where_no_hook_sees_it(tmp_path):
     layers = {(span["name"], span["args"].get("layer")) for span in run.trace.spans("operator")}
     outside = {(name, None) for name in ("_ones", "exp", "tan")}
     assert layers == {("sin", "first"), ("cos", "third"), *outside}
-    assert run.trace.counts("layer") == {"first": 1, "second": 2, "third": 1} and not run.warnings
+    assert run.trace.counts("layer") == {"first": 1, "second": 1, "second#2": 1, "third": 1}
+    assert not run.warnings
 
 
 @pytest.mark.core

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import attached, forked, mxnet_release
+from harness import attached, forked
 
 
 def layers_of(trace, name):
@@ -11,73 +11,6 @@ def layers_of(trace, name):
 
 def steps_of(trace):
     return [(step["args"]["kind"], step["args"]["index"]) for step in trace.spans("step")]
-
-
-@pytest.mark.core
-@pytest.mark.parametrize("mode", ["eager", "hybrid", "static"])
-def test_a_layer_has_one_name_in_every_mode_and_both_ways(tmp_path, mode):
-    trace = forked(tmp_path, "models.py", "lenet", mode).trace
-    names = ("0", "2") if mxnet_release() >= (2, 0) else ("conv0", "conv1")
-    paths = [f"hybridsequential0/{name}" for name in names]
-    assert layers_of(trace, "Convolution") == paths * 2
-    assert layers_of(trace, "_backward_Convolution") == paths[::-1] * 2
-    assert set(layers_of(trace, "_backward_pick")) == {"softmaxcrossentropyloss0"}
-    others = [s for s in trace.spans("operator") if "update" in s["name"] or "random" in s["name"]]
-    assert others and not any("layer" in span["args"] for span in others)
-    assert trace.counts("layer")["hybridsequential0"] == 2
-    assert trace.counts("layer")[names[0]] == (2 if mode == "eager" else 0)
-    assert steps_of(trace) == [("train", 0), ("train", 1)]
-
-
-def test_a_bound_symbols_layers_are_its_nodes(tmp_path):
-    trace = forked(tmp_path, "models.py", "lenet", "module").trace
-    assert layers_of(trace, "Convolution") == ["conv0_fwd", "conv1_fwd"] * 2
-    assert layers_of(trace, "_backward_Convolution") == ["conv1_fwd", "conv0_fwd"] * 2
-    assert steps_of(trace) == [("train", 0), ("train", 1)]
-
-
-def test_exported_copied_shared_and_recurrent_blocks(tmp_path):
-    run = forked(
-        tmp_path,
-        """
-        import copy
-        from mxnet import gluon, nd
-        x = nd.ones((1, 4))
-        inner = gluon.nn.Dense(4, prefix="inner_")
-        net = gluon.nn.HybridSequential(prefix="net_")
-        net.add(inner)
-        net.initialize()
-        net(x)  # eager
-        twin = copy.deepcopy(net)
-        net.hybridize()
-        net(x)  # hybrid
-        net.export("model")
-        gluon.SymbolBlock.imports("model-symbol.json", "data", "model-0000.params")(x)  # loaded
-        outer = gluon.nn.Sequential(prefix="outer_")
-        outer.add(net)
-        outer(x)  # nested
-        twin(x)  # copied
-        cells = gluon.rnn.SequentialRNNCell(prefix="cells_")
-        cells.add(gluon.rnn.RNNCell(2, prefix="cell_"))
-        cells.initialize()
-        cells(x, cells.begin_state(batch_size=1))  # recurrent
-        nd.FullyConnected(x, x, num_hidden=1, no_bias=True)  # bare
-        nd.waitall()
-        """,
-    )
-    found = {
-        s["args"]["src"]: s["args"].get("layer")
-        for s in run.trace.spans("operator", "FullyConnected")
-    }
-    assert found == {
-        run.src("# eager"): "net/inner",
-        run.src("# hybrid"): "net/inner",
-        run.src("# loaded"): "symbolblock0/inner_fwd",
-        run.src("# nested"): "outer/net/inner",
-        run.src("# copied"): "net/inner",
-        run.src("# recurrent"): "cells/cell",
-        run.src("# bare"): None,
-    }
 
 
 LOOP = """

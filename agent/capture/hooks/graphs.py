@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ...originals import os
-from ..json_text import from_json
 from ..native import lib, make_span
 from . import layer_paths
 from .context import Context
 from .layer_paths import Place
+from .original_nodes import original_names
 from .proxies import Args, Around, Kwargs
 
 _NODE_NAME_ARGUMENT = 5  # of _symbol_creator
@@ -25,10 +25,7 @@ class Tracing:
         self._next_number = lib.mxp_node_count() if is_numbered else None
 
     def add(self, node: str, place: Place, leaf: str = "") -> None:
-        below = place.path[len(self._root.path) :] + leaf
-        other = self.nodes.setdefault(node, below)
-        if other != below:  # two blocks use one name, so only what holds both is certain
-            self.nodes[node] = os.path.commonpath([f"{other}/", f"{below}/"]).rstrip("/")
+        _add_node(self.nodes, node, place.path[len(self._root.path) :] + leaf)
 
     def settle(self, place: Place) -> None:
         """The nodes numbered since the last call are this block's."""
@@ -39,9 +36,9 @@ class Tracing:
 
     def add_ready_graph(self, block: Any, place: Place) -> None:
         """A graph that was loaded has no blocks, so each node is a layer."""
-        for node in from_json(block._cached_graph[1].tojson())["nodes"]:
-            if node["op"] != "null":
-                self.add(node["name"], place, f"/{node['name']}")
+        for node, original in original_names(block._cached_graph[1]):
+            self.add(node, place, f"/{original}")
+            self.add(original, place, f"/{original}")  # for a backend that fuses it again
 
     def call(self, context: Context, args: Args) -> Around:
         """A child's call, which runs nothing yet."""
@@ -52,6 +49,12 @@ class Tracing:
             self.add_ready_graph(block, place)
         yield None, Context(place, self, context.is_in_helper), args
         self.settle(place)
+
+
+def _add_node(nodes: dict[str, str], node: str, below: str) -> None:
+    other = nodes.setdefault(node, below)
+    if other != below:  # two blocks use one name, so only what holds both is certain
+        nodes[node] = os.path.commonpath([f"{other}/", f"{below}/"]).rstrip("/")
 
 
 def get_graph(context: Context, args: Args, kwargs: Kwargs) -> Around:
@@ -65,10 +68,22 @@ def get_graph(context: Context, args: Args, kwargs: Kwargs) -> Around:
         yield _MUTED, Context(root, tracing, context.is_in_helper), args
         tracing.settle(root)
         layer_paths.set_nodes(block, tracing.nodes)
-    elif not layer_paths.has_nodes(block):
+    elif layer_paths.nodes_of(block) is None:
         loaded = Tracing(root, is_numbered=False)
         loaded.add_ready_graph(block, root)
         layer_paths.set_nodes(block, loaded.nodes)
+
+
+def build_cache(context: Context, args: Args, kwargs: Kwargs) -> Around:
+    """A backend replaces nodes of the traced graph with its own."""
+    yield
+    block = args[0]
+    traced = layer_paths.nodes_of(block)
+    if traced and vars(block).get("_backend"):
+        optimized: dict[str, str] = {}
+        for node, original in original_names(block._cached_graph[1]):
+            _add_node(optimized, node, traced.get(original, ""))
+        layer_paths.set_nodes(block, {**traced, **optimized})
 
 
 def create_symbol(context: Context, args: Args, kwargs: Kwargs) -> None:

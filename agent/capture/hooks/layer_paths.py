@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from functools import partial
 from typing import Any
 from weakref import ref
 
 from ..native import encode, intern, lib, make_span
+from .layer_numbers import SHARED_SUFFIX, Owner
+from .side_table import SideTable
 
 _MAX_PLACES = 256  # of one block
 
@@ -15,38 +16,32 @@ _MAX_PLACES = 256  # of one block
 class Place:
     """One block, under one chain of callers."""
 
-    def __init__(self, block: Any, path: str, name: str) -> None:
+    def __init__(self, block: Any, path: str, name: str, is_shared: bool) -> None:
         self.block_id = id(block)
         self.block = ref(block)
         self.path = path
+        self.is_shared = is_shared  # with other blocks, since the numbers ran out
         self.text = intern(lib.TEXT_LAYER, path)
         self.span = make_span(lib.CAT_LAYER, name, scope=self.text)
 
 
 class _Known:
-    def __init__(self, block: Any) -> None:
-        key = id(block)
-        self.watcher = ref(block, partial(_known.pop, key))
+    def __init__(self) -> None:
+        self.owner = Owner()
         self.places: dict[Place | None, Place] = {}
         self.own_name: str | None = None
         self.nodes: dict[str, str] | None = None
 
 
-# By id, since a user's block need not be hashable.
-_known: dict[int, _Known] = {}
+_known = SideTable(_Known)
 _unnamed: dict[str, int] = {}
 
 
-def _know(block: Any) -> _Known:
-    return _known.get(id(block)) or _known.setdefault(id(block), _Known(block))
-
-
 def place_of(block: Any, caller: Place | None) -> Place:
-    known = _know(block)
+    known = _known[block]
     place = known.places.get(caller)
     if place is None:
-        name = _name(block, known, caller)
-        place = Place(block, f"{caller.path}/{name}" if caller else name, name)
+        place = _new_place(block, known, caller)
         if len(known.places) >= _MAX_PLACES:
             known.places.clear()
         known.places[caller] = place
@@ -54,13 +49,21 @@ def place_of(block: Any, caller: Place | None) -> Place:
     return place
 
 
-def has_nodes(block: Any) -> bool:
-    return _know(block).nodes is not None
+def _new_place(block: Any, known: _Known, caller: Place | None) -> Place:
+    above, name = f"{caller.path}/" if caller else "", _name(block, known, caller)
+    if caller and caller.is_shared:
+        return Place(block, above + name, name, is_shared=True)
+    suffix = known.owner.claim([above + name])
+    return Place(block, above + name + suffix, name + suffix, suffix == SHARED_SUFFIX)
+
+
+def nodes_of(block: Any) -> dict[str, str] | None:
+    return _known[block].nodes
 
 
 def set_nodes(block: Any, nodes: dict[str, str]) -> None:
     """`nodes` has, for each node of the block's graph, its path below the block."""
-    known = _know(block)
+    known = _known[block]
     known.nodes = nodes
     for place in list(known.places.values()):
         _tell_tap(known, place)

@@ -1,4 +1,4 @@
-"""Gluon blocks' calls."""
+"""The calls of Gluon's blocks, and the making of graphs."""
 
 from __future__ import annotations
 
@@ -15,10 +15,15 @@ from .proxies import Args, Around, Kwargs
 def install(area: Area) -> None:
     steps = area.session.steps
 
-    def call_block(context: Context, args: Args, kwargs: Kwargs) -> Around:
+    def call_block(context: Context, args: Args, kwargs: Kwargs) -> Around | None:
+        """No generator itself, since each `block(x)` comes here again through `forward`."""
+        caller = context.place
+        if not args or (caller is not None and caller.block_id == id(args[0])):
+            return None
+        return enter_block(context, args)
+
+    def enter_block(context: Context, args: Args) -> Around:
         caller, tracing, is_in_helper = context
-        if not args or (caller is not None and caller.block_id == id(args[0])):  # through super()
-            return
         if tracing is not None:
             yield from tracing.call(context, args)
             return
@@ -32,12 +37,16 @@ def install(area: Area) -> None:
     @area.on_import("mxnet.gluon.block", "mxnet.gluon")  # some cells have calls of their own
     def calls(module: ModuleType) -> None:
         for kind in family(module.Block):
-            if not is_hooked(vars(kind).get("__call__")):
-                patch(kind, "__call__", advice=call_block)
+            # A user's class keeps its `forward`: dill could not save that class with a hook in it.
+            is_mxnets = str(kind.__module__).startswith("mxnet.")
+            for name in ("__call__", "forward") if is_mxnets else ("__call__",):
+                if not is_hooked(vars(kind).get(name)):
+                    patch(kind, name, advice=call_block)
 
     @area.on_import("mxnet.gluon.block")
     def hybrid_blocks(module: ModuleType) -> None:
         patch(module.HybridBlock, "_get_graph", advice=graphs.get_graph)
+        patch(module.HybridBlock, "_build_cache", advice=graphs.build_cache)
 
     @area.on_import("mxnet.symbol.register")
     def symbols(module: ModuleType) -> None:
