@@ -111,7 +111,10 @@ bool mxp_open_library(const char *path);
 uint32_t mxp_tap(const struct mxp_layout *layout, uint32_t wanted_hooks, void (*on_refusal)(void));
 bool mxp_is_attached(void);
 bool mxp_redirect(const char *symbol, void *replacement);
-void mxp_name_node(uint32_t graph_layer, const char *node, uint32_t layer);
+/* `graph` is a block's layer, or has this bit and stands for a bound symbol. There the node "" has
+ * the suffix of every node that is not named. */
+enum { BOUND_GRAPH = 0x40000000 };
+void mxp_name_node(uint32_t graph, const char *node, uint32_t layer);
 uint64_t mxp_node_count(void);
 void mxp_attach_vendors(void);
 

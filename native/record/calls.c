@@ -53,6 +53,7 @@ void call_begin(struct open_call *open, const struct call_request *request) {
     } else if (request->category == CAT_DISPATCH) {
         call->flags = (uint16_t)((call->flags & FLAG_BACKWARD) | request->flags);
         call->graph = request->flags & FLAG_BACKWARD ? 0 : call->origin.layer;
+        if (request->scope) call->graph = request->scope;
     }
     call->inside |= 1u << request->category;
     if (!has_span(request)) return;

@@ -9,7 +9,7 @@
 struct call {
     struct origin origin;
     uint32_t name;
-    uint32_t graph;        /* the layer of the hybridized block whose graph is running */
+    uint32_t graph;        /* the graph that is running, as mxp_name_node() takes it */
     uint32_t inside;       /* a bit for each category of call that encloses this one */
     uint32_t api_recorded; /* a stack of bits, one for each open C API call */
     uint16_t flags;
@@ -37,7 +37,7 @@ struct origin call_origin(const struct call *call);
 struct call_request {
     enum category category;
     uint32_t flags, name, src, via;
-    uint32_t scope; /* a layer's path, or a CustomOp's name */
+    uint32_t scope; /* a layer's path, a CustomOp's name, or a dispatch's bound graph */
 };
 
 /* Lives on the caller's stack, and nothing points to it, so greenlets may move it. */

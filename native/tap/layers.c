@@ -1,5 +1,6 @@
 #include "tap/layers.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
@@ -38,8 +39,8 @@ static uint32_t load(entry *slot, uint64_t tag) {
     return tag_of(word) == tag ? layer_of(word) : 0;
 }
 
-void mxp_name_node(uint32_t graph_layer, const char *node, uint32_t layer) {
-    uint64_t hash = hash_bytes(graph_layer, node, strlen(node));
+void mxp_name_node(uint32_t graph, const char *node, uint32_t layer) {
+    uint64_t hash = hash_bytes(graph, node, strlen(node));
     store(slot_for(nodes, NODE_SLOTS, hash), tag_of(hash), layer);
 }
 
@@ -63,23 +64,38 @@ static uint32_t find_recorded(const char *node) {
     return load(&recorded[number % RECORDED_SLOTS], number);
 }
 
+static uint32_t find_named(uint32_t graph, const char *node, size_t length) {
+    uint64_t hash = hash_bytes(graph, node, length);
+    return load(slot_for(nodes, NODE_SLOTS, hash), tag_of(hash));
+}
+
 /* A gradient's node is named after its forward node, plus "_backward" or the like. */
 static uint32_t find_in_graph(uint32_t graph, const char *node, bool backward) {
     for (const char *end = node + strlen(node); end;
          end = memrchr(node, '_', (size_t)(end - node))) {
-        uint64_t hash = hash_bytes(graph, node, (size_t)(end - node));
-        uint32_t layer = load(slot_for(nodes, NODE_SLOTS, hash), tag_of(hash));
+        uint32_t layer = find_named(graph, node, (size_t)(end - node));
         if (layer || !backward) return layer;
     }
     return 0;
 }
 
+static uint32_t find_in_bound_symbol(uint32_t graph, const char *node, bool backward) {
+    const char *end = backward ? strstr(node, "_backward") : NULL;
+    size_t length = end ? (size_t)(end - node) : strlen(node);
+    uint32_t layer = graph ? find_named(graph, node, length) : 0;
+    if (layer) return layer;
+    uint32_t suffix = graph ? find_named(graph, "", 0) : 0;
+    if (!suffix) return mxp_intern(TEXT_LAYER, node, length);
+    char name[1024];
+    int kept = length < 1000 ? (int)length : 1000;
+    snprintf(name, sizeof name, "%.*s%s", kept, node, mxp_text(suffix));
+    return text_intern(TEXT_LAYER, name);
+}
+
 uint32_t layers_find(uint32_t graph, const char *node, uint32_t flags) {
     bool backward = flags & FLAG_BACKWARD;
-    if (graph) return find_in_graph(graph, node, backward);
+    if (graph && !(graph & BOUND_GRAPH)) return find_in_graph(graph, node, backward);
     if (backward && (!(flags & FLAG_SYMBOLIC) || strncmp(node, "node_", 5) == 0))
         return find_recorded(node);
-    if (!(flags & FLAG_SYMBOLIC)) return 0;
-    const char *suffix = backward ? strstr(node, "_backward") : NULL;
-    return mxp_intern(TEXT_LAYER, node, suffix ? (size_t)(suffix - node) : strlen(node));
+    return flags & FLAG_SYMBOLIC ? find_in_bound_symbol(graph, node, backward) : 0;
 }

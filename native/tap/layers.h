@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-/* 0 where the node is unknown. `graph` is the hybridized block's layer; `flags` the dispatch's. */
+/* 0 where the node is unknown. `graph` is as for mxp_name_node(); `flags` are the dispatch's. */
 uint32_t layers_find(uint32_t graph, const char *node, uint32_t flags);
 
 /* Autograd names the nodes that it records node_0, node_1, ... */

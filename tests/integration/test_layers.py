@@ -235,3 +235,70 @@ first(x), everywhere(x).wait_to_read()
     assert layers[-3:] == layers[:3] == ["net/act", "net", "shared"]
     assert layers.count("net#250/act") == 1 and layers.count("net#251+/act") == 51
     assert len(set(layers)) == 3 * 251 and not run.warnings
+
+
+MODULES = """
+import mxnet as mx
+def symbol(key=None):
+    net = mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=8, name="first")
+    net = mx.sym.Activation(mx.sym.BatchNorm(net, name="norm"), act_type="relu", name="relu")
+    net = mx.sym.Convolution(net, kernel=(1, 1), num_filter=8, name="second")
+    return mx.sym.Pooling(net, global_pool=True, pool_type="avg", name="pool"), ["data"], None
+def shapes(size):
+    return [mx.io.DataDesc("data", (2, 3, size, size))]
+def ready(module, **options):
+    module.bind(shapes(8), **options)
+    module.init_params()
+    return module
+def run(module, size=8):
+    data = [mx.nd.ones(shapes(size)[0].shape)]
+    module.forward(mx.io.DataBatch(data, bucket_key=size, provide_data=shapes(size)))
+    if module.for_training:
+        module.backward([mx.nd.ones((2, 8, 1, 1))])
+    mx.nd.waitall()
+"""
+needs_module = pytest.mark.skipif(mxnet_release() >= (2, 0), reason="this release has no Module")
+
+
+@pytest.mark.core
+@needs_module
+def test_modules_are_told_apart_but_not_the_parts_of_one(tmp_path):
+    script = f"""{MODULES}
+first = ready(mx.mod.Module(symbol()[0], label_names=None, context=[mx.cpu(0), mx.cpu(1)]))
+run(first), run(first, 4)
+second = ready(mx.mod.Module(symbol()[0], label_names=None))
+run(second), run(second, 4)
+run(ready(mx.mod.Module(symbol()[0], label_names=None), shared_module=second))
+buckets = ready(mx.mod.BucketingModule(symbol, 8))
+run(buckets), run(buckets, 4)
+run(ready(buckets, force_rebind=True), 4)
+run(first)
+"""
+    run = forked(tmp_path, script)
+    expected = ["pool"] * 4 + ["pool#2"] * 3 + ["pool#3"] * 3 + ["pool"] * 2
+    assert layers_of(run.trace, "Pooling") == layers_of(run.trace, "_backward_Pooling") == expected
+    assert not run.warnings
+
+
+def test_a_bound_symbols_fused_and_quantized_nodes_have_their_original_names(tmp_path):
+    script = f"""{MODULES}
+from mxnet.contrib.quantization import quantize_model, quantize_model_mkldnn
+plain = ready(mx.mod.Module(symbol()[0], label_names=None), for_training=False)
+run(plain), run(plain, 4)
+for quantize in quantize_model_mkldnn, quantize_model:
+    small, *parameters = quantize(
+        symbol()[0], *plain.get_params(), calib_mode="none", quantized_dtype="uint8",
+        excluded_sym_names=["norm"],
+    )
+    module = mx.mod.Module(small, label_names=None)
+    module.bind(shapes(8), for_training=False)
+    module.set_params(*parameters)
+    run(module)
+"""
+    trace = forked(tmp_path, script, MXNET_SUBGRAPH_BACKEND="MKLDNN").trace
+    assert fused_layers(trace) == ["first", "second"] * 2 + ["first#2", "second#2"]
+    assert layers_of(trace, "_contrib_quantized_conv") == ["first#3", "second#3"]
+    assert {"first#3", "second#3"} <= set(layers_of(trace, "_contrib_requantize"))
+    layers = {span["args"].get("layer", "") for span in trace.spans("operator")}
+    nodes = {layer.partition("#")[0] for layer in layers}
+    assert nodes <= {"", "first", "norm", "relu", "second", "pool"}

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, Dict
 
 from ..native import intern, lib, make_span
+from .bound_symbols import run_executor
 from .patching import Area, patch, patch_c_function, patch_everywhere, replace_everywhere
 from .proxies import hook
 
@@ -72,9 +73,10 @@ def install(area: Area) -> None:
 
     @area.on_import("mxnet.executor")
     def executor(module: ModuleType) -> None:
-        for name, flags in (("forward", lib.FLAG_GRAPH), ("backward", _BACKWARD)):
-            span = make_span(lib.CAT_DISPATCH, f"Executor.{name}", flags | lib.FLAG_SYMBOLIC)
-            patch(module.Executor, name, span)
+        for method, direction in (("forward", lib.FLAG_GRAPH), ("backward", _BACKWARD)):
+            name, flags = f"Executor.{method}", direction | lib.FLAG_SYMBOLIC
+            span = make_span(lib.CAT_DISPATCH, name, flags)
+            patch(module.Executor, method, span, run_executor(name, flags))
 
     @area.on_import("mxnet.base")
     def predict_api(module: ModuleType) -> None:

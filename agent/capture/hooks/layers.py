@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 
 from ..steps import this_thread
-from . import graphs
+from . import bound_symbols, graphs
 from .context import Context
 from .layer_paths import place_of
 from .patching import Area, family, is_hooked, patch, patch_everywhere
@@ -47,6 +47,18 @@ def install(area: Area) -> None:
     def hybrid_blocks(module: ModuleType) -> None:
         patch(module.HybridBlock, "_get_graph", advice=graphs.get_graph)
         patch(module.HybridBlock, "_build_cache", advice=graphs.build_cache)
+
+    @area.on_import("mxnet.module.module")
+    def modules(module: ModuleType) -> None:
+        patch(module.Module, "bind", advice=bound_symbols.bind_module)
+
+    @area.on_import("mxnet.module.bucketing_module")
+    def bucketing_modules(module: ModuleType) -> None:
+        patch(module.BucketingModule, "bind", advice=bound_symbols.bind_module)
+
+    @area.on_import("mxnet.executor")
+    def executors(module: ModuleType) -> None:
+        patch(module.Executor, "reshape", advice=bound_symbols.reshape_executor)
 
     @area.on_import("mxnet.symbol.register")
     def symbols(module: ModuleType) -> None:
