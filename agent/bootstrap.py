@@ -4,7 +4,7 @@ import atexit
 import sys
 
 from . import import_watch, variables
-from .originals import os
+from .originals import os, time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +15,9 @@ _is_on = False
 _is_waiting = False
 _finish: "Callable[[], None] | None" = None  # set once the session has begun
 _bad_switch = ""
+# By the monotonic clock. A fork did not see Python start, so that time is kept by pid.
+_python_start: "dict[int, int]" = {}
+_import_start = 0
 
 
 def start() -> None:
@@ -30,6 +33,8 @@ def start() -> None:
         _bad_switch = value
     if switch:
         _switch_on()
+        if not _is_waiting:  # both start-up hooks may run
+            _python_start[os.getpid()] = time.monotonic_ns()
     _wait_for_mxnet()
 
 
@@ -45,12 +50,15 @@ def attach() -> None:
         _wait_for_mxnet()
     elif _load_agent():
         _begin(base, late=True)
+        _after_import(base)
 
 
 def _switch_on() -> None:
     global _is_on
     if not _is_on:
         atexit.register(_at_exit)  # first, so that it runs after the program's handlers and MXNet's
+        if "mxnet" not in sys.modules:
+            import_watch.watch("mxnet", before=_before_import, after=_after_import)
     _is_on = True
     if not os.environ.get(variables.RUN):
         os.environ[variables.RUN] = variables.new_run()
@@ -76,6 +84,20 @@ def _wait_for_mxnet() -> None:
     if not _is_waiting:
         _is_waiting = True
         import_watch.watch("mxnet.base", before=_before_library_loads, after=_after_library_loads)
+
+
+def _before_import() -> None:
+    global _import_start
+    _import_start = time.monotonic_ns()
+
+
+def _after_import(_: "ModuleType") -> None:
+    if _finish:
+        from .capture.hooks import setup
+        from .capture.messages import guarded
+
+        with guarded("follow imports"):
+            setup.follow_imports(_import_start)
 
 
 def _load_agent() -> bool:
@@ -130,4 +152,7 @@ def _begin(base: "ModuleType", late: bool) -> None:
         return
     _finish = session.end_at_exit
     with guarded("start"):
-        hooks.install(session.begin(base, late))
+        python_start = _python_start.get(os.getpid(), 0)
+        hooks.install(session.begin(base, late, python_start))
+        if python_start and _import_start:
+            hooks.setup.record_before_import(python_start, _import_start)

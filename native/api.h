@@ -20,6 +20,7 @@ enum category {
     CAT_API,
     CAT_ONEDNN,
     CAT_TEST,
+    CAT_SETUP,
     CAT_PROCESS,
     CAT_TASK,
     CAT_FRAME,
@@ -42,7 +43,8 @@ enum flag {
     FLAG_CREATE = 512,    /* of a oneDNN primitive */
     FLAG_LAUNCH_ONLY = 1024,
     FLAG_UNFINISHED = 2048,
-    FLAG_SET_UP = 4096 /* of an owner: its work is part of no layer */
+    FLAG_SET_UP = 4096,  /* of an owner: its work is part of no layer */
+    FLAG_REPLACES = 8192 /* of a step */
 };
 
 /* The first four are MXNet's own bits. A mode of 0 records nothing. */
@@ -75,12 +77,16 @@ const char *mxp_text(uint32_t id);
 size_t mxp_text_length(uint32_t id);
 void mxp_describe_src(uint32_t src, const char *args_json);
 
-/* Recording. */
-uint64_t mxp_now(void);
+/* Capture. Times are nanoseconds of CLOCK_MONOTONIC. */
 void mxp_set_mode(uint32_t mode);
-void mxp_set_step(uint32_t step);
+/* Says that the process began paused, at `start` or else now. */
+void mxp_begin_paused(uint64_t start);
 void mxp_set_test(uint32_t test);
-void mxp_step(uint64_t start, uint32_t index, uint32_t flags);
+/* Ends the calling thread's step, and advances the serial number. The last three are text ids. */
+void mxp_step(uint32_t index, uint32_t flags, uint32_t src, uint32_t loop, uint32_t model);
+/* How many gaps between this thread's recorded calls it spent in sleeps of over 10 ms each. */
+uint32_t mxp_long_sleeps(void);
+void mxp_setup_span(uint32_t name, uint32_t src, uint64_t start, uint64_t end);
 uint64_t mxp_task_begin(enum category category, uint32_t domain, uint32_t name);
 void mxp_task_end(uint64_t task);
 void mxp_counter(uint32_t domain, uint32_t name, int64_t value);

@@ -19,10 +19,11 @@ from .tap import Tap
 current: Session | None = None
 
 
-def begin(base: ModuleType, late: bool) -> Session:
+def begin(base: ModuleType, late: bool, python_start: int) -> Session:
+    """`python_start` is by the monotonic clock, and 0 where it is unknown."""
     global current
     session = Session(base, late)
-    session.start()
+    session.start(python_start)
     current = session
     # Before MXNet's shutdown, after which its profiler shows skipped operators as run.
     atexit.register(lib.mxp_builtin_stop)
@@ -73,14 +74,14 @@ class Session:
         self._shared_mode = mmap(-1, 1)
         self._parents_mode: mmap | None = None
 
-    def start(self) -> None:
+    def start(self, python_start: int) -> None:
         source_lines.install(self.run.folder)
         os.environ[variables.PARENT] = str(os.getpid())
         self.output.start_writer()
         _hide_from_libraries()
         lib.mxp_attach_vendors()
         self.tap.attach(on_refusal=self._choose_source)
-        self._start_recording()
+        self._start_recording(python_start)
         process_use.sample()
 
     def restart_in_child(self, role: str) -> None:
@@ -90,11 +91,13 @@ class Session:
         self._parents_mode, self._shared_mode = self._shared_mode, mmap(-1, 1)
         self.output.start_writer()
         lib.mxp_watch_signals()
-        self._start_recording()
+        self._start_recording(0)
 
-    def _start_recording(self) -> None:
+    def _start_recording(self, process_start: int) -> None:
         self._choose_source()
         self.set_running(self._is_running)
+        if not self.mode:
+            lib.mxp_begin_paused(process_start)
 
     def _choose_source(self) -> None:
         self.output.describe(**self.tap.description())

@@ -26,7 +26,7 @@ class StepCounter:
     def reset(self) -> None:
         self.trained = self.inferred = 0
         self.in_window = self.window is None or 0 in self.window
-        self._serial = self._last_end = 0
+        self._serial = 0
         self._serial_at_fetch: int | None = None
         self._expects_training = False
         self._model: int | None = None
@@ -68,10 +68,8 @@ class StepCounter:
         self._end_step(self.inferred, lib.FLAG_INFERENCE)
 
     def _end_step(self, completed: int, flags: int) -> None:
-        lib.mxp_step(self._last_end, completed - 1, flags)
-        self._last_end = lib.mxp_now()
+        lib.mxp_step(completed - 1, flags, 0, 0, 0)
         self._serial += 1
-        lib.mxp_set_step(self._serial % 2**32)
         self._move_to(completed)
 
     def _move_to(self, index: int) -> None:

@@ -19,6 +19,11 @@ static inline uint64_t clock_now(void) {
     return clock_read(CLOCK_MONOTONIC);
 }
 
+/* Unlike clock_now(), a system call. */
+static inline uint64_t clock_thread_cpu(void) {
+    return clock_read(CLOCK_THREAD_CPUTIME_ID);
+}
+
 static inline struct timespec clock_duration(uint64_t ns) {
     return (struct timespec){(time_t)(ns / SECOND), (long)(ns % SECOND)};
 }
@@ -34,6 +39,10 @@ static inline uint64_t earlier(uint64_t a, uint64_t b) {
 
 static inline uint64_t later(uint64_t a, uint64_t b) {
     return a > b ? a : b;
+}
+
+static inline uint64_t elapsed(uint64_t start, uint64_t end) {
+    return end > start ? end - start : 0;
 }
 
 #endif

@@ -17,7 +17,6 @@ struct track;
 struct op {
     uint64_t id;
     struct span span;
-    uint64_t pushed;
     uint64_t work_start; /* after a segment's last node, for the segment; else span.start */
     uint64_t released;   /* when it let go of its worker */
     struct id_list needs;

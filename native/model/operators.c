@@ -23,9 +23,10 @@ void operator_pushed(struct timeline *timeline, struct track *track, const struc
                      const uint64_t *payload) {
     struct op *op = graph_add(&timeline->graph, record->id);
     if (!op) return;
-    op->pushed = record->time;
-    op->span =
-        (struct span){.extra = record->device, .origin = record->origin, .flags = record->flags};
+    op->span = (struct span){.extra = record->device,
+                             .origin = record->origin,
+                             .flags = record->flags,
+                             .pushed = record->time};
     name_operator(&op->span, record->name);
     count_pending(timeline, op, 1);
     if (record->flags & FLAG_BULK) {
@@ -93,7 +94,6 @@ void operator_node_begins(struct timeline *timeline, struct track *track,
         node->span.shapes = NULL;
         node->span.flags &= (uint16_t)~FLAG_SEGMENT;
         name_operator(&node->span, record->name);
-        node->pushed = segment->pushed;
         node->queued_by = segment->queued_by;
         node->needs = segment->needs;
         node->after_on_worker = segment->after_on_worker;

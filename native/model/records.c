@@ -26,7 +26,6 @@ static void adopt_unclaimed_bytes(struct timeline *timeline, struct track *track
 
 static void begin_call(struct timeline *timeline, struct track *track,
                        const struct record *record) {
-    if (record->category != CAT_API && !timeline->first_call) timeline->first_call = record->time;
     if (record->category != CAT_API && !track->name)
         track->name = record->category == CAT_CUSTOM ? "CustomOp" : "Python";
     if (record->category == CAT_CUSTOM) {
@@ -35,9 +34,23 @@ static void begin_call(struct timeline *timeline, struct track *track,
         if (outer) outer->flags |= FLAG_ASYNC;
     }
     struct open_span *open = track_push(track, record->id);
-    if (open) open->call = span_from(record, track->tid);
-    if (open && record->category != CAT_API) adopt_unclaimed_bytes(timeline, track, &open->call);
-    if (open && record->category == CAT_CUSTOM) slice_begin(timeline, track, record->time);
+    if (!open) return;
+    open->call = span_from(record, track->tid);
+    if (record->category == CAT_API || record->category == CAT_SETUP) return;
+    adopt_unclaimed_bytes(timeline, track, &open->call);
+    if (record->category == CAT_CUSTOM) {
+        slice_begin(timeline, track, record->time);
+    } else {
+        open->call.asleep = track->asleep;
+        if (!track->first_call) track->first_call = record->time;
+    }
+    track->asleep = 0;
+}
+
+static void add_sleep(struct track *track, uint64_t ns) {
+    struct span *call = track->depth ? &track->stack[track->depth - 1].call : NULL;
+    if (call && is_python_call(call->category)) call->asleep += ns;
+    if (call && call->category == CAT_SETUP) track->asleep += ns;
 }
 
 static void end_call(struct timeline *timeline, struct track *track, const struct record *record) {
@@ -49,13 +62,16 @@ static void end_call(struct timeline *timeline, struct track *track, const struc
     span_end_at(span, record->time);
     track->last_end = span->end;
     span->error = record->detail;
+    if (span->category == CAT_BLOCKING) span->cpu = earlier(record->value, span->end - span->start);
+    if (is_python_call(span->category))
+        track->asleep = record->flags & FLAG_DISCARD ? span->asleep : 0;
     if (span->category == CAT_CUSTOM) slice_end(timeline, track, record->time);
     if (!(record->flags & FLAG_DISCARD)) timeline_finish_span(timeline, track, span, false);
     track_unwind(timeline, track, depth);
 }
 
 static void allocate(struct timeline *timeline, struct track *track, const struct record *record) {
-    struct span *span = track_innermost(track, ~(1u << CAT_API | 1u << CAT_NONE));
+    struct span *span = track_innermost(track, ~(1u << CAT_API | 1u << CAT_SETUP | 1u << CAT_NONE));
     bool in_operator = span && track->stack[track->depth - 1].op;
     const struct origin *owner = in_operator ? &span->origin : &record->origin;
     uint64_t bytes = timeline->memory.is_recorded ? record->value : 0;
@@ -70,26 +86,44 @@ static void allocate(struct timeline *timeline, struct track *track, const struc
 }
 
 static void set_mode(struct timeline *timeline, const struct record *record) {
-    if (!record->value)
-        timeline->resumed_at = timeline->process.sampled_at = 0;
-    else if (!timeline->resumed_at)
+    if (record->value && !timeline_is_running(timeline)) {
+        if (timeline->paused_at)
+            timeline->sink->pause(timeline->sink, timeline->paused_at, record->time);
         timeline->resumed_at = record->time;
+        timeline->paused_at = 0;
+    } else if (!record->value && !timeline->paused_at) {
+        timeline->paused_at = record->id ? earlier(record->id, record->time) : record->time;
+        timeline->process.sampled_at = 0;
+    }
     memory_set_recorded(&timeline->memory, record->value & MODE_MEMORY, record->time);
 }
 
-static void add_step(struct timeline *timeline, const struct record *record) {
+static void add_step(struct timeline *timeline, const struct track *track,
+                     const struct record *record) {
     struct span span = span_from(record, 0);
-    uint64_t start = record->value ? record->value : timeline->first_call;
-    span.start = earlier(later(start, timeline->resumed_at), record->time);
+    uint64_t start = record->value ? record->value : track->first_call;
+    span.start = start ? earlier(later(start, timeline->resumed_at), record->time) : record->time;
     span.end = record->time;
     span.category = CAT_STEP;
     span.name = category_text(CAT_STEP, 0);
     span.extra = (uint32_t)record->id;
+    span.thread = track->tid;
+    span.loop = record->name;
+    span.model = record->detail;
     span.allocated = timeline->unclaimed_bytes;
     timeline->unclaimed_bytes = 0;
     span.tid = lane_take(&timeline->lanes, LANE_STEPS, span.start);
     lane_release(&timeline->lanes, span.tid, span.end);
     timeline_finish_span(timeline, NULL, &span, false);
+}
+
+static void add_setup(struct timeline *timeline, struct track *track, const struct record *record) {
+    struct span span = span_from(record, track->tid);
+    span.category = CAT_SETUP;
+    span.start = earlier(record->id, record->time);
+    span_end_at(&span, earlier(record->value, record->time));
+    if (!track->name) track->name = "Python";
+    timeline_finish_span(timeline, track, &span, false);
 }
 
 static void begin_task(struct timeline *timeline, const struct record *record) {
@@ -166,6 +200,8 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     case REC_MODE: set_mode(timeline, record); break;
     case REC_BEGIN: begin_call(timeline, track, record); break;
     case REC_END: end_call(timeline, track, record); break;
+    case REC_ASLEEP: add_sleep(track, record->value); break;
+    case REC_SETUP: add_setup(timeline, track, record); break;
     case REC_SWITCH: track_switch_greenlet(timeline, track, record); break;
     case REC_PUSH: operator_pushed(timeline, track, record, payload); break;
     case REC_RUN: operator_runs(timeline, track, record); break;
@@ -181,7 +217,7 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     case REC_FREE: memory_free(&timeline->memory, record); break;
     case REC_TASK_BEGIN: begin_task(timeline, record); break;
     case REC_TASK_END: end_task(timeline, record); break;
-    case REC_STEP: add_step(timeline, record); break;
+    case REC_STEP: add_step(timeline, track, record); break;
     case REC_COUNTER: add_counter(timeline, record); break;
     case REC_PRIMITIVE: add_primitive(timeline, track, record); break;
     case REC_FOREIGN: add_foreign_span(timeline, record); break;

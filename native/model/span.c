@@ -8,7 +8,7 @@ uint32_t category_text(enum category category, uint32_t domain) {
         [CAT_LAYER] = "layer",   [CAT_DISPATCH] = "dispatch", [CAT_BLOCKING] = "blocking",
         [CAT_STEP] = "step",     [CAT_DATA] = "data",         [CAT_CUSTOM] = "Custom Operator",
         [CAT_TEST] = "test",     [CAT_KVSTORE] = "kvstore",   [CAT_API] = "MXNET_C_API",
-        [CAT_ONEDNN] = "mkldnn", [CAT_PROCESS] = "process"};
+        [CAT_ONEDNN] = "mkldnn", [CAT_PROCESS] = "process",   [CAT_SETUP] = "setup"};
     static uint32_t ids[sizeof names / sizeof *names];
     if (category > CAT_PROCESS) return domain;
     if (!ids[category]) ids[category] = text_fixed(names[category]);

@@ -26,6 +26,15 @@ struct span {
     uint16_t flags, shape_words;
     uint64_t *shapes;
     struct map *causes;
+    union {
+        uint64_t pushed; /* of an operator; 0 where unknown, and for a CustomOp's body */
+        struct {
+            uint64_t cpu, asleep; /* of a Python call */
+        };
+        struct {
+            uint32_t thread, loop, model; /* of a step */
+        };
+    };
 };
 
 /* The text id of a category's name. A user's category is the domain. */
@@ -37,6 +46,12 @@ uint32_t device_text(const char *prefix, uint32_t device);
  * unsigned, so an end before the start would read as centuries. */
 static inline void span_end_at(struct span *span, uint64_t time) {
     span->end = later(time, span->start);
+}
+
+/* The program's own calls of MXNet, of which steps are made. */
+static inline bool is_python_call(enum category category) {
+    return 1u << category & (1u << CAT_DISPATCH | 1u << CAT_BLOCKING | 1u << CAT_DATA |
+                             1u << CAT_KVSTORE | 1u << CAT_LAYER);
 }
 
 static inline bool is_users_category(enum category category) {

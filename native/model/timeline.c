@@ -40,8 +40,10 @@ struct span *track_innermost(struct track *track, uint32_t category_bits) {
 
 void timeline_finish_span(struct timeline *timeline, const struct track *track,
                           const struct span *span, bool is_execution) {
-    totals_add_span(&timeline->totals, category_text(span->category, span->detail), span->name,
-                    span->end - span->start, span->flags & FLAG_ASYNC);
+    /* A user's domain may have that category's name, and dumps() would show both. */
+    if (span->category != CAT_SETUP)
+        totals_add_span(&timeline->totals, category_text(span->category, span->detail), span->name,
+                        span->end - span->start, span->flags & FLAG_ASYNC);
     costs_add_span(&timeline->tests, span, is_execution);
     const char *name = track && track->name ? track->name : "engine";
     if (span->tid >= FIRST_LANE_TID) name = lane_name(span->tid);

@@ -24,7 +24,8 @@ struct track {
     const char *name;
     struct open_span *stack;
     size_t depth, capacity;
-    uint64_t last_run, last_end;
+    uint64_t first_call, last_run, last_end;
+    uint64_t asleep; /* before a span that does not show it, so it is kept for the next */
     uint64_t wait_start, wait_marker;
     bool waits_on_everything;
     struct unclaimed_bytes {
@@ -48,13 +49,18 @@ struct timeline {
     struct process_use process;
     struct map totals, tests, tasks, async_ops, suspended;
     size_t open_waits, track_count;
-    uint64_t now; /* records are applied up to this time */
-    uint64_t resumed_at, first_call, unclaimed_bytes;
+    uint64_t now;                   /* records are applied up to this time */
+    uint64_t resumed_at, paused_at; /* the second is 0 unless it is paused now */
+    uint64_t unclaimed_bytes;
     uint64_t skipped, dropped; /* over all recordings */
     bool has_changed;
     struct track tracks[MAX_RINGS];
     struct lanes lanes;
 };
+
+static inline bool timeline_is_running(const struct timeline *timeline) {
+    return timeline->resumed_at && !timeline->paused_at;
+}
 
 struct open_span *track_push(struct track *track, uint64_t id);
 /* Takes the spans above `depth` off the stack, unwritten: their ends never came. */

@@ -46,10 +46,6 @@ static uint64_t charge(const struct walk *walk, const struct op *op, uint64_t ns
     return ns;
 }
 
-static uint64_t length(uint64_t start, uint64_t end) {
-    return end > start ? end - start : 0;
-}
-
 static uint64_t end_of(const struct op *op, uint64_t cursor) {
     return op->is_done ? earlier(op->span.end, cursor) : cursor;
 }
@@ -69,7 +65,7 @@ static uint64_t charge_worker(const struct walk *walk, const struct op *op, uint
     uint64_t charged = 0;
     while ((op = graph_get(walk->graph, op->after_on_worker)) && op->released > ready) {
         charged +=
-            charge(walk, op, length(later(op->work_start, ready), earlier(op->released, cursor)));
+            charge(walk, op, elapsed(later(op->work_start, ready), earlier(op->released, cursor)));
         cursor = earlier(cursor, op->work_start);
     }
     return charged;
@@ -84,14 +80,14 @@ static uint64_t follow(const struct walk *walk, const struct op *op, uint64_t st
         uint64_t from = later(op->work_start, start), to = end_of(op, cursor), inside = 0;
         if (op->completed_by && nesting < MAX_NESTING)
             inside = follow(walk, graph_get(walk->graph, op->completed_by), from, to, nesting + 1);
-        charged += inside + charge(walk, op, length(from + inside, to));
+        charged += inside + charge(walk, op, elapsed(from + inside, to));
         cursor = earlier(cursor, op->work_start);
 
         const struct op *need = last_needed(walk, op, cursor);
-        uint64_t ready = later(op->pushed, need ? end_of(need, cursor) : 0);
+        uint64_t ready = later(op->span.pushed, need ? end_of(need, cursor) : 0);
         charged += charge_worker(walk, op, later(ready, start), cursor);
         cursor = earlier(cursor, ready);
-        op = need && ready > op->pushed ? need : graph_get(walk->graph, op->queued_by);
+        op = need && ready > op->span.pushed ? need : graph_get(walk->graph, op->queued_by);
     }
     return charged;
 }
@@ -109,7 +105,7 @@ struct op *slice_begin(struct timeline *timeline, struct track *track, uint64_t 
     struct op *slice = body && !track->slice ? graph_add(&timeline->graph, 0) : NULL;
     if (!slice) return NULL;
     slice->span = (struct span){.start = now, .name = body->name, .origin = body->origin};
-    slice->pushed = slice->work_start = now;
+    slice->span.pushed = slice->work_start = now;
     track->slice = slice->id;
     return slice;
 }
@@ -153,7 +149,7 @@ void wait_end(struct timeline *timeline, struct track *track, uint64_t now) {
     }
     struct op *slice = slice_begin(timeline, track, now);
     if (slice) {
-        slice->pushed = track->wait_start;
+        slice->span.pushed = track->wait_start;
         slice->queued_by = track->last_slice;
         id_list_add(&slice->needs, track->wait_marker);
     }

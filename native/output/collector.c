@@ -143,7 +143,10 @@ static void drain(void) {
 
 static bool has_open_spans(const struct timeline *timeline) {
     for (size_t i = 0; i < timeline->track_count; i++)
-        if (timeline->tracks[i].depth) return true;
+        for (size_t depth = 0; depth < timeline->tracks[i].depth; depth++)
+            /* A program that runs inside an import must find its file still while it is paused. */
+            if (timeline->tracks[i].stack[depth].call.category != CAT_SETUP || !timeline->paused_at)
+                return true;
     return timeline->tasks.count || timeline->async_ops.count || timeline->suspended.count;
 }
 
@@ -165,7 +168,7 @@ static void collect(void) {
         bool is_asked = flush != collector->flush;
         if (is_due) period_began = collector->timeline.now;
         struct timeline *timeline = &collector->timeline;
-        if (timeline->resumed_at && (is_due || (is_asked && ending != END_NONE)))
+        if (timeline_is_running(timeline) && (is_due || (is_asked && ending != END_NONE)))
             process_sample(&timeline->process, timeline->sink, collector->timeline.now);
         bool has_changes =
             timeline->has_changed || collector->json.body.length || has_open_spans(timeline);

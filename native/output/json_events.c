@@ -16,9 +16,13 @@ static inline void add_text(struct buffer *out, uint32_t id) {
     buffer_add(out, text->json, text->json_length);
 }
 
+/* A rank may have started before the run whose file it shares. */
+static inline uint64_t since_origin(const struct json_out *to, uint64_t time) {
+    return (int64_t)(time - to->origin) > 0 ? time - to->origin : 0;
+}
+
 static void add_time(const struct json_out *to, uint64_t time) {
-    int64_t since_origin = (int64_t)(time - to->origin);
-    json_microseconds(to->text, since_origin > 0 ? (uint64_t)since_origin : 0);
+    json_microseconds(to->text, since_origin(to, time));
 }
 
 /* Every event has these two numbers, so their text is kept. The collector's mutex guards it. */
@@ -70,6 +74,12 @@ static inline void add_number_member(struct buffer *out, const char *key, uint64
     buffer_add_text(out, ",");
 }
 
+static inline void add_duration_member(struct buffer *out, const char *key, uint64_t ns) {
+    buffer_add_text(out, key);
+    json_microseconds(out, ns);
+    buffer_add_text(out, ",");
+}
+
 static inline void add_member(struct buffer *out, const char *key, const char *json) {
     buffer_add_text(out, key);
     buffer_add_text(out, json);
@@ -118,6 +128,9 @@ static void add_identity(struct buffer *out, const struct span *span) {
         add_text_member(out, "\"custom\":", span->origin.custom);
     if (span->flags & FLAG_BACKWARD) buffer_add_text(out, "\"backward\":true,");
     if (span->flags & FLAG_ASYNC) buffer_add_text(out, "\"async\":true,");
+    if (span->category != CAT_STEP) return;
+    add_member(out, "\"kind\":", span->flags & FLAG_INFERENCE ? "\"inference\"" : "\"train\"");
+    if (span->flags & FLAG_REPLACES) buffer_add_text(out, "\"replaces\":true,");
 }
 
 static void add_particulars(struct buffer *out, const struct span *span) {
@@ -125,6 +138,8 @@ static void add_particulars(struct buffer *out, const struct span *span) {
     switch (span->category) {
     case CAT_OPERATOR:
     case CAT_CUSTOM:
+        if (span->pushed)
+            add_duration_member(out, "\"queued\":", elapsed(span->pushed, span->start));
         if (span->shape_words) add_shapes(out, span->shapes, span->shapes + span->shape_words);
         if (span->extra && span->extra != device_pack(DEVICE_CPU, 0))
             add_text_member(out, "\"device\":", device_text("", span->extra));
@@ -132,12 +147,14 @@ static void add_particulars(struct buffer *out, const struct span *span) {
         break;
     case CAT_BLOCKING:
         add_text_member(out, "\"via\":", span->detail);
+        add_duration_member(out, "\"cpu\":", span->cpu);
         if (span->causes) add_causes(out, span->causes);
         break;
     case CAT_STEP:
-        buffer_add_text(out, span->flags & FLAG_INFERENCE ? "\"kind\":\"inference\","
-                                                          : "\"kind\":\"train\",");
         add_number_member(out, "\"index\":", span->extra);
+        add_number_member(out, "\"thread\":", span->thread);
+        add_text_member(out, "\"loop\":", span->loop);
+        add_text_member(out, "\"model\":", span->model);
         break;
     case CAT_ONEDNN:
         buffer_add_text(out, span->flags & FLAG_CREATE ? "\"phase\":\"create\","
@@ -156,10 +173,12 @@ void json_span(const struct json_out *to, const struct span *span) {
     add_head(to, "{\"ph\":\"X\",\"cat\":", category_text(span->category, span->detail), span->name,
              span->tid, span->start);
     buffer_add_text(out, ",\"dur\":");
-    json_microseconds(out, span->end - span->start);
+    json_microseconds(out, elapsed(since_origin(to, span->start), since_origin(to, span->end)));
     buffer_add_text(out, ",\"args\":{");
     add_identity(out, span);
     add_particulars(out, span);
+    if (is_python_call(span->category) && span->asleep)
+        add_duration_member(out, "\"asleep\":", span->asleep);
     if (span->origin.step) add_number_member(out, "\"step\":", span->origin.step);
     if (span->allocated) add_number_member(out, "\"alloc\":", span->allocated);
     add_text_member(out, "\"test\":", span->origin.test);
@@ -208,6 +227,14 @@ static void open_metadata(const struct json_out *to, const char *name, uint32_t 
     json_string(to->text, name, strlen(name));
     add_place(to, tid);
     buffer_add_text(to->text, ",\"args\":");
+}
+
+void json_pause(const struct json_out *to, uint64_t from, uint64_t until) {
+    open_metadata(to, "mxprof_paused", to->pid);
+    add_duration_member(to->text, "{\"from\":", since_origin(to, from));
+    buffer_add_text(to->text, until ? "\"until\":" : "\"until\":null");
+    if (until) add_time(to, until);
+    buffer_add_text(to->text, "}},\n");
 }
 
 void json_thread_name(const struct json_out *to, uint32_t tid, const char *name) {

@@ -35,6 +35,8 @@ void json_flow(const struct json_out *to, const struct span *span, uint64_t id);
 void json_counter(const struct json_out *to, const struct counter *counter, uint64_t time,
                   int64_t value);
 void json_marker(const struct json_out *to, const struct record *record, uint32_t tid);
+/* `until` is 0 where the pause goes on. */
+void json_pause(const struct json_out *to, uint64_t from, uint64_t until);
 void json_thread_name(const struct json_out *to, uint32_t tid, const char *name);
 void json_line(const struct json_out *to, const char *args);
 void json_sum(const struct json_out *to, const struct span_sum *sum);

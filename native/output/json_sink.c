@@ -33,8 +33,9 @@ static void add_to_sums(struct map *sums, const struct span *span) {
     struct span like = {.category = span->category,
                         .name = span->name,
                         .detail = is_users_category(span->category) ? span->detail : 0,
-                        .flags = span->flags & (FLAG_BACKWARD | FLAG_ASYNC)};
-    if (sums->count < MAX_SUMS) like.origin = span->origin;
+                        .flags = span->flags &
+                                 (FLAG_BACKWARD | FLAG_ASYNC | FLAG_INFERENCE | FLAG_REPLACES)};
+    if (sums->count < MAX_SUMS || span->category == CAT_STEP) like.origin = span->origin;
     uint64_t key = hash_pair((uint64_t)like.category << 48 | (uint64_t)like.flags << 32 | like.name,
                              (uint64_t)like.origin.src << 32 | like.origin.layer);
     key = hash_pair(key, (uint64_t)like.origin.custom << 32 | like.detail) | 1;
@@ -67,12 +68,23 @@ static void add_marker(struct sink *sink, const struct record *record, uint32_t 
     if (admits(json)) json_marker(&json->out, record, tid);
 }
 
+static uint64_t start_in_file(const struct json_sink *json, uint64_t time) {
+    return json->follows_another ? later(time, json->began) : time;
+}
+
+static void add_pause(struct sink *sink, uint64_t from, uint64_t until) {
+    struct json_sink *json = (struct json_sink *)sink;
+    if (admits(json)) json_pause(&json->out, earlier(start_in_file(json, from), until), until);
+}
+
 void json_sink_begin(struct json_sink *json, const struct trace_file *file, uint64_t now) {
+    bool follows_another = json->follows_another || json->state != SINK_NO_FILE;
     buffer_free(&json->body);
     map_clear(&json->sums, heap_free);
     map_clear(&json->named_tids, NULL);
     memset(json, 0, sizeof *json);
-    json->sink = (struct sink){add_span, add_counter, add_marker};
+    json->sink = (struct sink){add_span, add_counter, add_marker, add_pause};
+    json->follows_another = follows_another;
     json->out = (struct json_out){&json->body, (uint32_t)getpid(), file ? file->origin : 0};
     json->state = file ? SINK_OPEN : SINK_NO_FILE;
     json->recording = file ? file->recording : 0;
@@ -87,6 +99,7 @@ void json_sink_write_tail(const struct json_sink *json, const struct timeline *t
                           const struct process_state *state, struct buffer *tail) {
     struct json_out out = {tail, json->out.pid, json->out.origin};
     json_process(&out, state, &timeline->memory);
+    if (timeline->paused_at) json_pause(&out, start_in_file(json, timeline->paused_at), 0);
     const struct span_sum *sum;
     for (size_t position = 0; (sum = map_next(&json->sums, &position));) json_sum(&out, sum);
     /* After a move, the open spans will end in the next file. */

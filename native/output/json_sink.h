@@ -20,6 +20,7 @@ struct json_sink {
     struct json_out out;
     enum sink_state state;
     uint32_t recording;
+    bool follows_another; /* an earlier file has what came before `began` */
     uint64_t began, flows, events, dropped;
     struct map sums, named_tids;
     uint8_t described[MAX_TEXTS / 8]; /* a bit for each src whose mxprof_line is written */

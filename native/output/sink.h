@@ -14,6 +14,7 @@ struct sink {
     void (*span)(struct sink *, const struct span *, const char *track);
     void (*counter)(struct sink *, const struct counter *, uint64_t time, int64_t value);
     void (*marker)(struct sink *, const struct record *, uint32_t tid);
+    void (*pause)(struct sink *, uint64_t from, uint64_t until);
 };
 
 #endif

@@ -14,6 +14,12 @@ static PyObject *set_locator(PyObject *module, PyObject *arguments) {
     return locate_configure(classify, describe) ? Py_BuildValue("") : NULL;
 }
 
+static PyObject *caller_src(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    struct location location;
+    return locate_caller(&location) ? PyLong_FromUnsignedLong(location.src) : NULL;
+}
+
 /* cffi would release the GIL, and another thread could fork while this holds the loader's locks. */
 static PyObject *follow_libraries(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
@@ -25,6 +31,7 @@ bool mxp_export_calls(void) {
     static PyMethodDef functions[] = {
         {"make_span", span_make, METH_VARARGS, NULL},
         {"set_locator", set_locator, METH_VARARGS, NULL},
+        {"caller_src", caller_src, METH_NOARGS, NULL},
         {"configure_hooks", hook_configure, METH_VARARGS, NULL},
         {"follow_greenlets", nesting_follow_greenlets, METH_O, NULL},
         {"follow_libraries", follow_libraries, METH_NOARGS, NULL},

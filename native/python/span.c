@@ -57,12 +57,17 @@ static bool find_line(struct call_request *request) {
     return true;
 }
 
+/* The end of the data is no batch, and a module that is not there was never loaded. */
+static bool did_nothing(enum category category) {
+    return (category == CAT_DATA && PyErr_ExceptionMatches(PyExc_StopIteration)) ||
+           (category == CAT_SETUP && PyErr_ExceptionMatches(PyExc_ModuleNotFoundError));
+}
+
 static void end_span(const struct open_call *open, enum category category, bool has_failed) {
-    bool is_exhausted =
-        has_failed && category == CAT_DATA && PyErr_ExceptionMatches(PyExc_StopIteration);
-    uint32_t error = has_failed && !is_exhausted && open->id ? describe_exception() : 0;
+    bool is_discarded = has_failed && did_nothing(category);
+    uint32_t error = has_failed && !is_discarded && open->id ? describe_exception() : 0;
     if (error) nesting_catch_up();
-    call_end(open, error, is_exhausted ? FLAG_DISCARD : 0);
+    call_end(open, error, is_discarded ? FLAG_DISCARD : 0);
 }
 
 /* A span is (a call_request as bytes, names). */
@@ -72,7 +77,7 @@ PyObject *span_call(PyObject *span, PyObject *context, PyObject *function, PyObj
     struct call_request request = {0};
     if (span != Py_None)
         memcpy(&request, PyBytes_AsString(PyTuple_GetItem(span, 0)), sizeof request);
-    bool is_recorded = span != Py_None && call_is_wanted(request.category);
+    bool is_recorded = span != Py_None && call_is_wanted(&request);
     if (is_recorded) {
         PyObject *names = PyTuple_GetItem(span, 1);
         is_recorded = (names == Py_None || find_name(&request, names, args)) && find_line(&request);

@@ -1,12 +1,13 @@
 #include "record/calls.h"
 
+#include "record/gaps.h"
 #include "record/rings.h"
 #include "vendor/vendor.h"
 
 _Thread_local struct call this_call;
 _Atomic uint32_t capture_mode;
 static _Atomic uint32_t current_step, current_test;
-static _Thread_local uint64_t last_span_id;
+static _Thread_local uint64_t last_span_id, last_step_end;
 
 struct origin call_origin(const struct call *call) {
     struct origin origin = call->origin;
@@ -15,16 +16,18 @@ struct origin call_origin(const struct call *call) {
     return origin;
 }
 
-bool call_is_wanted(enum category category) {
+bool call_is_wanted(const struct call_request *request) {
     if (!current_mode()) return false;
     const struct call *call = &this_call;
-    switch (category) {
+    switch (request->category) {
     case CAT_DISPATCH:
         return call->category != CAT_DISPATCH && call->category != CAT_MUTE;
     case CAT_BLOCKING:
     case CAT_DATA:
     case CAT_KVSTORE:
-        return !is_inside(call, category);
+        return !is_inside(call, request->category);
+    case CAT_SETUP:
+        return !(call->setups & request->scope);
     case CAT_OWNER:
         return call->category != CAT_DISPATCH && call->category != CAT_BLOCKING;
     default:
@@ -37,9 +40,11 @@ static bool has_span(const struct call_request *request) {
     return request->category != CAT_OWNER && request->category != CAT_MUTE;
 }
 
-void call_begin(struct open_call *open, const struct call_request *request) {
-    struct call *call = &this_call;
-    *open = (struct open_call){.outer = *call};
+static void enter(struct call *call, const struct call_request *request) {
+    if (request->category == CAT_SETUP) { /* it may hold a whole program, which runs as ever */
+        call->setups |= (uint8_t)request->scope;
+        return;
+    }
     call->category = (uint8_t)request->category;
     call->name = request->name;
     call->origin.src = request->src;
@@ -56,26 +61,44 @@ void call_begin(struct open_call *open, const struct call_request *request) {
         if (request->scope) call->graph = request->scope;
     }
     call->inside |= 1u << request->category;
+}
+
+void call_begin(struct open_call *open, const struct call_request *request) {
+    struct call *call = &this_call;
+    *open = (struct open_call){.outer = *call, .category = (uint8_t)request->category};
+    enter(call, request);
     if (!has_span(request)) return;
 
     open->id = ++last_span_id;
     open->has_vendor_range = vendor_active && request->category == CAT_LAYER;
     if (open->has_vendor_range) vendor_push(request->scope, mxp_text(request->scope));
-    rings_emit(&(struct record){.kind = REC_BEGIN,
-                                .category = (uint8_t)request->category,
-                                .id = open->id,
-                                .name = request->name,
-                                .detail = request->via,
-                                .origin = call_origin(call)},
-               NULL);
+    struct record record = {.kind = REC_BEGIN,
+                            .category = open->category,
+                            .id = open->id,
+                            .name = request->name,
+                            .detail = request->via,
+                            .origin = call_origin(call)};
+    record.origin.src = request->src;
+    rings_emit(&record, NULL);
+    if (open->category == CAT_BLOCKING) open->cpu_start = clock_thread_cpu();
+    uint64_t asleep = gaps_call_begins(record.time);
+    if (asleep) rings_emit(&(struct record){.kind = REC_ASLEEP, .value = asleep}, NULL);
+}
+
+static void end_span(const struct open_call *open, uint32_t error, uint32_t flags) {
+    bool has_waited = open->category == CAT_BLOCKING || open->category == CAT_DATA;
+    uint64_t cpu = has_waited ? clock_thread_cpu() : 0;
+    struct record record = {.kind = REC_END,
+                            .flags = (uint16_t)flags,
+                            .id = open->id,
+                            .value = open->cpu_start ? elapsed(open->cpu_start, cpu) : 0,
+                            .detail = error};
+    rings_emit(&record, NULL);
+    gaps_call_ends(record.time, cpu);
 }
 
 void call_end(const struct open_call *open, uint32_t error, uint32_t flags) {
-    if (open->id)
-        rings_emit(
-            &(struct record){
-                .kind = REC_END, .flags = (uint16_t)flags, .id = open->id, .detail = error},
-            NULL);
+    if (open->id) end_span(open, error, flags);
     if (open->has_vendor_range) vendor_pop();
     this_call = open->outer;
 }
@@ -83,16 +106,31 @@ void call_end(const struct open_call *open, uint32_t error, uint32_t flags) {
 void calls_reset_in_child(void) {
     capture_mode = 0;
     current_step = 0;
+    last_step_end = 0;
+    gaps_reset_in_child();
     this_call = (struct call){0};
 }
 
 void mxp_set_mode(uint32_t mode) {
+    if (mode && !current_mode()) gaps_resume(clock_now());
     capture_mode = mode;
     rings_emit(&(struct record){.kind = REC_MODE, .value = mode}, NULL);
 }
 
-void mxp_set_step(uint32_t step) {
-    current_step = step;
+void mxp_begin_paused(uint64_t start) {
+    rings_emit(&(struct record){.kind = REC_MODE, .id = start}, NULL);
+}
+
+void mxp_step(uint32_t index, uint32_t flags, uint32_t src, uint32_t loop, uint32_t model) {
+    struct record record = {.kind = REC_STEP,
+                            .flags = (uint16_t)flags,
+                            .id = index,
+                            .value = last_step_end,
+                            .name = loop,
+                            .detail = model,
+                            .origin = {.src = src, .test = current_test, .step = current_step++}};
+    if (current_mode()) rings_emit(&record, NULL);
+    last_step_end = record.time ? record.time : clock_now();
 }
 
 void mxp_set_test(uint32_t test) {

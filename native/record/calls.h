@@ -14,6 +14,7 @@ struct call {
     uint32_t api_recorded; /* a stack of bits, one for each open C API call */
     uint16_t flags;
     uint8_t category;
+    uint8_t setups; /* a bit for each kind of set-up that encloses this call */
 };
 
 extern _Thread_local struct call this_call;
@@ -37,18 +38,20 @@ struct origin call_origin(const struct call *call);
 struct call_request {
     enum category category;
     uint32_t flags, name, src, via;
-    uint32_t scope; /* a layer's path, a CustomOp's name, or a dispatch's bound graph */
+    /* A layer's path, a CustomOp's name, a dispatch's bound graph, or a kind of set-up's bit. */
+    uint32_t scope;
 };
 
 /* Lives on the caller's stack, and nothing points to it, so greenlets may move it. */
 struct open_call {
     struct call outer;
-    uint64_t id;
+    uint64_t id, cpu_start;
+    uint8_t category;
     bool has_vendor_range;
 };
 
 /* False where the call is not recorded, or is part of one that is. */
-bool call_is_wanted(enum category category);
+bool call_is_wanted(const struct call_request *request);
 void call_begin(struct open_call *open, const struct call_request *request);
 void call_end(const struct open_call *open, uint32_t error, uint32_t flags);
 

@@ -1,21 +1,14 @@
-/* Events that do not nest with a thread's calls: steps, tasks, counters and markers. */
+/* Events that no hooked call encloses: set-up that is over, tasks, counters and markers. */
 #include "record/calls.h"
 #include "record/rings.h"
 
 static const struct call NO_CALL;
 
-uint64_t mxp_now(void) {
-    return clock_now();
-}
-
-void mxp_step(uint64_t start, uint32_t index, uint32_t flags) {
-    if (!current_mode()) return;
-    rings_emit(&(struct record){.kind = REC_STEP,
-                                .flags = (uint16_t)flags,
-                                .id = index,
-                                .value = start,
-                                .origin = call_origin(&NO_CALL)},
-               NULL);
+void mxp_setup_span(uint32_t name, uint32_t src, uint64_t start, uint64_t end) {
+    struct record record = {.kind = REC_SETUP, .id = start, .value = end, .name = name};
+    record.origin = call_origin(&NO_CALL);
+    record.origin.src = src;
+    if (current_mode()) rings_emit(&record, NULL);
 }
 
 uint64_t mxp_task_begin(enum category category, uint32_t domain, uint32_t name) {

@@ -11,9 +11,11 @@ struct origin {
 
 enum record_kind {
     REC_THREAD, /* a new thread owns this ring; id: its tid */
-    REC_MODE,   /* value: the new mode */
+    REC_MODE,   /* value: the new mode; id: since when, if not now */
     REC_BEGIN,  /* a nested span; detail: `via` */
-    REC_END,    /* detail: the error */
+    REC_END,    /* detail: the error; value: a blocking call's CPU time */
+    REC_ASLEEP, /* value: the time asleep in the gap that the last REC_BEGIN ended */
+    REC_SETUP,  /* a span that is over; id: the start; value: the end */
     REC_SWITCH, /* greenlets: id leaves calls open, and value resumes its own; either may be 0 */
     REC_PUSH,   /* payload: `count` variables read, `value` written, then shapes */
     REC_RUN,    /* the engine calls an operator */
@@ -29,7 +31,7 @@ enum record_kind {
     REC_FREE,       /* id: the address */
     REC_TASK_BEGIN, /* a span that need not nest; detail: the domain */
     REC_TASK_END,
-    REC_STEP,      /* value: the start, or 0 for the first step; id: the index */
+    REC_STEP,      /* value: the start or 0; id: the index; name: the loop; detail: the model */
     REC_COUNTER,   /* detail: the domain */
     REC_PROCESS,   /* id: the RSS; value: the CPU time */
     REC_MARKER,    /* detail: the domain; value: the scope's letter */

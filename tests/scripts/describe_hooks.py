@@ -69,6 +69,7 @@ def find_places():
     places, placed = [], {}
     for (module, key), holder in holders():
         for name, value in vars(holder).items():
+            value = value.__func__ if type(value) is staticmethod else value
             if is_proxy(value) and id(value) not in placed:
                 places.append([module, key, name])
                 placed[id(value)] = value

@@ -45,6 +45,14 @@ def train():
     gluon.SymbolBlock.imports(symbol, "data", parameters)(batch).asnumpy()
 
 
+def set_up():
+    __import__("colorsys")
+    with contextlib.suppress(ImportError):
+        __import__("no_such_module")
+    symbol = mx.sym.Variable("x") + 1
+    (symbol._simple_bind if IS_GLUON_2 else symbol.simple_bind)(mx.cpu(), x=(1,))
+
+
 def use_the_profiler():
     domain = profiler.Domain("domain \x1b")
     task = domain.new_task("task")
@@ -60,6 +68,7 @@ def use_the_profiler():
 
 def tour():
     use_the_profiler()
+    set_up()
     child = os.fork()
     if not child:
         nd.exp(nd.ones(1)).wait_to_read()

@@ -18,6 +18,7 @@ from . import (
     process,
     profiler_control,
     profiler_objects,
+    setup,
     training,
 )
 from .patching import Area
@@ -27,6 +28,7 @@ AREAS = {
     "dispatch": dispatch.install,
     "blocking": blocking.install,
     "allocation": allocation.install,
+    "set-up": setup.install,
     "CustomOp": custom_ops.install,
     "layers": layers.install,
     "steps": training.install,
