@@ -75,7 +75,8 @@ enum text_id { NO_TEXT, LOST_TEXT };
 uint32_t mxp_intern(enum text_kind kind, const char *text, size_t length);
 const char *mxp_text(uint32_t id);
 size_t mxp_text_length(uint32_t id);
-void mxp_describe_src(uint32_t src, const char *args_json);
+/* A metadata event to write before the text's first use, along with that of the text `parent`. */
+void mxp_describe_text(uint32_t id, const char *event, const char *args_json, uint32_t parent);
 
 /* Capture. Times are nanoseconds of CLOCK_MONOTONIC. */
 void mxp_set_mode(uint32_t mode);

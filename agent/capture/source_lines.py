@@ -73,7 +73,7 @@ def describe(code: CodeType, line: int) -> int:
     name = f"{path[len(_folder) :] if path.startswith(_folder) else path}:{line}"
     src = intern(lib.TEXT_SOURCE, name)
     note = {"src": name, "function": code.co_name, "digest": _digest(path, line)}
-    lib.mxp_describe_src(src, encode(to_json(note)))
+    lib.mxp_describe_text(src, b"mxprof_line", encode(to_json(note)), lib.NO_TEXT)
     return src
 
 

@@ -126,10 +126,13 @@ size_t mxp_text_length(uint32_t id) {
     return text_get(id)->length;
 }
 
-void mxp_describe_src(uint32_t src, const char *args_json) {
-    struct text *text = src > LOST_TEXT && src < MAX_TEXTS ? texts[src] : NULL;
-    if (!text || text->note) return;
-    const char *none = NULL;
-    char *copy = strdup(args_json);
-    if (!atomic_compare_exchange_strong(&text->note, &none, copy)) free(copy);
+void mxp_describe_text(uint32_t id, const char *event, const char *args_json, uint32_t parent) {
+    struct text *text = id > LOST_TEXT && id < MAX_TEXTS ? texts[id] : NULL;
+    struct text_note *note =
+        text && !text->note ? malloc(sizeof *note + strlen(args_json) + 1) : NULL;
+    if (!note) return;
+    *note = (struct text_note){parent, text_fixed(event)};
+    strcpy(note->args_json, args_json);
+    const struct text_note *none = NULL;
+    if (!atomic_compare_exchange_strong(&text->note, &none, note)) free(note);
 }

@@ -9,11 +9,17 @@
 
 enum { TEXT_ID_BITS = 18, MAX_TEXTS = 1 << TEXT_ID_BITS };
 
+/* See mxp_describe_text(). */
+struct text_note {
+    uint32_t parent, event;
+    char args_json[];
+};
+
 struct text {
     uint64_t hash;
     uint32_t length, json_length;
     const char *json; /* escaped once, with its quotes */
-    _Atomic(const char *) note;
+    _Atomic(const struct text_note *) note;
     char bytes[];
 };
 

@@ -244,9 +244,9 @@ void json_thread_name(const struct json_out *to, uint32_t tid, const char *name)
     buffer_add_text(to->text, "}},\n");
 }
 
-void json_line(const struct json_out *to, const char *args) {
-    open_metadata(to, "mxprof_line", to->pid);
-    buffer_add_text(to->text, args);
+void json_note(const struct json_out *to, const struct text_note *note) {
+    open_metadata(to, mxp_text(note->event), to->pid);
+    buffer_add_text(to->text, note->args_json);
     buffer_add_text(to->text, "},\n");
 }
 

@@ -2,6 +2,7 @@
 #ifndef MXPROF_JSON_EVENTS_H
 #define MXPROF_JSON_EVENTS_H
 
+#include "base/texts.h"
 #include "model/memory.h"
 
 struct json_out {
@@ -38,7 +39,7 @@ void json_marker(const struct json_out *to, const struct record *record, uint32_
 /* `until` is 0 where the pause goes on. */
 void json_pause(const struct json_out *to, uint64_t from, uint64_t until);
 void json_thread_name(const struct json_out *to, uint32_t tid, const char *name);
-void json_line(const struct json_out *to, const char *args);
+void json_note(const struct json_out *to, const struct text_note *note);
 void json_sum(const struct json_out *to, const struct span_sum *sum);
 void json_process(const struct json_out *to, const struct process_state *state,
                   const struct memory *memory);

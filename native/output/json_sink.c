@@ -21,12 +21,13 @@ static void name_track(struct json_sink *json, uint32_t tid, const char *name) {
     json_thread_name(&json->out, tid, name);
 }
 
-static void describe_src(struct json_sink *json, uint32_t src) {
-    uint8_t *bits = &json->described[src % MAX_TEXTS / 8], bit = (uint8_t)(1u << src % 8);
-    if (*bits & bit) return;
-    *bits |= bit;
-    const char *note = text_get(src)->note;
-    if (note) json_line(&json->out, note);
+static void describe_text(struct json_sink *json, uint32_t id) {
+    for (const struct text_note *note; (note = text_get(id)->note); id = note->parent) {
+        uint8_t *bits = &json->described[id / 8], bit = (uint8_t)(1u << id % 8);
+        if (*bits & bit) return;
+        *bits |= bit;
+        json_note(&json->out, note);
+    }
 }
 
 static void add_to_sums(struct map *sums, const struct span *span) {
@@ -50,7 +51,8 @@ static void add_span(struct sink *sink, const struct span *span, const char *tra
         return;
     }
     name_track(json, span->tid, track);
-    describe_src(json, span->origin.src);
+    describe_text(json, span->origin.src);
+    describe_text(json, span->origin.layer);
     json_span(&json->out, span);
     /* An earlier call is in another file. */
     if (span->flow_start && span->flow_start >= json->began)

@@ -23,7 +23,7 @@ struct json_sink {
     bool follows_another; /* an earlier file has what came before `began` */
     uint64_t began, flows, events, dropped;
     struct map sums, named_tids;
-    uint8_t described[MAX_TEXTS / 8]; /* a bit for each src whose mxprof_line is written */
+    uint8_t described[MAX_TEXTS / 8]; /* a bit for each text whose note is written */
 };
 
 /* Ends the recording before, if there was one. `file` is NULL where there is none to write to. */

@@ -302,3 +302,31 @@ for quantize in quantize_model_mkldnn, quantize_model:
     layers = {span["args"].get("layer", "") for span in trace.spans("operator")}
     nodes = {layer.partition("#")[0] for layer in layers}
     assert nodes <= {"", "first", "norm", "relu", "second", "pool"}
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("is_hybridized", [False, True])
+def test_each_layers_type_comes_once_before_its_first_use(tmp_path, is_hybridized):
+    script = f"""{ARRAYS}
+class Stage(nn.HybridSequential):
+    pass
+net, stage, outer = nn.HybridSequential(), Stage(), nn.Sequential()
+stage.add(nn.Dense(4, in_units=4))
+net.add(stage)
+outer.add(net)
+net.initialize()
+net.hybridize({is_hybridized})
+x = ones((1, 4))
+net(x), net(x), outer(x)
+nd.waitall()
+"""
+    types = {}
+    for event in forked(tmp_path, script).trace.events:
+        layer = event.get("args", {}).get("layer")
+        if event["name"] == "mxprof_layer":
+            assert layer not in types
+            types[layer] = event["args"]["type"]
+        elif layer:
+            assert layer in types
+    alone = ["HybridSequential", "Stage", "Dense"]
+    assert [types[layer] for layer in sorted(types)] == [*alone, "Sequential", *alone]

@@ -8,7 +8,7 @@ from ...originals import os
 from ..native import lib, make_span
 from . import layer_paths
 from .context import Context
-from .layer_paths import Place
+from .layer_paths import Graph, Place
 from .original_nodes import original_names
 from .proxies import Args, Around, Kwargs
 
@@ -20,12 +20,15 @@ class Tracing:
     """Gluon 1 traces with symbols, whose names we see. Gluon 2 numbers its nodes."""
 
     def __init__(self, root: Place, is_numbered: bool) -> None:
-        self.nodes: dict[str, str] = {}
+        self.graph = Graph({}, {})
         self._root = root
         self._next_number = lib.mxp_node_count() if is_numbered else None
 
     def add(self, node: str, place: Place, leaf: str = "") -> None:
-        _add_node(self.nodes, node, place.path[len(self._root.path) :] + leaf)
+        _add_node(self.graph.nodes, node, self._below_root(place) + leaf)
+
+    def _below_root(self, place: Place) -> str:
+        return place.path[len(self._root.path) :]
 
     def settle(self, place: Place) -> None:
         """The nodes numbered since the last call are this block's."""
@@ -45,6 +48,7 @@ class Tracing:
         block, caller = args[0], context.place or self._root
         self.settle(caller)
         place = layer_paths.place_of(block, caller)
+        self.graph.blocks[self._below_root(place)] = type(block).__name__, self._below_root(caller)
         if any(kind.__name__ == "SymbolBlock" for kind in type(block).__mro__):
             self.add_ready_graph(block, place)
         yield None, Context(place, self, context.is_in_helper), args
@@ -67,23 +71,23 @@ def get_graph(context: Context, args: Args, kwargs: Kwargs) -> Around:
         tracing = Tracing(root, is_numbered="_name" not in vars(block))
         yield _MUTED, Context(root, tracing, context.is_in_helper), args
         tracing.settle(root)
-        layer_paths.set_nodes(block, tracing.nodes)
-    elif layer_paths.nodes_of(block) is None:
+        layer_paths.set_graph(block, tracing.graph)
+    elif layer_paths.graph_of(block) is None:
         loaded = Tracing(root, is_numbered=False)
         loaded.add_ready_graph(block, root)
-        layer_paths.set_nodes(block, loaded.nodes)
+        layer_paths.set_graph(block, loaded.graph)
 
 
 def build_cache(context: Context, args: Args, kwargs: Kwargs) -> Around:
     """A backend replaces nodes of the traced graph with its own."""
     yield
     block = args[0]
-    traced = layer_paths.nodes_of(block)
+    traced = layer_paths.graph_of(block)
     if traced and vars(block).get("_backend"):
         optimized: dict[str, str] = {}
         for node, original in original_names(block._cached_graph[1]):
-            _add_node(optimized, node, traced.get(original, ""))
-        layer_paths.set_nodes(block, {**traced, **optimized})
+            _add_node(optimized, node, traced.nodes.get(original, ""))
+        layer_paths.set_graph(block, Graph({**traced.nodes, **optimized}, traced.blocks))
 
 
 def create_symbol(context: Context, args: Args, kwargs: Kwargs) -> None:

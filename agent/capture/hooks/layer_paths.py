@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import ref
 
+from ..json_text import to_json
 from ..native import encode, intern, lib, make_span
 from .layer_numbers import SHARED_SUFFIX, Owner
 from .side_table import SideTable
@@ -25,12 +26,19 @@ class Place:
         self.span = make_span(lib.CAT_LAYER, name, scope=self.text)
 
 
+class Graph(NamedTuple):
+    """A hybridized block's graph. Its paths are those below the block."""
+
+    nodes: dict[str, str]  # each node's path
+    blocks: dict[str, tuple[str, str]]  # for a traced block's path, its type and its caller's path
+
+
 class _Known:
     def __init__(self) -> None:
         self.owner = Owner()
         self.places: dict[Place | None, Place] = {}
         self.own_name: str | None = None
-        self.nodes: dict[str, str] | None = None
+        self.graph: Graph | None = None
 
 
 _known = SideTable(_Known)
@@ -42,10 +50,12 @@ def place_of(block: Any, caller: Place | None) -> Place:
     place = known.places.get(caller)
     if place is None:
         place = _new_place(block, known, caller)
+        _describe(place.path, type(block).__name__, caller.path if caller else "")
         if len(known.places) >= _MAX_PLACES:
             known.places.clear()
         known.places[caller] = place
-        _tell_tap(known, place)
+        if known.graph:
+            _tell_tap(known.graph, place)
     return place
 
 
@@ -57,21 +67,29 @@ def _new_place(block: Any, known: _Known, caller: Place | None) -> Place:
     return Place(block, above + name + suffix, name + suffix, suffix == SHARED_SUFFIX)
 
 
-def nodes_of(block: Any) -> dict[str, str] | None:
-    return _known[block].nodes
+def graph_of(block: Any) -> Graph | None:
+    return _known[block].graph
 
 
-def set_nodes(block: Any, nodes: dict[str, str]) -> None:
-    """`nodes` has, for each node of the block's graph, its path below the block."""
+def set_graph(block: Any, graph: Graph) -> None:
     known = _known[block]
-    known.nodes = nodes
+    known.graph = graph
     for place in list(known.places.values()):
-        _tell_tap(known, place)
+        _tell_tap(graph, place)
 
 
-def _tell_tap(known: _Known, place: Place) -> None:
-    for node, below in (known.nodes or {}).items():
+def _tell_tap(graph: Graph, place: Place) -> None:
+    for below, (kind, caller) in graph.blocks.items():
+        _describe(place.path + below, kind, place.path + caller)
+    for node, below in graph.nodes.items():
         lib.mxp_name_node(place.text, encode(node), intern(lib.TEXT_LAYER, place.path + below))
+
+
+def _describe(path: str, kind: str, caller: str) -> None:
+    """The callers are described with it, since those inside a graph have no span of their own."""
+    text, parent = intern(lib.TEXT_LAYER, path), intern(lib.TEXT_LAYER, caller)
+    args = encode(to_json({"layer": path, "type": kind}))
+    lib.mxp_describe_text(text, b"mxprof_layer", args, parent)
 
 
 def _name(block: Any, known: _Known, caller: Place | None) -> str:
