@@ -95,7 +95,9 @@ def script_in(folder, script):
         path, text = folder / Path(script).name, (SCRIPTS / script).read_text()
     else:
         path, text = folder / "script.py", textwrap.dedent(script).lstrip("\n")
-    path.write_text(text, encoding="utf-8")
+    # Another process of the same test may be reading it.
+    if not path.exists() or path.read_text(encoding="utf-8") != text:
+        path.write_text(text, encoding="utf-8")
     return path
 
 

@@ -4,7 +4,7 @@
 
 #include "base/heap.h"
 
-enum { MAX_FINISHED = 65536, FIRST_SWEEP = 8192 };
+enum { FIRST_SWEEP = 8192 };
 
 struct variable {
     uint64_t address, writer;
@@ -139,9 +139,16 @@ void graph_finish(struct graph *graph, struct op *op, bool keep) {
     op_set_shapes(op, NULL, 0);
     *(graph->first_finished ? &graph->last_finished->next_finished : &graph->first_finished) = op;
     graph->last_finished = op;
-    if (++graph->finished_count > MAX_FINISHED) forget_oldest(graph);
+    graph->finished_count++;
 }
 
 void graph_forget_before(struct graph *graph, uint64_t time) {
     while (graph->first_finished && graph->first_finished->span.end < time) forget_oldest(graph);
+}
+
+uint64_t graph_end_of_oldest(const struct graph *graph, size_t count) {
+    uint64_t end = 0;
+    for (const struct op *op = graph->first_finished; op && count--; op = op->next_finished)
+        end = later(end, op->span.end);
+    return end;
 }

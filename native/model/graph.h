@@ -17,9 +17,10 @@ struct track;
 struct op {
     uint64_t id;
     struct span span;
-    uint64_t work_start; /* after a segment's last node, for the segment; else span.start */
-    uint64_t released;   /* when it let go of its worker */
-    struct id_list needs;
+    uint64_t work_start;      /* after a segment's last node, for the segment; else span.start */
+    uint64_t released;        /* when it let go of its worker */
+    struct id_list needs;     /* of a bulk: the operators that it ran while a wait was open */
+    uint64_t bulk;            /* that it ran in */
     uint64_t after_on_worker; /* what its worker ran before it */
     uint64_t completed_by;    /* the operator that completed this asynchronous one */
     uint64_t queued_by;       /* the slice of a CustomOp's Python that pushed it */
@@ -35,7 +36,8 @@ struct graph {
     size_t sweep_at, finished_count;
     struct op *first_finished, *last_finished;
     uint64_t last_made_id, last_mark;
-    uint64_t last_done; /* the last real operator to finish */
+    uint64_t forgotten_until; /* though a wait was open then */
+    uint64_t last_done;       /* the last real operator to finish */
 };
 
 void id_list_add(struct id_list *list, uint64_t id);
@@ -62,5 +64,7 @@ bool op_is_shown(const struct op *op, struct span *shown);
 
 void graph_finish(struct graph *graph, struct op *op, bool keep);
 void graph_forget_before(struct graph *graph, uint64_t time);
+/* When the first `count` of the finished operators had all ended. */
+uint64_t graph_end_of_oldest(const struct graph *graph, size_t count);
 
 #endif

@@ -76,6 +76,11 @@ static void start(struct track *track, struct op *op, uint64_t now) {
 void operator_runs(struct timeline *timeline, struct track *track, const struct record *record) {
     struct op *op = graph_get(&timeline->graph, record->id);
     if (!op || op->span.start) return;
+    struct op *outer = top_op(track);
+    if (outer && outer->span.flags & FLAG_BULK) {
+        op->bulk = outer->id;
+        if (timeline->open_waits) id_list_add(&outer->needs, op->id);
+    }
     start(track, op, record->time);
     if (op->span.flags & FLAG_BULK) return;
     op->after_on_worker = track->last_run;

@@ -228,4 +228,5 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
                            record->value);
         break;
     }
+    if (timeline->open_waits) waits_limit_history(timeline);
 }

@@ -1,6 +1,7 @@
 #include "model/span.h"
 
 #include <stdio.h>
+#include <strings.h>
 
 uint32_t category_text(enum category category, uint32_t domain) {
     static const char *const names[] = {
@@ -24,4 +25,37 @@ uint32_t device_text(const char *prefix, uint32_t device) {
              types[type < sizeof types / sizeof *types ? type : 0],
              device & ((1u << DEVICE_TYPE_SHIFT) - 1));
     return text_fixed(text);
+}
+
+bool is_communication(uint32_t name) {
+    static const char *const prefixes[] = {"kvstore", "horovod", "byteps", "p3store"};
+    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
+        if (strncasecmp(mxp_text(name), prefixes[i], strlen(prefixes[i])) == 0) return true;
+    return false;
+}
+
+static uint64_t ns_if_named(const void *value) {
+    const struct cause *cause = value;
+    return cause->name ? cause->ns : 0;
+}
+
+size_t causes_list(const struct map *causes, struct cause rows[static MAX_CAUSES]) {
+    const void *largest[MAX_NAMED_CAUSES + 1];
+    size_t count = map_largest(causes, ns_if_named, largest, MAX_NAMED_CAUSES);
+    for (size_t i = 0; i < count; i++) rows[i] = *(const struct cause *)largest[i];
+
+    uint64_t rest[2][2] = {0}; /* by is_communication and queued_behind */
+    const struct cause *cause;
+    for (size_t position = 0; (cause = map_next(causes, &position));) {
+        size_t place = 0;
+        while (place < count && largest[place] != cause) place++;
+        if (place == count) rest[is_communication(cause->name)][cause->queued_behind] += cause->ns;
+    }
+    /* The second name begins as those of communication do, so that readers take it for such. */
+    static const char *const names[] = {"(others)", "kvstore (others)"};
+    for (size_t kind = 0; kind < 2; kind++)
+        for (size_t why = 0; why < 2; why++)
+            if (rest[kind][why])
+                rows[count++] = (struct cause){text_fixed(names[kind]), 0, why, rest[kind][why]};
+    return count;
 }

@@ -7,7 +7,7 @@
 #include "base/texts.h"
 #include "record/record.h"
 
-/* Part of a wait's time, and what took it. */
+/* Part of a wait's time, and what took it. The name is NO_TEXT where that was forgotten. */
 struct cause {
     uint32_t name, src;
     bool queued_behind;
@@ -41,6 +41,13 @@ struct span {
 uint32_t category_text(enum category category, uint32_t domain);
 /* "cpu/0" after `prefix`, as a text id. */
 uint32_t device_text(const char *prefix, uint32_t device);
+
+/* Whether an operator with this name talks to other processes or devices. */
+bool is_communication(uint32_t name);
+
+enum { MAX_NAMED_CAUSES = 16, MAX_CAUSES = MAX_NAMED_CAUSES + 4 };
+/* Lists the largest causes in order, and then sums of the rest. Returns how many rows. */
+size_t causes_list(const struct map *causes, struct cause rows[static MAX_CAUSES]);
 
 /* A thread that is preempted after it stamps a record delivers it behind newer ones. Times are
  * unsigned, so an end before the start would read as centuries. */

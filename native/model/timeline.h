@@ -26,7 +26,7 @@ struct track {
     size_t depth, capacity;
     uint64_t first_call, last_run, last_end;
     uint64_t asleep; /* before a span that does not show it, so it is kept for the next */
-    uint64_t wait_start, wait_marker;
+    uint64_t wait_start, wait_marker, explained_until;
     bool waits_on_everything;
     struct unclaimed_bytes {
         uint32_t src, step;
@@ -49,6 +49,7 @@ struct timeline {
     struct process_use process;
     struct map totals, tests, tasks, async_ops, suspended;
     size_t open_waits, track_count;
+    size_t longest_queue;           /* since no wait was open */
     uint64_t now;                   /* records are applied up to this time */
     uint64_t resumed_at, paused_at; /* the second is 0 unless it is paused now */
     uint64_t unclaimed_bytes;

@@ -6,6 +6,8 @@
 
 void wait_begin(struct timeline *timeline, struct track *track, const struct record *record);
 void wait_end(struct timeline *timeline, struct track *track, uint64_t now);
+/* Call it after each record while a wait is open. It bounds the memory that waits hold. */
+void waits_limit_history(struct timeline *timeline);
 /* Ends it unexplained. */
 void wait_close(struct timeline *timeline, struct track *track);
 

@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 
-enum { MAX_CAUSES = 16, MAX_OWNERS = 50, KEPT_PLACES = 61 };
+enum { MAX_OWNERS = 50, KEPT_PLACES = 61 };
 
 static const char OPENING[] =
     "{\"displayTimeUnit\":\"ms\",\"otherData\":{\"format\":\"mxprof\",\"format_version\":1,";
@@ -99,16 +99,12 @@ static void add_shapes(struct buffer *out, const uint64_t *words, const uint64_t
     close_list(out, "],");
 }
 
-static uint64_t cause_ns(const void *cause) {
-    return ((const struct cause *)cause)->ns;
-}
-
 static void add_causes(struct buffer *out, const struct map *causes) {
-    const void *largest[MAX_CAUSES + 1];
-    size_t count = map_largest(causes, cause_ns, largest, MAX_CAUSES);
+    struct cause rows[MAX_CAUSES];
+    size_t count = causes_list(causes, rows);
     buffer_add_text(out, "\"waited_for\":[");
     for (size_t i = 0; i < count; i++) {
-        const struct cause *cause = largest[i];
+        const struct cause *cause = &rows[i];
         buffer_add_text(out, "{");
         add_text_member(out, "\"name\":", cause->name);
         add_text_member(out, "\"src\":", cause->src);

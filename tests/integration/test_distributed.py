@@ -10,7 +10,7 @@ from synthetic import summary_of
 from harness import Trace, mxprof, running
 
 
-def train(folder, *arguments, **variables):
+def train(folder, *arguments, script="distributed.py", **variables):
     """Returns each worker's kv.rank, by its pid."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -27,14 +27,7 @@ def train(folder, *arguments, **variables):
     with contextlib.ExitStack() as stack:
         processes = [
             stack.enter_context(
-                running(
-                    folder,
-                    "distributed.py",
-                    *arguments,
-                    DMLC_ROLE=role,
-                    DMLC_TASK_ID=task,
-                    **cluster,
-                )
+                running(folder, script, *arguments, DMLC_ROLE=role, DMLC_TASK_ID=task, **cluster)
             )
             for role, task in (("worker", 5), ("worker", 6), ("server", 7), ("scheduler", 8))
         ]
@@ -66,6 +59,37 @@ def test_one_file_has_every_role_and_names_the_straggler(tmp_path):
 
     summary = json.loads(mxprof(tmp_path, "summary", "profile.json", "--format", "json").stdout)
     assert [row["rank"] for row in summary["processes"] if row["straggler"]] == [1]
+
+
+def test_reading_the_loss_waits_for_the_pull_from_a_slow_rank(tmp_path):
+    script = """
+        import time
+        import mxnet as mx
+        from mxnet import autograd, gluon, nd
+        store = mx.kv.create("dist_sync")
+        net = gluon.nn.HybridSequential()
+        net.add(gluon.nn.Dense(4, activation="relu"), gluon.nn.Dense(4))
+        net.initialize()
+        net.hybridize()
+        trainer = gluon.Trainer(net.collect_params(), "sgd", kvstore=store)
+        x, y, loss_of = nd.ones((2, 4)), nd.zeros(2), gluon.loss.SoftmaxCrossEntropyLoss()
+        for step in range(5):
+            if step and store.rank == 1:
+                time.sleep(0.5)
+            with autograd.record():
+                loss = loss_of(net(x), y)
+            loss.backward()
+            trainer.step(2)
+            loss.mean().asscalar()
+        nd.waitall()
+        print(store.rank)
+    """
+    ranks = train(tmp_path, script=script)
+    spans = Trace(tmp_path / "profile.json").spans("blocking", "asnumpy")
+    waits = [span for span in spans if ranks.get(span["pid"]) == 0]
+    causes = [cause for wait in waits for cause in wait["args"].get("waited_for", [])]
+    pulls = sum(cause["us"] for cause in causes if "Pull" in cause["name"])
+    assert len(waits) == 5 and pulls > 0.8 * sum(wait["dur"] for wait in waits) > 500_000
 
 
 @pytest.fixture(scope="module")
