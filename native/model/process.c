@@ -4,11 +4,20 @@
 #include <unistd.h>
 
 #define SAMPLE_PERIOD (90 * MILLISECOND)
+#define HEARTBEAT_PERIOD (900 * MILLISECOND) /* so that samples leave no gap of over a second */
+enum { IDLE_TIME_TO_HEARTBEAT = 100 };
 
 static void add_counter(struct sink *sink, const char *name, const char *key, uint64_t time,
                         uint64_t value) {
     struct counter counter = {category_text(CAT_PROCESS, 0), text_fixed(name), text_fixed(key)};
     sink->counter(sink, &counter, time, (int64_t)value);
+}
+
+/* An unchanged counter is repeated, so that a file that has lost its tail still shows how long the
+ * process lived. The repeats thin out, or an idle job would use up the size limit. */
+static bool is_heartbeat_due(const struct process_use *use, uint64_t time) {
+    uint64_t period = elapsed(use->active_at, time) / IDLE_TIME_TO_HEARTBEAT;
+    return elapsed(use->percent_written_at, time) >= later(period, HEARTBEAT_PERIOD);
 }
 
 void process_add_sample(struct process_use *use, struct sink *sink, uint64_t time, uint64_t rss,
@@ -24,7 +33,10 @@ void process_add_sample(struct process_use *use, struct sink *sink, uint64_t tim
         uint64_t percent =
             100 * (later(cpu_ns, use->cpu_ns) - use->cpu_ns) / (time - use->sampled_at);
         /* A counter holds from its time on, so the rate goes at the start of its interval. */
-        if (percent != use->percent) add_counter(sink, "CPU", "percent", use->sampled_at, percent);
+        if (percent != use->percent || is_heartbeat_due(use, time)) {
+            add_counter(sink, "CPU", "percent", use->sampled_at, percent);
+            use->percent_written_at = time;
+        }
         use->percent = percent;
     }
     use->sampled_at = time;

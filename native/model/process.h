@@ -11,6 +11,7 @@ struct process_use {
     struct descriptor statm;
     uint64_t sampled_at; /* 0 after a pause, and in a new recording */
     uint64_t cpu_ns, rss, percent;
+    uint64_t percent_written_at, active_at; /* the second is the time of the latest record */
 };
 
 void process_add_sample(struct process_use *use, struct sink *sink, uint64_t time, uint64_t rss,

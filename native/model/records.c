@@ -194,6 +194,7 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     /* While nothing is recorded the file stays still, so that the program can read it. */
     bool is_memory = record->kind == REC_ALLOC || record->kind == REC_FREE;
     if (timeline->memory.is_recorded || !is_memory) timeline->has_changed = true;
+    timeline->process.active_at = record->time;
     switch ((enum record_kind)record->kind) {
         // clang-format off
     case REC_THREAD: begin_thread(timeline, track, (uint32_t)record->id); break;

@@ -13,6 +13,7 @@
 #include "record/calls.h"
 
 #define WRITE_PERIOD (100 * MILLISECOND)
+#define IDLE_WRITE_PERIOD (900 * MILLISECOND) /* keeps `last_ts` within a second */
 #define FLUSH_TIMEOUT (3 * SECOND)
 enum {
     BATCH_BYTES = 512 * 1024,
@@ -28,7 +29,7 @@ static struct collector {
     struct trace_file *file;
     struct buffer description;
     sigset_t holders_signals; /* the mask to restore at collector_unlock */
-    uint64_t flush, events_submitted;
+    uint64_t flush, events_submitted, submitted_at;
     uint64_t body_limit; /* the length at which to look at the size limit and the backlog again */
     uint64_t dropped_before, skipped_before; /* in earlier recordings */
     uint64_t dropped_in_files;               /* by their sinks and their writes */
@@ -69,6 +70,7 @@ static void submit(bool is_last) {
     flusher_submit(&request, &collector->json.body, &tail);
     buffer_free(&tail);
     collector->events_submitted = collector->json.events;
+    collector->submitted_at = timeline->now;
     timeline->has_changed = false;
 }
 
@@ -150,6 +152,12 @@ static bool has_open_spans(const struct timeline *timeline) {
     return timeline->tasks.count || timeline->async_ops.count || timeline->suspended.count;
 }
 
+static bool has_news(const struct timeline *timeline) {
+    return timeline->has_changed || collector->json.body.length || has_open_spans(timeline) ||
+           (timeline_is_running(timeline) &&
+            elapsed(collector->submitted_at, timeline->now) >= IDLE_WRITE_PERIOD);
+}
+
 /* A process ends with its last thread, as a child forked from a thread does. Ours are not to count.
  * exit() waits for the collector, so it needs another thread. */
 static void exit_with_success(void) {
@@ -170,9 +178,7 @@ static void collect(void) {
         struct timeline *timeline = &collector->timeline;
         if (timeline_is_running(timeline) && (is_due || (is_asked && ending != END_NONE)))
             process_sample(&timeline->process, timeline->sink, collector->timeline.now);
-        bool has_changes =
-            timeline->has_changed || collector->json.body.length || has_open_spans(timeline);
-        if (is_asked || (is_due && has_changes)) {
+        if (is_asked || (is_due && has_news(timeline))) {
             collector->flush = flush;
             submit(false);
         }

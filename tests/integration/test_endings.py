@@ -1,5 +1,6 @@
 """However a process ends, its status and stdout are its own, and the trace is valid."""
 
+import json
 import signal
 
 import pytest
@@ -181,3 +182,54 @@ def test_the_file_shows_where_the_job_stood(tmp_path, script, number, names):
         process.send_signal(signal.SIGCONT)
         assert process.wait(60) == -number
     assert unfinished(path) >= names
+
+
+IDLE = """
+import time
+from mxnet import nd
+for _ in range(100):
+    nd.ones(1).asnumpy()
+print(time.monotonic_ns(), flush=True)
+while True:
+    {idle}
+"""
+
+
+def kill_when_idle_for_3_s(folder, idle, time_shown, **variables):
+    """Returns the trace, and the `ts` from which the job was idle."""
+    path = folder / "profile.json"
+    with running(folder, IDLE.format(idle=idle), **variables) as process:
+        idle_ns = int(process.stdout.readline())
+
+        def idle_from(trace):
+            return (idle_ns - trace.other["origin_monotonic_ns"]) / 1e3
+
+        def shows_3_s():
+            trace = Trace(path)
+            return time_shown(trace) > idle_from(trace) + 3e6
+
+        stop_when(process, shows_3_s, "a sign of life")
+    return Trace(path), idle_from(Trace(path))
+
+
+def last_write(trace):
+    return max([0, *(recording["last_ts"] for recording in trace.recordings())])
+
+
+def last_counter(trace):
+    return max([0, *(event["ts"] for event in trace.events if event.get("cat") == "process")])
+
+
+@pytest.mark.parametrize("idle", ["time.sleep(1000)", "pass"], ids=["asleep", "spinning"])
+def test_a_job_killed_in_plain_python_shows_how_long_it_lived(tmp_path, idle):
+    trace, idle_from = kill_when_idle_for_3_s(tmp_path, idle, last_counter)
+    assert last_write(trace) >= last_counter(trace) and trace.recordings()[0]["ended"] is None
+    body = trace.path.read_text().partition('{"ph":"M","name":"mxprof_process"')[0]
+    events = [json.loads(line.rstrip(",")) for line in body.splitlines()[1:]]
+    assert max(event.get("ts", 0) for event in events) > idle_from + 3e6
+
+
+def test_past_the_size_limit_only_the_tail_shows_that_a_job_lives(tmp_path):
+    idle = "time.sleep(1000)"
+    trace, idle_from = kill_when_idle_for_3_s(tmp_path, idle, last_write, MXPROF_MAX_SIZE="10kB")
+    assert trace.recordings()[0]["truncated"] and last_counter(trace) < idle_from

@@ -72,6 +72,12 @@ def test_a_full_batch_is_written_without_waiting_for_the_timer(run_program, tmp_
     assert Trace(tmp_path / "trace.json").counts() == {"_plus_scalar": 8000}
 
 
+def test_an_idle_process_shows_life_often_at_first_and_takes_little_room(run_program):
+    times = [*map(float, run_program("idle_day").stdout.split()), 24 * 3600]
+    assert all(next_ - time <= max(1, 0.012 * next_) for time, next_ in zip(times, times[1:]))
+    assert len(times) < 1000
+
+
 @pytest.mark.parametrize("disorder", ["chaotic", "late"])
 def test_the_writer_survives_records_in_any_order(run_program, tmp_path, disorder):
     files = [tmp_path / f"{number}.json" for number in range(2)]
