@@ -9,9 +9,11 @@ if TYPE_CHECKING:
 AUTOSTART = "MXNET_PROFILER_AUTOSTART"
 MODE = "MXNET_PROFILER_MODE"
 DISABLE = "MXPROF_DISABLE"
-# The agent sets these two for the processes that a run starts.
+# The agent sets these three for the processes that a run starts.
 RUN = "MXPROF_RUN"
 PARENT = "MXPROF_PARENT"
+TOTALS = "MXPROF_TOTALS"
+SET_BY_AGENT = (RUN, PARENT, TOTALS)
 # The value of AUTOSTART for child processes. mxprof reads it as on, and libmxnet as the number 0.
 # So a child that loads libmxnet without the agent does not start the built-in profiler, which
 # would overwrite the trace.

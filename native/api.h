@@ -162,7 +162,7 @@ void mxp_say(const char *text, size_t length);
 /* Running totals. Times are nanoseconds. */
 struct mxp_total {
     uint32_t category, name;
-    bool is_counter, is_async;
+    bool is_counter;
     uint64_t count;
     int64_t sum, min, max, last;
 };
@@ -182,5 +182,26 @@ size_t mxp_totals(enum totals_scope scope, bool reset, struct mxp_total *rows, s
 size_t mxp_test_costs(uint32_t test, struct mxp_line_cost *rows, size_t capacity);
 uint64_t mxp_test_pending(uint32_t test);
 void mxp_health(struct mxp_health *health);
+
+/* Totals over a process and its children. Create or join them before mxp_start. Creating returns
+ * the id by which new programs join, or -1. Joining does nothing unless `key` is the creator's. */
+int mxp_create_run_totals(const char *key);
+void mxp_join_run_totals(int id, const char *key);
+struct mxp_sum {
+    uint64_t count, ns;
+};
+struct mxp_run_totals {
+    uint64_t children, unended_children;   /* the second are still running, or were killed */
+    uint64_t dropped, skipped, lost_names; /* by the children alone */
+    struct mxp_sum waits, fetches, custom_python;
+};
+enum { TOTAL_NAME_SIZE = 100 };
+struct mxp_operator_total {
+    struct mxp_sum sum;
+    char name[TOTAL_NAME_SIZE];
+};
+void mxp_run_totals(struct mxp_run_totals *totals);
+/* Returns how many rows there are, and fills those that fit. */
+size_t mxp_run_operators(struct mxp_operator_total *rows, size_t capacity);
 
 #endif

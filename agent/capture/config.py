@@ -125,7 +125,7 @@ def read(environment: Mapping[str, str]) -> tuple[Config, list[str]]:
                 values[_FIELDS[name][0]] = parse(name, value)
             except ValueError as wanted:
                 warnings.append(f"{name}={value[:80]!r} is ignored. It must be {wanted}")
-        elif name.startswith("MXPROF_") and name not in (*_FIELDS, variables.RUN, variables.PARENT):
+        elif name.startswith("MXPROF_") and name not in (*_FIELDS, *variables.SET_BY_AGENT):
             warnings.append(_unknown(name))
     return Config(**values), warnings
 

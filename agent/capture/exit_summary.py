@@ -1,15 +1,15 @@
-"""The few lines on stderr at exit, from this process's running totals."""
+"""The few lines on stderr at exit, about this process and its children."""
 
 from __future__ import annotations
 
 import shlex
-from typing import Iterator
+from typing import Any, Iterator
 
 from ..originals import copy_function, os
 from ..reports.escape import printable, shorten
 from ..units import duration, plural
 from ..variables import current_folder
-from . import native
+from . import native, run_totals
 from .messages import say
 from .output import Output
 from .steps import StepCounter
@@ -22,62 +22,70 @@ _STAYED_PAUSED = "MXPROF_START=paused is set, and mx.profiler.set_state('run') w
 
 
 def show(output: Output, tap: Tap, steps: StepCounter, stayed_paused: bool) -> None:
-    totals = native.totals(native.lib.TOTALS_PROCESS)
-    caveats = [_STAYED_PAUSED] if stayed_paused else _caveats(tap, steps)
-    lines = [*_operators(totals), *_waits(totals), *caveats, *_files(output)]
+    health = native.health()  # first, since it brings the totals up to now
+    sums, operators = run_totals.sums(), run_totals.operators()
+    if stayed_paused and not (operators or sums.waits.count):  # a child may have recorded
+        caveats = [_STAYED_PAUSED]
+    else:
+        caveats = [*_children(sums), *_caveats(tap, steps, bool(sums.children))]
+    lines = [*_operators(operators, sums), _waits(sums), *caveats, *_files(output, health, sums)]
     say("".join(f"mxprof: {printable(line)}\n" for line in lines))
 
 
-def _operators(totals: list[native.Total]) -> Iterator[str]:
-    # An asynchronous operator's span, and a CustomOp's Python, cover other operators.
-    rows = [
-        row
-        for row in totals
-        if row.category in ("operator", "Custom Operator")
-        and not (row.is_async or row.is_counter or row.name.endswith("::pure_python"))
-    ]
-    all_ns = sum(row.sum for row in rows)
+def _operators(rows: list[run_totals.OperatorTotal], sums: Any) -> Iterator[str]:
+    all_ns = sum(row.ns for row in rows)
     count = sum(row.calls for row in rows)
-    yield f"{plural(count, 'operator')} ran for {duration(all_ns / 1e6)} in process {os.getpid()}"
-    top = sorted(rows, key=lambda row: -row.sum)[:_OPERATORS_SHOWN]
+    where = f"process {os.getpid()}" + " and its children" * bool(sums.children)
+    yield f"{plural(count, 'operator')} ran for {duration(all_ns / 1e6)} in {where}"
+    top = sorted(rows, key=lambda row: -row.ns)[:_OPERATORS_SHOWN]
     names = [shorten(row.name, _NAME_WIDTH) for row in top]
     for name, row in zip(names, top):
         yield (
-            f"  {name:<{max(map(len, names))}} {duration(row.sum / 1e6):>10} "
-            f"{row.sum / (all_ns or 1):>4.0%}  x{row.calls:,}"
+            f"  {name:<{max(map(len, names))}} {duration(row.ns / 1e6):>10} "
+            f"{row.ns / (all_ns or 1):>4.0%}  x{row.calls:,}"
         )
 
 
-def _waits(totals: list[native.Total]) -> Iterator[str]:
-    def spent(rows: list[native.Total], noun: str) -> str:
-        calls = plural(sum(row.calls for row in rows), noun)
-        return f"{duration(sum(row.sum for row in rows) / 1e6)} in {calls}"
+def _waits(sums: Any) -> str:
+    def spent(total: Any, noun: str) -> str:
+        return f"{duration(total.ns / 1e6)} in {plural(total.count, noun)}"
 
-    parts = [f"blocked for {spent([row for row in totals if row.category == 'blocking'], 'call')}"]
-    if data := [row for row in totals if row.category == "data"]:
-        parts.append(f"waited for data for {spent(data, 'request')}")
-    if custom := [row for row in totals if row.name.endswith("::pure_python")]:
-        parts.append(f"ran CustomOps for {spent(custom, 'call')}")
-    yield "Python " + ", ".join(parts)
+    parts = [f"blocked for {spent(sums.waits, 'call')}"]
+    if sums.fetches.count:
+        parts.append(f"waited for data for {spent(sums.fetches, 'request')}")
+    if sums.custom_python.count:
+        parts.append(f"ran CustomOps for {spent(sums.custom_python, 'call')}")
+    return "Python " + ", ".join(parts) + " (summed over the processes)" * bool(sums.children)
 
 
-def _caveats(tap: Tap, steps: StepCounter) -> Iterator[str]:
+def _children(sums: Any) -> Iterator[str]:
+    if sums.unended_children == 1:
+        yield "1 child is still running or was killed, so its latest work may be missing."
+    elif sums.unended_children:
+        yield (
+            f"{sums.unended_children:,} children are still running or were killed, "
+            "so their latest work may be missing."
+        )
+
+
+def _caveats(tap: Tap, steps: StepCounter, has_children: bool) -> Iterator[str]:
     if tap.engine == "builtin":
         yield "Operator times come from MXNet's built-in profiler."
     yield from tap.missing
     found = steps.trained or steps.inferred
     if steps.window is not None and found <= steps.window.start:
-        had = plural(found, "step")
-        yield f"MXPROF_STEPS starts at step {steps.window.start}, but the run had {had}."
+        # Each process counts its own steps.
+        had = f"{'this process' if has_children else 'the run'} had {plural(found, 'step')}"
+        yield f"MXPROF_STEPS starts at step {steps.window.start}, but {had}."
 
 
-def _files(output: Output) -> Iterator[str]:
-    health, paths = native.health(), output.paths()
-    counts = f"{plural(health.dropped, 'event')} dropped"
-    if health.skipped:
-        counts += f", {plural(health.skipped, 'operator')} skipped by the engine"
-    if health.lost_names:
-        counts += f", {plural(health.lost_names, 'name')} lost"
+def _files(output: Output, health: Any, sums: Any) -> Iterator[str]:
+    paths = output.paths()
+    counts = f"{plural(health.dropped + sums.dropped, 'event')} dropped"
+    if skipped := health.skipped + sums.skipped:
+        counts += f", {plural(skipped, 'operator')} skipped by the engine"
+    if lost_names := health.lost_names + sums.lost_names:
+        counts += f", {plural(lost_names, 'name')} lost"
     if health.truncated:
         counts += ", timeline cut at MXPROF_MAX_SIZE"
     if not paths:

@@ -25,7 +25,6 @@ class Total(NamedTuple):
     category: str
     name: str
     is_counter: bool
-    is_async: bool
     calls: int
     sum: int
     min: int
@@ -78,7 +77,7 @@ def totals(scope: int, reset: bool = False) -> list[Total]:
         Total(
             text_of(row.category),
             text_of(row.name),
-            *(row.is_counter, row.is_async, row.count, row.sum, row.min, row.max, row.last),
+            *(row.is_counter, row.count, row.sum, row.min, row.max, row.last),
         )
         for row in rows
     ]

@@ -9,7 +9,7 @@ from types import ModuleType
 
 from .. import variables
 from ..originals import os
-from . import config, exit_summary, identity, process_use, source_lines
+from . import config, exit_summary, identity, process_use, run_totals, source_lines
 from .messages import guarded, warn
 from .native import lib
 from .output import Output
@@ -74,9 +74,17 @@ class Session:
         self._shared_mode = mmap(-1, 1)
         self._parents_mode: mmap | None = None
 
+    @property
+    def _shows_summary(self) -> bool:
+        return not (self.config.quiet or self.identity.has_profiled_ancestor)
+
     def start(self, python_start: int) -> None:
         source_lines.install(self.run.folder)
         os.environ[variables.PARENT] = str(os.getpid())
+        if self._shows_summary:
+            run_totals.create(self.run)
+        else:
+            run_totals.join(self.run)
         self.output.start_writer()
         _hide_from_libraries()
         lib.mxp_attach_vendors()
@@ -151,7 +159,5 @@ class Session:
         if not self.output.paths():  # an older run's file must not pass for this one's
             self.output.open()
         lib.mxp_end(ending, status)
-        if ending != lib.END_EXEC and not (
-            self.config.quiet or self.identity.has_profiled_ancestor
-        ):
+        if ending != lib.END_EXEC and self._shows_summary:
             exit_summary.show(self.output, self.tap, self.steps, self._stayed_paused)

@@ -1,6 +1,7 @@
 #include "model/timeline.h"
 
 #include "base/heap.h"
+#include "model/run_totals.h"
 
 enum { MAX_DEPTH = 4096 };
 
@@ -43,7 +44,8 @@ void timeline_finish_span(struct timeline *timeline, const struct track *track,
     /* A user's domain may have that category's name, and dumps() would show both. */
     if (span->category != CAT_SETUP)
         totals_add_span(&timeline->totals, category_text(span->category, span->detail), span->name,
-                        span->end - span->start, span->flags & FLAG_ASYNC);
+                        span->end - span->start);
+    run_totals_add_span(span);
     costs_add_span(&timeline->tests, span, is_execution);
     const char *name = track && track->name ? track->name : "engine";
     if (span->tid >= FIRST_LANE_TID) name = lane_name(span->tid);

@@ -16,14 +16,13 @@ static void add(struct map *totals, const struct mxp_total *sample) {
     }
 }
 
-void totals_add_span(struct map *totals, uint32_t category, uint32_t name, uint64_t ns,
-                     bool is_async) {
+void totals_add_span(struct map *totals, uint32_t category, uint32_t name, uint64_t ns) {
     int64_t value = (int64_t)ns;
-    add(totals, &(struct mxp_total){category, name, false, is_async, 0, 0, value, value, value});
+    add(totals, &(struct mxp_total){category, name, false, 0, 0, value, value, value});
 }
 
 void totals_add_sample(struct map *totals, uint32_t category, uint32_t name, int64_t value) {
-    add(totals, &(struct mxp_total){category, name, true, false, 0, 0, value, value, value});
+    add(totals, &(struct mxp_total){category, name, true, 0, 0, value, value, value});
 }
 
 void totals_copy(const struct map *totals, enum totals_scope scope, struct mxp_total *rows,

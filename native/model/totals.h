@@ -1,4 +1,4 @@
-/* Running totals by category and name, for the summary at exit and for dumps(). */
+/* Running totals by category and name, for dumps() and for `mxprof doctor`. */
 #ifndef MXPROF_TOTALS_H
 #define MXPROF_TOTALS_H
 
@@ -6,8 +6,7 @@
 #include "base/map.h"
 
 /* `totals` maps a category and a name to a row for each scope. */
-void totals_add_span(struct map *totals, uint32_t category, uint32_t name, uint64_t ns,
-                     bool is_async);
+void totals_add_span(struct map *totals, uint32_t category, uint32_t name, uint64_t ns);
 void totals_add_sample(struct map *totals, uint32_t category, uint32_t name, int64_t value);
 /* `rows` has room for totals->count. */
 void totals_copy(const struct map *totals, enum totals_scope scope, struct mxp_total *rows,

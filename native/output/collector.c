@@ -8,6 +8,7 @@
 #include "messages.h"
 #include "model/operators.h"
 #include "model/records.h"
+#include "model/run_totals.h"
 #include "output/file/flusher.h"
 #include "output/json_sink.h"
 #include "record/calls.h"
@@ -57,12 +58,15 @@ static void submit(bool is_last) {
     struct buffer tail = {0};
     memory_flush(&timeline->memory);
     enum ending how = is_last ? END_LEFT : (enum ending)ending;
+    struct process_report report = {dropped_so_far(), skipped_so_far(how), texts_lost(),
+                                    ending != END_NONE};
+    run_totals_report(report);
     struct process_state state = {.recording = collector->json.recording,
                                   .ending = how,
                                   .status = is_last ? -1 : ending_status,
                                   .now = collector->timeline.now,
-                                  .dropped = dropped_so_far() - collector->dropped_before,
-                                  .skipped = skipped_so_far(how) - collector->skipped_before,
+                                  .dropped = report.dropped - collector->dropped_before,
+                                  .skipped = report.skipped - collector->skipped_before,
                                   .is_truncated = collector->json.state == SINK_FULL};
     if (collector->file) json_sink_write_tail(&collector->json, timeline, &state, &tail);
     struct write_request request = {collector->file, is_last, collector->flush,
@@ -221,6 +225,7 @@ bool collector_start(const struct mxp_run *run) {
     collector_set_ending(END_NONE, -1, false);
     if (!has_started_before && pthread_atfork(NULL, NULL, stop_in_child)) return false;
     has_started_before = true;
+    run_totals_begin_process();
     if (!flusher_start() || !thread_start_permanent(&thread)) return false;
     threads_watch_program();
     rings_open();

@@ -78,6 +78,14 @@ def test_an_idle_process_shows_life_often_at_first_and_takes_little_room(run_pro
     assert len(times) < 1000
 
 
+def test_processes_that_share_the_totals_lose_nothing_when_the_table_is_full(run_program):
+    rows = [line.split("\t") for line in run_program("shared_totals").stdout.splitlines()]
+    sums = {name: (int(count), int(ns)) for name, count, ns in rows}
+    rest, _ = sums.pop("(too many names)")
+    assert len(sums) == len(rows) - 1 > 2000 and set(sums.values()) == {(80, 7 * 80)}
+    assert rest == (3000 - len(sums)) * 80
+
+
 @pytest.mark.parametrize("disorder", ["chaotic", "late"])
 def test_the_writer_survives_records_in_any_order(run_program, tmp_path, disorder):
     files = [tmp_path / f"{number}.json" for number in range(2)]
