@@ -14,7 +14,8 @@ def test_an_operator_was_queued_inside_the_call_that_queued_it(tmp_path):
         from mxnet import gluon, nd
         class Double(mx.operator.CustomOp):
             def forward(self, is_train, req, in_data, out_data, aux):
-                self.assign(out_data[0], req[0], in_data[0] * 2)
+                x, y = in_data[0].as_nd_ndarray(), out_data[0].as_nd_ndarray()  # 2.0 gives mx.np
+                self.assign(y, req[0], x * 2)
         @mx.operator.register("Double")
         class Prop(mx.operator.CustomOpProp):
             def create_operator(self, *_):
