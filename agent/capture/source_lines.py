@@ -44,6 +44,10 @@ def _classify(frame: FrameType) -> int:
     return _LIBRARY if _is_library(path) else _USER
 
 
+def is_users(frame: FrameType) -> bool:
+    return _classify(frame) == _USER
+
+
 def _is_library(path: str) -> bool:
     return (
         path.startswith((_STANDARD_LIBRARY, "<frozen "))

@@ -1,78 +1,169 @@
-"""Finds the program's steps, and keeps recording within MXPROF_STEPS."""
+"""Marks and numbers the program's steps, and keeps recording within MXPROF_STEPS."""
 
 from __future__ import annotations
 
 from typing import Callable
 
 from ..originals import _thread
+from . import call_path
+from .call_path import Loop, Position
 from .native import lib
+from .turns import Call, Outcome, Turns
 
 
-class _ThreadState(_thread._local):
-    is_recording_gradients = False  # as in MXNet, where greenlets share their thread's
+class _Kind(Turns):
+    """A thread's training or its inference, and what the thread had done at its last call."""
+
+    batches = sleeps = 0
 
 
-this_thread = _ThreadState()
+class _Thread:
+    def __init__(self, is_main: bool) -> None:
+        self.is_main = is_main
+        self.training, self.inference = _Kind(is_main), _Kind(is_main)
+        self.forward: Position | None = None  # of a training pass that no step has used yet
+        self.model = 0  # the name of the first model in that pass
+        self.batches = 0
+        self.fetch: Position | None = None
+        self.unused_batch: tuple[Position, int] | None = None  # its fetch, and its iterator's id
+        self.has_left_loop = False
+
+
+class _Local(_thread._local):
+    # As in MXNet, greenlets share their thread's.
+    is_recording_gradients = False
+    thread: _Thread | None = None
+
+
+this_thread = _Local()
 
 
 class StepCounter:
-    """An optimizer update ends a step. Until the first one, a model's call or a batch does."""
+    """A step is one turn of a loop that trains, calls a model, or else fetches batches."""
 
     def __init__(self, window: range | None, on_window_change: Callable[[], None]) -> None:
         self.window = window
         self._on_window_change = on_window_change
-        self.reset()
+        self.has_optimizer = False
+        self._main_thread = _thread.get_ident()
+        self._begin()
 
     def reset(self) -> None:
+        """In a forked child."""
+        self._main_thread, this_thread.thread = _thread.get_ident(), None
+        self._begin()
+
+    def _begin(self) -> None:
         self.trained = self.inferred = 0
         self.in_window = self.window is None or 0 in self.window
-        self._serial = 0
-        self._serial_at_fetch: int | None = None
-        self._expects_training = False
-        self._model: int | None = None
-        self._other_models: set[int] = set()
+        self._expects_training = self._has_updated = False
 
-    def updated(self) -> None:
-        self.trained += 1
-        self._end_step(self.trained, 0)
+    def _thread(self) -> _Thread:
+        thread = this_thread.thread
+        if thread is None:
+            thread = this_thread.thread = _Thread(_thread.get_ident() == self._main_thread)
+        return thread
 
     def training_begins(self) -> None:
-        """The numbers of MXPROF_STEPS start again, since what came before was set-up."""
-        if not self._expects_training:
+        thread = self._thread()
+        thread.forward, thread.unused_batch = call_path.current(), None
+        if not self._expects_training:  # MXPROF_STEPS starts again: what came before was set-up
             self._expects_training = True
             self._move_to(self.trained)
 
-    def predicted(self, model: int) -> None:
-        """Of several models in a loop, the first ends the step, until one repeats without it."""
-        if self.trained:
-            return
-        if self._model in (None, model) or model in self._other_models:
-            self._model = model
-            self._other_models.clear()
-            self._end_inference_step()
-        elif len(self._other_models) < 1000:
-            self._other_models.add(model)
+    def trains_model(self, name: int) -> None:
+        thread = self._thread()
+        thread.model = thread.model or name
 
-    def fetching(self) -> int:
+    def differentiated(self) -> None:
+        """Without an optimizer, the update is written by hand."""
+        if not self.has_optimizer and self._thread().forward:
+            self._train(call_path.current(), 0)
+
+    def updated(self, optimizer: int) -> None:
+        if not self._has_updated:
+            self._has_updated, self.trained = True, 0
+            thread = self._thread()
+            thread.training = _Kind(thread.is_main)
+        self._train(call_path.current(), optimizer)
+
+    def _train(self, at: Position, optimizer: int) -> None:
+        thread = self._thread()
+        turns, forward, name = thread.training, thread.forward, thread.model
+        thread.forward, thread.model = None, 0
+        loop = (forward and at.shared_loop(forward)) or at.loop
+        has_batch = _batch_loop(thread, turns, at) == loop
+        inner_steps = turns.count
+        outcome = turns.take(Call(at, loop, optimizer, has_batch, False, forward))
+        if outcome is not Outcome.SAME_TURN:
+            is_outer = outcome is Outcome.OUTER_TURN
+            self.trained = index = max(self.trained - inner_steps * is_outer, 0)
+            self.trained += 1
+            self._move_to(index)
+            _mark(thread, turns, index, lib.FLAG_REPLACES * is_outer, name)
+        if self.window is not None and _ends_turn(turns, outcome):
+            self._move_to(self.trained)
+
+    def predicted(self, model: int, name: int) -> None:
+        self._infer(call_path.current(), model, name)
+
+    def _infer(self, at: Position, model: int, name: int) -> None:
+        thread = self._thread()
+        turns, sleeps = thread.inference, lib.mxp_long_sleeps()
+        has_woken, turns.sleeps, thread.unused_batch = sleeps != turns.sleeps, sleeps, None
+        loop = _batch_loop(thread, turns, at)
+        loop = None if loop == thread.training.loop else loop
+        call = Call(at, loop or at.loop, model, bool(loop), has_woken)
+        outcome = turns.take(call, thread.training.last)
+        follows_window = self.window is not None and not self.trained
+        if outcome is not Outcome.SAME_TURN:
+            index = self.inferred
+            self.inferred += 1
+            if follows_window and turns.closer:
+                self._move_to(index)
+            _mark(thread, turns, index, lib.FLAG_INFERENCE, name)
+        if follows_window and _ends_turn(turns, outcome):
+            self._move_to(self.inferred)
+
+    def fetching(self, iterator: int) -> tuple[Position, int, bool]:
         """Returns what to give `fetched`, if a batch comes."""
-        if not self.trained and self._serial_at_fetch == self._serial:
-            self._end_inference_step()
-        self._serial_at_fetch = None
-        return self._serial
+        thread, at = self._thread(), call_path.current()
+        # Another thread that only fetches does so for the main one.
+        if thread.unused_batch == (at, iterator) and thread.is_main:
+            self._infer(at, iterator, 0)
+        had_left_loop, thread.has_left_loop = thread.has_left_loop, True
+        return at, iterator, had_left_loop
 
-    def fetched(self, serial: int) -> None:
-        self._serial_at_fetch = serial
-
-    def _end_inference_step(self) -> None:
-        self.inferred += 1
-        self._end_step(self.inferred, lib.FLAG_INFERENCE)
-
-    def _end_step(self, completed: int, flags: int) -> None:
-        lib.mxp_step(completed - 1, flags, 0, 0, 0)
-        self._serial += 1
-        self._move_to(completed)
+    def fetched(self, at: Position, iterator: int, had_left_loop: bool) -> None:
+        thread = self._thread()
+        thread.batches += 1
+        thread.fetch, thread.unused_batch = at, (at, iterator)
+        thread.has_left_loop = had_left_loop
 
     def _move_to(self, index: int) -> None:
         if self.window is not None and self.in_window != (index in self.window):
             self.in_window = not self.in_window
             self._on_window_change()
+
+
+def _batch_loop(thread: _Thread, turns: _Kind, at: Position) -> Loop | None:
+    """The `for` around `at` that took a batch since the last call of this kind."""
+    is_new, turns.batches = turns.batches != thread.batches, thread.batches
+    if is_new and thread.fetch:
+        for loop in reversed(thread.fetch.drawing):
+            if at.is_inside(loop):
+                return loop
+    return None
+
+
+def _mark(thread: _Thread, turns: Turns, index: int, flags: int, model: int) -> None:
+    flags |= lib.FLAG_REENTERED * thread.has_left_loop
+    thread.has_left_loop = False
+    lib.mxp_step(index, flags, *turns.label, model)
+
+
+def _ends_turn(turns: Turns, outcome: Outcome) -> bool:
+    """Recording starts and stops only there, so that a window has whole turns."""
+    if outcome is Outcome.SAME_TURN:
+        return turns.closer is None or turns.last is turns.closer
+    return turns.closer is None

@@ -127,6 +127,7 @@ static void add_identity(struct buffer *out, const struct span *span) {
     if (span->category != CAT_STEP) return;
     add_member(out, "\"kind\":", span->flags & FLAG_INFERENCE ? "\"inference\"" : "\"train\"");
     if (span->flags & FLAG_REPLACES) buffer_add_text(out, "\"replaces\":true,");
+    if (span->flags & FLAG_REENTERED) buffer_add_text(out, "\"reentered\":true,");
 }
 
 static void add_particulars(struct buffer *out, const struct span *span) {

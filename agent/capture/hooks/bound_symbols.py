@@ -22,10 +22,12 @@ class _Model:
     def __init__(self) -> None:
         self._owner = Owner()
         self._suffix: str | None = None
+        self.name = 0
 
     def suffix_for(self, names: set[str]) -> str:
         if self._suffix is None:
             self._suffix = self._owner.claim(names)
+            self.name = intern(lib.TEXT_LAYER, f"Module{self._suffix}")
         else:  # another bucket may have more nodes
             self._owner.take(names, self._suffix)
         return self._suffix
@@ -50,6 +52,11 @@ def bind_module(context: Context, args: Args, kwargs: Kwargs) -> Around:
         _models[part] = model
         for executor in getattr(part._exec_group, "execs", ()):
             _bindings[executor].model = model
+
+
+def name_of_module(module: Any) -> int:
+    """A text id, once the module has run."""
+    return _models[module].name
 
 
 def reshape_executor(context: Context, args: Args, kwargs: Kwargs) -> Around:

@@ -17,9 +17,9 @@ def install(area: Area) -> None:
 
     def fetch(name: str, context: Context, args: Args) -> Around:
         if not context.is_in_helper:
-            serial = session.steps.fetching()
+            request = session.steps.fetching(id(args[0]) if args else 0)
             yield make_span(lib.CAT_DATA, name), context.in_helper(), args
-            session.steps.fetched(serial)
+            session.steps.fetched(*request)
 
     def next_of_loader(context: Context, args: Args, kwargs: Kwargs) -> Around:
         return fetch("DataLoader", context, args)

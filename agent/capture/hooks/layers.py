@@ -29,10 +29,11 @@ def install(area: Area) -> None:
             return
         place = place_of(args[0], caller)
         yield place.span, Context(place, None, is_in_helper), args
-        if caller is None and not (is_in_helper or this_thread.is_recording_gradients):
-            is_symbolic = len(args) > 1 and hasattr(type(args[1]), "list_arguments")
-            if not is_symbolic:
-                steps.predicted(place.text)
+        if caller is None and not is_in_helper:
+            if this_thread.is_recording_gradients:
+                steps.trains_model(place.text)
+            elif not (len(args) > 1 and hasattr(type(args[1]), "list_arguments")):  # a symbol
+                steps.predicted(place.block_id, place.text)
 
     @area.on_import("mxnet.gluon.block", "mxnet.gluon")  # some cells have calls of their own
     def calls(module: ModuleType) -> None:

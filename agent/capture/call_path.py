@@ -1,0 +1,133 @@
+"""Where a thread stands in the program: its calls, and the loops that they are in.
+
+A path has, for each frame from the outermost: the code's negated id, the start of each loop around
+the running instruction, and that instruction. A loop under one chain of callers is the prefix of a
+path that ends with the loop's start.
+"""
+
+from __future__ import annotations
+
+from sys import _getframe
+from types import CodeType, FrameType
+from typing import NamedTuple, Tuple
+
+from . import source_lines
+from .code_loops import CodeLoop, loops_of
+from .native import intern, lib, text_of
+
+Loop = Tuple[int, ...]
+NO_LOOP: Loop = ()
+
+_MAX_FRAMES = 50_000  # of all the positions that are kept
+
+
+class _Frame(NamedTuple):
+    code: CodeType  # which keeps its id from being reused
+    line: int
+    is_users: bool
+
+
+class Position:
+    def __init__(self, innermost: FrameType | None) -> None:
+        frames = []
+        while innermost is not None:
+            frames.append(innermost)
+            innermost = innermost.f_back
+        path: list[int] = []
+        self._frames: list[_Frame] = []  # for each number of the path
+        self._loops: dict[Loop, CodeLoop] = {}
+        self.drawing: list[Loop] = []  # the loops that are taking their next item
+        self._users_depth = 0  # where the path leaves the user's code for good
+        for frame in reversed(frames):
+            code, instruction = frame.f_code, frame.f_lasti
+            if id(code) not in _code_loops:
+                _code_loops[id(code)] = code, loops_of(code)
+            path.append(-id(code))
+            for loop in _code_loops[id(code)][1]:
+                if loop.start <= instruction <= loop.end:
+                    path.append(loop.start)
+                    self._loops[tuple(path)] = loop
+                    self.drawing += [tuple(path)] if instruction < loop.body else []
+            path.append(instruction)
+            own = _Frame(code, frame.f_lineno or 0, source_lines.is_users(frame))
+            self._frames += [own] * (len(path) - len(self._frames))
+            self._users_depth = len(path) if own.is_users else self._users_depth
+        self.path = tuple(path)
+        self.loop = max(self._loops, key=len, default=NO_LOOP)
+        self.is_in_nested_loops = len(self._loops) > 1
+        self._labels: dict[Loop, tuple[int, int]] = {}
+        self._forks: dict[Position, int] = {}
+
+    def is_inside(self, loop: Loop) -> bool:
+        return not loop or loop in self._loops
+
+    def shared_loop(self, other: Position) -> Loop:
+        """The innermost that both are in."""
+        if other.is_inside(self.loop):
+            return self.loop
+        return max(filter(other.is_inside, self._loops), key=len, default=NO_LOOP)
+
+    def follows(self, other: Position) -> bool:
+        """Whether the program gets here from there without a loop having turned."""
+        return self.path > other.path
+
+    def is_another_callback(self, other: Position) -> bool:
+        """Whether one instruction called two functions, or a library two parts of the program."""
+        if other is self:
+            return False
+        if other not in self._forks:
+            if len(self._forks) > 16:
+                self._forks.clear()
+            differences = (n for n, (a, b) in enumerate(zip(self.path, other.path)) if a != b)
+            self._forks[other] = next(differences, 0)
+        fork = self._forks[other]
+        return self.path[fork] < 0 or self._calls_back(fork)
+
+    def is_in_callback(self, loop: Loop) -> bool:
+        """Whether the loop is a library's that calls the program, as a server's does."""
+        return not loop or self._calls_back(len(loop) - 1)
+
+    def _calls_back(self, depth: int) -> bool:
+        return depth < self._users_depth and not self._frames[depth].is_users
+
+    def label(self, loop: Loop) -> tuple[int, int]:
+        """The text ids of the user's line that stands for the loop, and of its own lines."""
+        if loop not in self._labels:
+            self._labels[loop] = self._make_label(loop)
+        return self._labels[loop]
+
+    def _make_label(self, loop: Loop) -> tuple[int, int]:
+        users = self._frames[self._users_depth - 1]
+        src = source_lines.describe(users.code, users.line) if self._users_depth else 0
+        if self.is_in_callback(loop):
+            return src, 0
+        frame, lines = self._frames[len(loop) - 1], self._loops[loop]
+        header = source_lines.describe(frame.code, lines.first_line)
+        text = intern(lib.TEXT_SOURCE, f"{text_of(header)}-{lines.last_line}")
+        return header if frame.is_users or not src else src, text
+
+
+_code_loops: dict[int, tuple[CodeType, list[CodeLoop]]] = {}
+_positions: dict[tuple[int, ...], Position] = {}
+_frames_kept = 0
+
+
+def current() -> Position:
+    """Call it straight from a method that advice calls."""
+    global _frames_kept
+    innermost: FrameType | None = _getframe(2)
+    frame = innermost
+    numbers: list[int] = []
+    while frame is not None:
+        numbers += (id(frame.f_code), frame.f_lasti)
+        frame = frame.f_back
+    key = tuple(numbers)
+    position = _positions.get(key)
+    if position is None:
+        if _frames_kept > _MAX_FRAMES:
+            _frames_kept = 0
+            _positions.clear()
+            _code_loops.clear()
+        _frames_kept += len(key) // 2
+        position = _positions[key] = Position(innermost)
+    return position
