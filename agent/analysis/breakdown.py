@@ -1,63 +1,100 @@
-"""Joins what held Python with how busy the engine was, and draws the verdict."""
+"""Joins what Python did with what the engine did meanwhile, and draws the verdict."""
 
 from __future__ import annotations
 
 from typing import Iterable
 
-from .holding import Held
+from msgspec.structs import astuple
+
+from .accounting import Account
+from .periods import Periods
 from .results import Breakdown, ms
+from .run import ProcessRun
 
 # An engine this busy is the bottleneck, whatever Python does meanwhile.
 SATURATED = 0.8
 # A part with this share of the wall time names the verdict.
 DOMINANT = 0.5
+NOTHING_TO_JUDGE = "The trace has no completed work to judge."
 
 _VERDICTS = {
     "compute": ("compute-bound", "running operators"),
     "dispatch": ("dispatch-bound", "queueing operators from Python"),
     "data": ("input-bound", "waiting for batches"),
     "communication": ("communication-bound", "communication"),
-    "python": ("python-bound", "Python code outside MXNet"),
+    "copy": ("copy-bound", "copying between NumPy and MXNet"),
+    "python": ("python-bound", "Python code and file I/O"),
+    "idle": ("idle", "waiting for a request or other input"),
 }
+_HIDEABLE = ("dispatch", "data", "copy", "python")
 
 
-def break_down(wall: float, held: Held, busy: float, in_traffic: float) -> Breakdown:
+def break_down(
+    process: ProcessRun, periods: Periods, account: Account, concurrency: float = 1.0
+) -> Breakdown:
     """Python's time, except that what a saturated engine hides is charged to the engine.
 
-    The loader's own operators cannot hide the wait for their batch. `in_traffic` is the time
-    with communication in flight, given where Python did not wait for it.
+    `account` may be of several threads, `concurrency` of which worked at a time.
     """
-    scale = min(wall / held.total(), 1.0) if held.total() > 0 else 1.0
-    compute, communication = held.compute * scale, held.communication * scale
-    dispatch, data = held.dispatch * scale, held.data * scale
-    python = max(wall - held.total(), 0.0)
-    loading = min(data, busy, held.loading)
-    overlappable = dispatch + data + python
-    if max(busy - loading, in_traffic) >= SATURATED * wall and overlappable > 0:
-        hidden_by_compute = min(max(busy - loading - compute, 0.0), overlappable)
-        hidden_by_traffic = min(
-            max(in_traffic - busy - communication, 0.0), overlappable - hidden_by_compute
-        )
-        exposed = max(1 - (hidden_by_compute + hidden_by_traffic) / overlappable, 0.0)
-        compute += hidden_by_compute
-        communication += hidden_by_traffic
-        dispatch, data, python = dispatch * exposed, data * exposed, python * exposed
-    return Breakdown(*map(ms, (wall, compute, dispatch, data, communication, python, busy)))
+    wall, busy = periods.total(), process.busy.time_within(periods)
+    in_traffic = process.traffic.time_within(periods) if process.traffic else 0.0
+    parts = {part: max(getattr(account, part), 0.0) for part in _VERDICTS if part != "idle"}
+    active = sum(parts.values()) + account.unexplained
+    scale = min(1 / concurrency, wall / active) if active > 0 else 1.0
+    parts = {part: us * scale for part, us in parts.items()}
+    parts["idle"] = max(wall - active * scale, 0.0)
+
+    rest = account.unexplained * scale
+    for part, room in (("compute", busy), ("communication", in_traffic - busy)):
+        explained = min(max(room - parts[part], 0.0), rest)
+        parts[part] += explained
+        rest -= explained
+    parts[_part_of_empty_waits(process)] += rest
+
+    # The loader's own operators cannot hide the wait for their batch.
+    working = busy - min(parts["data"], busy, account.loading)
+    hideable = sum(parts[part] for part in _HIDEABLE)
+    if max(working, in_traffic) >= SATURATED * wall and hideable > 0:
+        by_compute = min(max(working - parts["compute"], 0.0), hideable)
+        by_traffic = min(max(in_traffic - busy - parts["communication"], 0), hideable - by_compute)
+        parts["compute"] += by_compute
+        # Traffic that Python never waits for holds the loop up only where work piles up behind it.
+        by_traffic *= account.is_engine_paced
+        parts["communication"] += by_traffic
+        for part in _HIDEABLE:
+            parts[part] *= max(1 - (by_compute + by_traffic) / hideable, 0.0)
+    times = {f"{part}_ms": ms(us) for part, us in parts.items()}
+    return Breakdown(wall_ms=ms(wall), engine_busy_ms=ms(busy), **times)
+
+
+def _part_of_empty_waits(process: ProcessRun) -> str:
+    """Nothing recorded ran during these: an operator that the mode leaves out, another thread
+    that held the GIL, or else the hand-over between Python and a worker."""
+    if "MXNET_PROFILER_MODE" in process.process.info.settings and not process.busy:
+        return "compute"
+    return "python" if len(process.threads) > 1 else "dispatch"
 
 
 def add_up(breakdowns: Iterable[Breakdown]) -> Breakdown:
-    columns = zip(*((b.wall_ms, *b.parts().values(), b.engine_busy_ms) for b in breakdowns))
-    return Breakdown(*(round(sum(column), 6) for column in columns))
+    return Breakdown(*(round(sum(column), 6) for column in zip(*map(astuple, breakdowns))))
 
 
-def verdict(time: Breakdown) -> tuple[str, str]:
+def verdict(time: Breakdown, saw_python: bool = True) -> tuple[str, str]:
     """The verdict, and a sentence that backs it."""
     if time.wall_ms <= 0:
-        return "mixed", "The trace has no completed work to judge."
+        return "mixed", NOTHING_TO_JUDGE
+    busy = time.share(time.engine_busy_ms)
+    if not saw_python and busy < DOMINANT:
+        return "mixed", (
+            f"Operators ran {busy:.0%} of the time; this trace does not show what Python did."
+        )
     ranked = sorted(time.parts().items(), key=lambda part: -part[1])
     (first, first_ms), (second, second_ms) = ranked[:2]
     lead = f"{time.share(first_ms):.0%} of the time goes to {_VERDICTS[first][1]}"
-    engine = f"the engine is busy {time.share(time.engine_busy_ms):.0%} of the time"
     if time.share(first_ms) < DOMINANT:
         return "mixed", f"{lead} and {time.share(second_ms):.0%} to {_VERDICTS[second][1]}."
-    return _VERDICTS[first][0], f"{lead}." if first == "compute" else f"{lead}; {engine}."
+    if first == "idle" and second_ms > 0:
+        rest = second_ms / max(time.wall_ms - first_ms, second_ms)
+        return "idle", f"{lead}. Of the rest, {rest:.0%} goes to {_VERDICTS[second][1]}."
+    engine = "" if first == "compute" else f"; the engine is busy {busy:.0%} of the time"
+    return _VERDICTS[first][0], f"{lead}{engine}."

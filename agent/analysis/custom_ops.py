@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from ..trace.kinds import Kind
 from .results import CustomOpRow, SubOperatorRow, ms
+from .run import Site
 from .tally import OTHERS, Table, Tally, largest_first
 
-BODY = "pure_python"
 MAX_SUB_OPERATORS = 500
 
 
@@ -23,18 +24,18 @@ class CustomOps:
     def __init__(self) -> None:
         self._ops: Table[str, _CustomOp] = Table(_CustomOp, OTHERS)
 
-    def add(self, name: str, src: str | None, is_async: bool, count: int, us: float) -> None:
-        """Counts `Custom Operator` spans."""
-        owner, _, part = name.rpartition("::")
-        if part == BODY:
+    def add(self, site: Site, count: int, us: float) -> None:
+        """Spans that have nothing to do with a CustomOp are passed over."""
+        owner, _, part = site.name.rpartition("::")
+        if site.kind is Kind.CUSTOM_BODY:
             op = self._ops[owner]
             op.body.add(count, us)
-            op.src = op.src or src
-        elif not is_async:  # A CustomOp inside this one has a row of its own.
-            self._ops[owner].sub_operators[part, src].add(count, us)
-
-    def add_wait(self, owner: str, us: float) -> None:
-        self._ops[owner].blocked_us += us
+            op.src = op.src or site.args.src
+        elif site.kind is Kind.SUB_OPERATOR:
+            if not site.args.is_async:  # A CustomOp inside this one has a row of its own.
+                self._ops[owner].sub_operators[part, site.args.src].add(count, us)
+        elif site.kind is Kind.WAIT and site.args.custom is not None:
+            self._ops[site.args.custom].blocked_us += us
 
     def rows(self) -> list[CustomOpRow]:
         rows = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 from array import array
-from typing import Iterable
+from typing import Callable, Iterable
 
 EXACT_UP_TO = 256
 RELATIVE_ERROR = 0.01
@@ -13,6 +13,18 @@ RELATIVE_ERROR = 0.01
 _RATIO = (1 + RELATIVE_ERROR) / (1 - RELATIVE_ERROR)
 _LOG_RATIO = math.log(_RATIO)
 _SMALLEST = 1e-6
+
+
+def quantiles(values: Iterable[float], *fractions: float) -> list[float]:
+    """Exact ones, of at least one value."""
+    ordered = sorted(values)
+    return [_interpolate(ordered.__getitem__, len(ordered), fraction) for fraction in fractions]
+
+
+def _interpolate(ranked: Callable[[int], float], count: int, fraction: float) -> float:
+    position = fraction * (count - 1)
+    low, high = ranked(math.floor(position)), ranked(math.ceil(position))
+    return low + (high - low) * (position % 1)
 
 
 class Distribution:
@@ -36,11 +48,7 @@ class Distribution:
             self._move_to_buckets()
 
     def quantile(self, fraction: float) -> float | None:
-        if not self.count:
-            return None
-        position = fraction * (self.count - 1)
-        low, high = (self._ranked(rank) for rank in (math.floor(position), math.ceil(position)))
-        return low + (high - low) * (position % 1)
+        return _interpolate(self._ranked, self.count, fraction) if self.count else None
 
     def _ranked(self, rank: int) -> float:
         if not self._buckets:

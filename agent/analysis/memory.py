@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
+from typing import Iterable
 
 from msgspec import Struct
 
-from ..trace.events import DeviceMemory, Process
+from ..trace.events import DeviceMemory
 from .distribution import Distribution
 from .results import MemoryUse, OwnerRow, ms
+from .window import Selection
 
+_BINS, _HELPERS_BINS = 600, 32
 _FINEST_US = 250.0
 _MAX_LAYERS_OF_OWNER = 5
 
@@ -37,7 +41,7 @@ class Curve:
         self._bins: dict[int, _Bin] = {}
 
     def add(self, ts: float, value: float) -> None:
-        if value > self.peak:
+        if (value, -ts) > (self.peak, -self.peak_ts):
             self.peak, self.peak_ts = value, ts
         self.samples.extend((value,))
         self._put(int(ts // self._width), _Bin(value, value, ts, value))
@@ -71,22 +75,51 @@ class Curve:
         return [min(lows[piece]) for piece in sorted(lows)] if len(lows) == pieces else []
 
 
-def memory_of_process(process: Process, curves: dict[str, Curve]) -> dict[str, MemoryUse]:
-    """The writer's peak is exact and has owners. The counter stands in where the tail is lost."""
+def curves_of(selection: Selection, run_start: float) -> dict[str, Curve]:
+    """By device, on a clock that starts with the run."""
+    process, curves = selection.process, {}
+    for device, (times, values) in process.memory.items():
+        samples: Iterable[tuple[float, float]] = zip(times, values)
+        if not selection.is_whole:
+            samples = _within(selection, sorted(samples))
+        curve = Curve(_HELPERS_BINS if process.is_helper else _BINS)
+        for time, value in samples:
+            curve.add(time - run_start, value)
+        if curve.samples.count:
+            curves[device] = curve
+    return curves
+
+
+def _within(selection: Selection, samples: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """With the level at which each period begins, since a counter holds until it changes."""
+    periods = [own for own in (selection.queued, selection.started) if own is not None]
+    kept = [sample for sample in samples if selection.includes(sample[0], sample[0])]
+    for start in (periods[0] & periods[-1]).starts:
+        place = bisect.bisect_left(samples, (start,))
+        kept += [(start, samples[place - 1][1])] if place else []
+    return kept
+
+
+def memory_of_process(
+    selection: Selection, curves: dict[str, Curve], run_start: float
+) -> dict[str, MemoryUse]:
+    """The writer's peak is exact and has owners. The counter stands in where the tail is lost,
+    and in a window without that peak."""
     recorded: dict[str, DeviceMemory] = {}
-    for recording in process.recordings.values():
+    for recording in selection.process.process.recordings.values():
         for device, memory in recording.memory.items():
-            if device not in recorded or memory.peak_bytes > recorded[device].peak_bytes:
+            is_higher = device not in recorded or memory.peak_bytes > recorded[device].peak_bytes
+            if is_higher and selection.includes(memory.peak_ts, memory.peak_ts):
                 recorded[device] = memory
     uses = {}
     for device in sorted({*recorded, *curves}):
         curve = curves.get(device) or Curve(1)
-        memory = recorded.get(device) or DeviceMemory(int(curve.peak), curve.peak_ts)
+        memory = recorded.get(device) or DeviceMemory(int(curve.peak), curve.peak_ts + run_start)
         typical = curve.samples.quantile(0.5)
         uses[device] = MemoryUse(
-            process.pid,
+            selection.process.pid,
             peak_bytes=memory.peak_bytes,
-            peak_at_ms=ms(memory.peak_ts),
+            peak_at_ms=ms(memory.peak_ts - run_start),
             typical_bytes=None if typical is None else min(int(typical), memory.peak_bytes),
             at_peak=_owners_by_line(memory),
             curve=curve.points(),

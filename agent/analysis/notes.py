@@ -8,7 +8,8 @@ from typing import Iterator
 from ..trace import Trace
 from ..units import duration, plural
 from .results import ProcessRow, Summary
-from .timeline import Timing
+from .tables import Tables
+from .window import STARTUP
 
 LAUNCH_TIMES = (
     "Inside GPU bulks, an operator's time is only that of its kernel launch. Set "
@@ -16,6 +17,8 @@ LAUNCH_TIMES = (
 )
 
 _MAX_NAMED = 3
+_AHEAD = 1.5
+_NOTABLE_SHARE = 0.3
 
 
 def describe_end(process: ProcessRow) -> str:
@@ -39,6 +42,13 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
         )
     if summary.run.source == "mxprof" and not trace.torn:
         yield from _about_ends(summary.processes)
+    for call in summary.last_calls[:_MAX_NAMED]:
+        yield (
+            f"The last call of process {call.pid} was {call.name}"
+            f"{f' at {call.src}' if call.src else ''}, {duration(call.before_end_ms)} before the "
+            f"{'file ends' if trace.torn else 'last write'}. "
+            + ("The calls that were open then are lost." if trace.torn else "No call was open.")
+        )
     if summary.dropped_events:
         yield (
             f"{plural(summary.dropped_events, 'event')} could not be written, so the figures may "
@@ -52,7 +62,7 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
     if summary.run.truncated:
         yield (
             "The timeline stops at MXPROF_MAX_SIZE. Counts and totals cover the whole run; "
-            "quantiles, shapes, causes of waits and the breakdown cover the timeline only."
+            "phases, windows, quantiles, shapes and causes of waits cover the timeline only."
         )
     if summary.skipped_operators:
         yield (
@@ -81,23 +91,41 @@ def _about_ends(processes: list[ProcessRow]) -> Iterator[str]:
         yield f"{len(unusual) - _MAX_NAMED} more processes did not end normally."
 
 
-def about_the_steps(timing: Timing) -> Iterator[str]:
-    steps = timing.steps
-    if steps.sustained_ms and steps.median_ms and steps.backlog_ms > 2 * steps.sustained_ms:
+def was_stopped(process: ProcessRow, summary: Summary) -> bool:
+    """A pool ends its workers by signal as a matter of course."""
+    is_pooled = process.role in ("DataLoader worker", "multiprocessing")
+    return summary.run.source == "mxprof" and not is_pooled and process.ended in (None, "signal")
+
+
+def about_the_phases(summary: Summary) -> Iterator[str]:
+    steps = summary.steps
+    if steps.queueing_ms and steps.median_ms and steps.median_ms > _AHEAD * steps.queueing_ms:
         yield (
-            f"Python ran ahead of the engine, which finished {duration(steps.backlog_ms)} after "
-            f"the last step was queued. At the engine's pace a step takes "
-            f"{duration(steps.sustained_ms)}."
+            f"Python ran ahead of the engine, and queued a step in {duration(steps.queueing_ms)}. "
+            f"The times given are at the engine's pace, {duration(steps.median_ms)} a step."
         )
-    if timing.share_of_work < 0.7:
+    loops = [phase for phase in summary.phases if phase.steps and phase.steps.measured]
+    if any(phase.wall_ms < 0.99 * phase.breakdown.wall_ms - 1 for phase in loops):
         yield (
-            f"{1 - timing.share_of_work:.0%} of the engine's work came after the last step, "
-            "and the verdict does not cover it."
+            "Loops ran at the same time on different threads, and share that time in the table "
+            "of phases. A window on one of them also has what the others did meanwhile."
+        )
+    rest = [phase for place, phase in enumerate(summary.phases) if place != summary.main_phase]
+    work = sum(phase.breakdown.engine_busy_ms for phase in summary.phases)
+    outside = sum(phase.breakdown.engine_busy_ms for phase in rest if phase.kind != STARTUP)
+    if steps.measured and outside > _NOTABLE_SHARE * work:
+        yield (
+            f"The verdict is that of the main loop. {outside / work:.0%} of the engine's work "
+            "came in later or other phases, which have verdicts of their own."
         )
 
 
-def about_bulks(count: int, total_ms: float) -> str:
-    return (
-        f"The operator table lacks {duration(total_ms)} in {plural(count, 'bulked segment')}, "
-        "whose operators the built-in profiler does not time. They are under Other spans."
-    )
+def about_operators(tables: Tables) -> Iterator[str]:
+    if tables.bulks.count:
+        yield (
+            f"The operator table lacks {duration(tables.bulks.us / 1000)} in "
+            f"{plural(tables.bulks.count, 'bulked segment')}, whose operators the built-in "
+            "profiler does not time. They are under Other spans."
+        )
+    if tables.has_launch_times:
+        yield LAUNCH_TIMES

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..trace.events import Span, SpanSum
+from ..trace.events import Args
 from .results import PrimitiveRow, ProblemRow, ms
 from .tally import OTHERS, Table, Tally, largest_first
 
@@ -21,19 +21,16 @@ class Primitives:
         self._primitives: Table[str, _Primitive] = Table(_Primitive, OTHERS, MAX_PRIMITIVES)
         self.reorder_lines: Table[str | None, Tally] = Table(Tally, OTHERS)
 
-    def add(self, spans: list[Span]) -> None:
-        for span in spans:
-            primitive, args = self._primitives[span.name], span.args
-            if args.phase.startswith("create"):
-                primitive.created.add(1, span.dur)
-                continue
-            primitive.executed.add(1, span.dur)
-            primitive.problems[args.impl, args.problem].add(1, span.dur)
-            if span.name == "reorder":
-                self.reorder_lines[args.src].add(1, span.dur)
-
-    def add_total(self, total: SpanSum) -> None:
-        self._primitives[total.name].executed.add(total.count, total.total_us)
+    def add(self, name: str, args: Args, count: int, us: float) -> None:
+        primitive = self._primitives[name]
+        if args.phase.startswith("create"):
+            primitive.created.add(count, us)
+            return
+        primitive.executed.add(count, us)
+        if args.impl or args.problem:  # sums past the size limit have neither
+            primitive.problems[args.impl, args.problem].add(count, us)
+        if name == "reorder":
+            self.reorder_lines[args.src].add(count, us)
 
     def rows(self) -> list[PrimitiveRow]:
         rows = [

@@ -2,44 +2,58 @@
 
 from __future__ import annotations
 
+import collections
 import statistics
+from array import array
+from typing import Iterator
 
-from ..trace.events import Counter, Process
+from ..trace import SpanSum
+from ..trace.kinds import Kind
 from ..units import duration
-from .breakdown import DOMINANT, verdict
-from .custom_ops import CustomOps
-from .memory import Curve
-from .results import MemoryUse, ProcessRow, ms
-from .tally import OTHERS, Table, Tally
-from .timeline import Timeline, Timing
+from .breakdown import verdict
+from .distribution import quantiles
+from .entries import TRAIN
+from .phases import Phase, Phases
+from .results import LastCall, MemoryUse, ModelRow, PhaseRow, ProcessRow, ms
+from .run import ProcessRun
+from .span_table import SpanTable
+from .startup import startup_rows
+from .tally import Tally
+from .window import STARTUP, Window
 
 STRAGGLER_RATIO = 1.25
 STRAGGLER_MIN_MS = 1.0
 
-_MAX_DEVICES = 256
-_HELPER_ROLES = ("DataLoader worker", "server", "scheduler")
+_MAX_PERIODS = 200
 
 
 class ProcessAnalysis:
-    """A `detailed` process gets finer time bins. Not all can, as a job may have thousands."""
+    """A process's phases within a window. `timing` is that of `main`, its main loop."""
 
-    def __init__(self, pid: int, detailed: bool) -> None:
-        self.timeline = Timeline(pid, resolution=8192 if detailed else 128)
-        self.operators = Tally()
-        self.custom_ops = CustomOps()
-        self.curves: Table[str, Curve] = Table(
-            lambda: Curve(600 if detailed else 32), OTHERS, _MAX_DEVICES
+    def __init__(self, whole: Phases, window: Window, step_sums: list[SpanSum]) -> None:
+        self.whole, self.process = whole, whole.process
+        self.phases = whole.within(window)
+        self.main, self.timing = whole.headline(self.phases, window)
+        self.verdict = verdict(self.timing.time, bool(self.process.threads))
+        loops = {(phase.kind, phase.src): phase for phase in reversed(self.phases) if phase.loop}
+        for spans in step_sums:  # those past the size limit
+            phase = loops.get((spans.kind or "", spans.src))
+            if phase or not (spans.kind and loops):
+                (phase.timing if phase else self.timing).steps.count += spans.count
+
+    def importance(self) -> tuple[bool, bool, bool, int, float]:
+        """The main process is the one that trains, with the lowest rank, or else did most."""
+        time, steps = self.timing.time, self.timing.steps
+        return (
+            not self.process.is_helper and time.wall_ms > 0,
+            steps.kind == TRAIN,
+            steps.measured > 0,
+            -(self.process.process.info.rank or 0),
+            time.wall_ms - time.python_ms - time.idle_ms,
         )
-        self._peak_rss: float | None = None
 
-    def add_counter(self, counter: Counter) -> None:
-        if counter.cat == "Device Storage":
-            device = counter.name.replace("Memory: ", "", 1)
-            self.curves[device].add(counter.ts, counter.args.bytes)
-        elif counter.cat == "process" and counter.name == "RSS":
-            self._peak_rss = max(self._peak_rss or 0.0, counter.args.bytes)
-
-    def row(self, process: Process, timing: Timing, memory: dict[str, MemoryUse]) -> ProcessRow:
+    def row(self, work: Tally, memory: dict[str, MemoryUse]) -> ProcessRow:
+        process, rss = self.process.process, self.process.rss.values
         return ProcessRow(
             process.pid,
             role=process.info.role,
@@ -47,51 +61,66 @@ class ProcessAnalysis:
             host=process.info.host,
             ended=process.last_recording.ended,
             status=process.last_recording.status,
-            operators=self.operators.count,
-            operator_ms=ms(self.operators.us),
-            steps=timing.steps.count,
-            median_step_ms=timing.steps.median_ms,
-            breakdown=timing.breakdown,
-            verdict=judge(timing)[0],
+            operators=work.count,
+            operator_ms=ms(work.us),
+            steps=self.timing.steps.count,
+            median_step_ms=self.timing.steps.median_ms,
+            breakdown=self.timing.time,
+            verdict=self.verdict[0],
             peak_bytes=max((use.peak_bytes for use in memory.values()), default=None),
-            peak_rss_bytes=None if self._peak_rss is None else int(self._peak_rss),
+            peak_rss_bytes=int(max(rss)) if rss else None,
         )
 
-
-def judge(timing: Timing) -> tuple[str, str]:
-    time = timing.breakdown
-    busy = time.share(time.engine_busy_ms)
-    if timing.saw_python or busy >= DOMINANT:
-        return verdict(time)
-    return "mixed", (
-        f"Operators ran {busy:.0%} of the time; this trace does not show what Python did."
-    )
-
-
-def main_process(rows: list[ProcessRow], timings: dict[int, Timing]) -> ProcessRow:
-    """The one that trains, with the lowest rank; or else the one that did most."""
-
-    def importance(row: ProcessRow) -> tuple[bool, bool, bool, int, float]:
-        steps = timings[row.pid].steps
-        return (
-            row.role not in _HELPER_ROLES and row.breakdown.wall_ms > 0,
-            steps.kind == "train",
-            steps.measured > 0,
-            -(row.rank or 0),
-            row.breakdown.wall_ms - row.breakdown.python_ms,
+    def phase_row(self, phase: Phase, run_start: float) -> PhaseRow:
+        steps, periods = phase.timing.steps, list(phase.periods)
+        if len(periods) > _MAX_PERIODS:  # neighbours become one, with their summed length
+            size = -(-len(periods) // _MAX_PERIODS)
+            groups = (periods[first : first + size] for first in range(0, len(periods), size))
+            periods = [(g[0][0], g[0][0] + sum(end - start for start, end in g)) for g in groups]
+        return PhaseRow(
+            phase.kind,
+            phase.src,
+            ms(phase.wall),
+            *(steps.count, steps.median_ms, steps.p95_ms, steps.p99_ms),
+            *verdict(phase.timing.time, bool(self.process.threads)),
+            breakdown=phase.timing.time,
+            steps=steps if phase.loop else None,
+            parts=startup_rows(self.whole, phase) if phase.kind == STARTUP else [],
+            periods_ms=[(ms(start - run_start), ms(end - run_start)) for start, end in periods],
         )
 
-    return max(rows, key=importance)
+    def model_rows(self) -> Iterator[ModelRow]:
+        sites = self.process.sites
+        for loop in (phase.loop for phase in self.phases if phase.loop):
+            by_model: dict[str | None, array[float]] = collections.defaultdict(lambda: array("d"))
+            for number, us in zip(loop.steps, loop.durations):
+                by_model[sites[number].args.model].append(us)
+            for name, times in by_model.items():
+                if name:  # each model's first iteration is its warm-up
+                    median, p95 = map(ms, quantiles(times[1:] or times, 0.5, 0.95))
+                    where = (self.process.pid, loop.kind, loop.src)
+                    yield ModelRow(name, *where, len(times), median, p95, ms(sum(times)))
 
 
-def mark_stragglers(rows: list[ProcessRow], timings: dict[int, Timing]) -> list[str]:
+def last_call(process: ProcessRun) -> LastCall | None:
+    tables = filter(None, map(SpanTable, process.threads.values()))
+    rows = (row for calls in tables for row in calls.rows(max(len(calls) - 1000, 0)))
+    calls = (row for row in rows if process.sites[row[3]].kind is not Kind.MODEL_CALL)
+    last = max(calls, key=lambda row: row[0] + row[1], default=None)
+    if last is None or process.process.truncated:
+        return None
+    site = process.sites[last[3]]
+    return LastCall(process.pid, site.name, site.args.src, ms(process.end - last[0] - last[1]))
+
+
+def mark_stragglers(rows: list[ProcessRow], analyses: dict[int, ProcessAnalysis]) -> list[str]:
     """Synchronous ranks all have the same step time, so compare it without communication."""
     own_ms = {
         row.pid: (row.breakdown.wall_ms - row.breakdown.communication_ms) / measured
         for row in rows
         if row.rank is not None
-        and row.role not in _HELPER_ROLES
-        and (measured := timings[row.pid].steps.measured)
+        and not analyses[row.pid].process.is_helper
+        and (measured := analyses[row.pid].timing.steps.measured)
     }
     sentences = []
     for row in rows:

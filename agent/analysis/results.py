@@ -31,7 +31,7 @@ class OperatorRow(Struct):
 
 
 class LayerRow(Struct):
-    """`operator`, `count` and `shapes` describe the layer's dearest forward operator."""
+    """`operator` took most of the forward time and ran `count` times, longest on `shapes`."""
 
     name: str
     forward_ms: float
@@ -41,6 +41,20 @@ class LayerRow(Struct):
     operator: str
     count: int
     shapes: str | None
+    type: str | None = None
+
+
+class ModelRow(Struct):
+    """One model in one loop of one process."""
+
+    name: str
+    pid: int
+    phase: str
+    src: str | None
+    iterations: int
+    median_ms: float
+    p95_ms: float
+    total_ms: float
 
 
 class LineRow(Struct):
@@ -54,6 +68,8 @@ class LineRow(Struct):
 
 
 class CauseRow(Struct):
+    """`why` is `depends-on`, `queued-behind`, or `rest` for time that no operator took."""
+
     name: str
     src: str | None
     total_ms: float
@@ -112,7 +128,7 @@ class MemoryUse(Struct):
 
 
 class Breakdown(Struct):
-    """The five parts add up to `wall_ms`. `engine_busy_ms` is no part: it overlaps them."""
+    """The parts add up to `wall_ms`. `engine_busy_ms` is no part: it overlaps them."""
 
     wall_ms: float = 0.0
     compute_ms: float = 0.0
@@ -121,6 +137,8 @@ class Breakdown(Struct):
     communication_ms: float = 0.0
     python_ms: float = 0.0
     engine_busy_ms: float = 0.0
+    copy_ms: float = 0.0
+    idle_ms: float = 0.0
 
     def parts(self) -> dict[str, float]:
         return {
@@ -128,7 +146,9 @@ class Breakdown(Struct):
             "dispatch": self.dispatch_ms,
             "data": self.data_ms,
             "communication": self.communication_ms,
+            "copy": self.copy_ms,
             "python": self.python_ms,
+            "idle": self.idle_ms,
         }
 
     def share(self, milliseconds: float) -> float:
@@ -136,18 +156,25 @@ class Breakdown(Struct):
 
 
 class StepGroup(Struct):
-    """`count` steps in a row, from number `first`, and their summed time."""
+    """`count` steps in a row, from number `first` to `last`, and their summed time.
+
+    `mean_ms` leaves out the time between requests. The step `slowest` took `max_ms`.
+    """
 
     first: int
     count: int
     time: Breakdown
+    last: int
+    mean_ms: float
+    max_ms: float
+    slowest: int
 
 
 class Steps(Struct):
-    """`count` includes the warm-up step. The quantiles and `series` leave it out.
+    """A loop's iterations. `count` includes warm-up, and the quantiles and `series` do not.
 
-    `backlog_ms` is how long the engine worked on the steps after Python ended the last one, and
-    `sustained_ms` is the time for one step at the engine's own pace.
+    Times are at the engine's pace. `sustained_ms` is the mean, `queueing_ms` the median time in
+    which Python queued a step, and `backlog_ms` how long the engine worked on after the last.
     """
 
     count: int = 0
@@ -155,10 +182,48 @@ class Steps(Struct):
     measured: int = 0
     median_ms: float | None = None
     p95_ms: float | None = None
+    p99_ms: float | None = None
     backlog_ms: float = 0.0
     sustained_ms: float | None = None
+    queueing_ms: float | None = None
+    entries: int = 0
+    threads: int = 0
+    serving: bool = False
     warmup: Breakdown | None = None
     series: list[StepGroup] = []
+
+
+class StartupRow(Struct):
+    name: str
+    src: str | None
+    total_ms: float
+
+
+class PhaseRow(Struct):
+    """`periods_ms` says when it ran, as (start, end). Only start-up has `parts`."""
+
+    kind: str
+    src: str | None
+    wall_ms: float
+    iterations: int
+    median_ms: float | None
+    p95_ms: float | None
+    p99_ms: float | None
+    verdict: str
+    verdict_reason: str
+    breakdown: Breakdown
+    steps: Steps | None
+    parts: list[StartupRow]
+    periods_ms: list[tuple[float, float]]
+
+
+class LastCall(Struct):
+    """Of a process that did not end by itself, and had no call open."""
+
+    pid: int
+    name: str
+    src: str | None
+    before_end_ms: float
 
 
 class ProcessRow(Struct):
@@ -230,6 +295,8 @@ class Finding(Struct):
     evidence: str
     remedy: str
     at_stake_ms: float | None
+    phase: str | None = None
+    phase_src: str | None = None
 
 
 class RunInfo(Struct):
@@ -246,19 +313,25 @@ class RunInfo(Struct):
     settings: dict[str, str] = {}
     torn: bool = False
     truncated: bool = False
+    window: str | None = None
 
 
 class Summary(Struct, kw_only=True):
-    """`steps`, `breakdown` and `verdict` describe the process `main_pid`; tables cover all."""
+    """`phases` are those of the process `main_pid`, and `steps`, `breakdown` and `verdict`
+    describe its main loop. The tables cover all processes."""
 
     run: RunInfo
     verdict: str = "mixed"
     verdict_reason: str = ""
+    advice: str | None = None
     findings: list[Finding] = []
     notes: list[str] = []
     main_pid: int | None = None
     steps: Steps = field(default_factory=Steps)
     breakdown: Breakdown = field(default_factory=Breakdown)
+    phases: list[PhaseRow] = []
+    main_phase: int | None = None
+    models: list[ModelRow] = []
     operator_ms: float = 0.0
     layer_coverage: float = 0.0
     largest_outside_layers: str | None = None
@@ -272,6 +345,7 @@ class Summary(Struct, kw_only=True):
     other_spans: list[SpanRow] = []
     processes: list[ProcessRow] = []
     unfinished: list[OpenSpan] = []
+    last_calls: list[LastCall] = []
     errors: list[ErrorRow] = []
     dropped_events: int = 0
     lost_names: int = 0

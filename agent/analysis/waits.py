@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Optional, Tuple
 
-from ..trace.events import Span, SpanSum
+from ..trace import kinds
+from ..trace.kinds import Kind
 from .results import CauseRow, WaitRow, ms
+from .run import ProcessRun, Site
+from .span_table import SpanTable
 from .tally import OTHERS, Table, Tally, largest_first
 
 MAX_CAUSES_OF_LINE = 200
 MAX_CALLS_OF_LINE = 16
+REST = "rest"
 
 # The blocking call, and the MXNet function through which the user's line reached it.
 _Call = Tuple[str, Optional[str]]
@@ -32,27 +37,26 @@ class Waits:
     def __init__(self) -> None:
         self._lines: Table[str | None, _Line] = Table(_Line, OTHERS)
 
-    def add(self, spans: list[Span]) -> None:
-        for span in spans:
-            args = span.args
-            line = self._count(args.src, (span.name, args.via), args.custom, 1, span.dur)
-            for cause in args.waited_for:
-                line.causes[cause.name, cause.src, cause.why].us += cause.us
-
-    def add_total(self, total: SpanSum) -> None:
-        known = (call for call in self._lines[total.src].calls if call[0] == total.name)
-        call = next(known, (total.name, None))  # Totals do not say through which function.
-        line = self._count(total.src, call, total.custom, total.count, total.total_us)
-        line.off_timeline_us += total.total_us
-
-    def _count(
-        self, src: str | None, call: _Call, custom: str | None, count: int, us: float
-    ) -> _Line:
-        line = self._lines[src]
+    def add(self, site: Site, count: int, us: float, is_off_timeline: bool) -> None:
+        line, call = self._lines[site.args.src], (site.name, site.args.via)
+        if is_off_timeline:  # such sums do not say through which function
+            call = next((known for known in line.calls if known[0] == site.name), call)
+            line.off_timeline_us += us
         line.add(count, us)
         line.calls[call].us += us
-        line.custom = line.custom or custom
-        return line
+        line.custom = line.custom or site.args.custom
+
+    def add_causes(self, process: ProcessRun, calls: SpanTable) -> None:
+        sites, details = process.sites, process.details
+        causes = {
+            number: self._lines[sites[number].args.src].causes
+            for number in set(calls.sites)
+            if sites[number].kind is Kind.WAIT
+        }
+        is_wait = map(causes.__contains__, calls.sites) if causes else ()
+        for number, extra in itertools.compress(zip(calls.sites, calls.extras), is_wait):
+            for cause, us in details.waited_for(extra):
+                causes[number][cause.name, cause.src, cause.why].us += us
 
     def rows(self) -> list[WaitRow]:
         rows = [_row(src, line) for src, line in self._lines.items()]
@@ -61,6 +65,13 @@ class Waits:
 
 def _row(src: str | None, line: _Line) -> WaitRow:
     calls = [call for call, _ in largest_first(line.calls)]
+    causes = [
+        CauseRow(name, cause_src, ms(tally.us), why)
+        for (name, cause_src, why), tally in largest_first(line.causes)
+    ]
+    rest_us = line.us - line.off_timeline_us - sum(tally.us for tally in line.causes.values())
+    for name, us in ((_rest_of(calls[0][0]), rest_us), (_OFF_TIMELINE, line.off_timeline_us)):
+        causes += [CauseRow(name, None, ms(us), REST)] if ms(us) > 0 else []
     return WaitRow(
         src,
         line.count,
@@ -70,8 +81,16 @@ def _row(src: str | None, line: _Line) -> WaitRow:
         via=list(dict.fromkeys(via for _, via in calls if via)),
         custom=line.custom,
         off_timeline_ms=ms(line.off_timeline_us),
-        waited_for=[
-            CauseRow(name, cause_src, ms(tally.us), why)
-            for (name, cause_src, why), tally in largest_first(line.causes)
-        ],
+        waited_for=causes,
+    )
+
+
+_OFF_TIMELINE = "(after the timeline stopped)"
+
+
+def _rest_of(call: str) -> str:
+    if kinds.writes_file(call):
+        return "(writing the file)"
+    return (
+        "(copying, wake-up and the rest)" if kinds.copies_numpy(call) else "(wake-up and the rest)"
     )

@@ -9,9 +9,9 @@ import sys
 import msgspec
 
 from ..analysis.results import Summary
-from ..analysis.selection import ORDERS, select
 from ..analysis.summary import summarize
 from ..reports.progress import reading_progress
+from ..reports.rows import ORDERS, select
 from ..reports.sections import BUILDERS, sections
 from ..trace import Trace
 from . import add_format_option, positive_integer

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..units import duration
 from .events import Header, Span
+from .kinds import completes_on_all_ranks_together
 
 METHODS = ("auto", "wall", "communication", "start")
 
@@ -26,17 +27,12 @@ class Anchors:
 
     def add(self, spans: list[Span]) -> None:
         for span in spans:
-            if not span.args.is_async or not _completes_together(span.name):
+            if not span.args.is_async or not completes_on_all_ranks_together(span.name):
                 continue
             self._pid = span.pid if self._pid is None else self._pid
             step = span.args.step
             if span.pid == self._pid and (step in self.ends or len(self.ends) < MAX_ANCHORS):
                 self.ends[step] = span.ts + span.dur
-
-
-def _completes_together(operator: str) -> bool:
-    name = operator.lower()
-    return "allreduce" in name or ("dist" in name and "pull" in name)
 
 
 class Clock(NamedTuple):

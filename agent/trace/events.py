@@ -37,6 +37,14 @@ class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     waited_for: Tuple[Cause, ...] = ()
     kind: str = "train"
     index: int = 0
+    thread: int = 0
+    loop: Optional[str] = None
+    model: Optional[str] = None
+    replaces: bool = False
+    reentered: bool = False
+    queued: float = -1.0  # negative where unknown, as for `cpu`
+    cpu: float = -1.0
+    asleep: float = 0.0
     test: Optional[str] = None
     user: Union[str, bool, None] = None
     phase: str = "exec"
@@ -185,7 +193,27 @@ class SpanSum(Struct):
     custom: Optional[str] = None
     backward: bool = False
     is_async: bool = field(default=False, name="async")
+    kind: Optional[str] = None
     pid: int = 0
+
+    def like(self) -> Span:
+        """One of the spans, without its times."""
+        keys = ("src", "layer", "custom", "backward", "is_async")
+        return Span(self.name, 0, 0, self.cat, args=Args(**{k: getattr(self, k) for k in keys}))
+
+
+class Pause(Struct):
+    """An `mxprof_paused` event. `until` is None where recording never resumed."""
+
+    start: float = field(name="from")
+    until: Optional[float] = None
+
+
+class LayerType(Struct):
+    """An `mxprof_layer` event."""
+
+    layer: str
+    type: str = ""
 
 
 class SourceLine(Struct):
@@ -202,6 +230,8 @@ class Process(Struct):
     pid: int
     info: Info = field(default_factory=Info)
     recordings: Dict[int, Recording] = {}
+    pauses: List[Pause] = []
+    layer_types: Dict[str, str] = {}
 
     @property
     def last_recording(self) -> Recording:

@@ -14,7 +14,9 @@ from .events import (
     Event,
     Header,
     Info,
+    LayerType,
     Metadata,
+    Pause,
     Process,
     Recording,
     SourceLine,
@@ -27,13 +29,12 @@ from .formats.builtin import BuiltinEvents
 from .formats.chrome import DocumentParser
 from .formats.mxprof import HEAD_BYTES, LineParser, is_line_layout
 from .formats.parser import Parser, malformed
+from .kinds import MXNET_CATEGORIES
 from .source import Source, TraceError, peek
 
 # Over 30,000 years in microseconds, and an exabyte: no sum of such numbers overflows.
 MAX_NUMBER = 1e18
 MAX_UNFINISHED = 10_000
-
-_MXNET_CATEGORIES = {"operator", "dispatch", "blocking", "MXNET_C_API"}
 
 
 def open_parser(source: Source, chunks: Iterator[bytes], salvage: bool = False) -> Parser:
@@ -171,7 +172,7 @@ class Trace:
             elif type(event) is Metadata:
                 self._note(event)
         if not self._is_of_mxnet:
-            self._is_of_mxnet = any(span.cat in _MXNET_CATEGORIES for span in spans)
+            self._is_of_mxnet = any(span.cat in MXNET_CATEGORIES for span in spans)
         return Batch(spans, counters)
 
     def _note(self, event: Metadata) -> None:
@@ -192,6 +193,13 @@ class Trace:
                 self._check_range(event.name, total.count, total.total_us)
                 self._process(event.pid)
                 self.totals.append(total)
+            elif event.name == "mxprof_paused":
+                pause = msgspec.convert(event.args, Pause)
+                self._check_range(event.name, pause.start, pause.until or 0.0)
+                self._process(event.pid).pauses.append(pause)
+            elif event.name == "mxprof_layer":
+                layer = msgspec.convert(event.args, LayerType)
+                self._process(event.pid).layer_types[layer.layer] = layer.type
             elif event.name == "mxprof_line":
                 line = msgspec.convert(event.args, SourceLine)
                 self.lines[line.src] = line

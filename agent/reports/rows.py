@@ -7,7 +7,7 @@ from typing import Any, Callable, TypeVar
 
 import msgspec
 
-from .results import Summary
+from ..analysis.results import Summary
 
 Row = TypeVar("Row")
 

@@ -1,0 +1,216 @@
+"""What a Python thread did in a period: waits, dispatch, copies, fetches or its own code."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import functools
+import itertools
+import operator
+from typing import Iterable, Optional, Tuple
+
+from ..trace import kinds
+from ..trace.kinds import Kind
+from .run import ROUNDING_US, ProcessRun, Site
+from .span_table import SpanTable
+from .tally import Tally
+
+# MXNet's own Python (operator overloads, Block.__call__, freeing arrays) runs between the calls
+# that are hooked, and waking a waiting thread takes a moment. Up to this much is dispatch.
+FRONT_END_US = 200.0
+# On a busy machine a thread that copies may get this small a share of a core.
+_LEAST_CPU_SHARE = 0.25
+
+# The lines of the MXNet calls before and after a stretch of plain Python.
+Gap = Tuple[Optional[str], Optional[str]]
+
+
+class Account:
+    """Microseconds by what the thread did, and the calls and gaps behind them.
+
+    `unexplained` is waiting that no operator and no work of the thread's own explains. `loading`
+    is no part of the total: it is how long the engine worked for the loader.
+    """
+
+    def __init__(self) -> None:
+        self.compute = self.dispatch = self.data = self.communication = 0.0
+        self.copy = self.python = self.idle = self.unexplained = self.loading = 0.0
+        self.is_engine_paced = False
+        self.calls: dict[Site, Tally] = collections.defaultdict(Tally)
+        self.own_work: dict[Site, Tally] = collections.defaultdict(Tally)  # copying and saving
+        self.gaps: dict[Gap, Tally] = collections.defaultdict(Tally)
+
+
+class Accountant:
+    def __init__(self, process: ProcessRun) -> None:
+        self._process = process
+        self._enclosing: dict[int, list[int]] = {}
+
+    def add(
+        self, account: Account, thread: int, start: float, end: float, sleep_is_idle: bool
+    ) -> None:
+        """Each moment goes to the innermost call, except that a fetch keeps what is inside it."""
+        calls, sites = self._process.calls(thread), self._process.sites
+        asleep, tallies = self._process.details.asleep, account.calls
+        first = self._first_row(thread, calls, start)
+        cursor, outer, slept, dispatch = start, Kind.DISPATCH, 0.0, 0.0
+        before = sites[calls.sites[first - 1]] if first else None
+        after = None
+        in_fetches = []
+        dispatches, model_call, wait = Kind.DISPATCH, Kind.MODEL_CALL, Kind.WAIT
+        for call_start, length, details, number in calls.rows(first):
+            site = sites[number]
+            kind = site.kind
+            if details and sleep_is_idle:
+                slept += asleep[details]
+            if kind is model_call:
+                continue
+            if call_start >= end:
+                after = site
+                break
+            call_end = call_start + length
+            if call_end > end:
+                call_end = end
+            if call_end > cursor + ROUNDING_US or call_start >= cursor:
+                gap = call_start - cursor
+                if gap > FRONT_END_US:
+                    _add_gap(account, before, site, gap, slept)
+                    gap = 0.0
+                elif gap < 0.0:
+                    call_start, gap = cursor, 0.0
+                dispatch += gap
+                cursor, outer, before, slept = call_end, kind, site, 0.0
+            else:
+                gap, call_start = 0.0, max(call_start, start)
+                if call_end <= call_start:
+                    before = site if cursor == start else before
+                    continue
+                if outer is Kind.FETCH:
+                    in_fetches.append((site, details, call_end - call_start, length))
+                    continue
+                if outer is Kind.COLLECTIVE and kind is dispatches:
+                    account.communication -= call_end - call_start
+                elif outer in (dispatches, Kind.PUSH) and kind in (dispatches, wait):
+                    dispatch -= call_end - call_start
+                else:
+                    continue
+            us = call_end - call_start
+            tally = tallies[site]
+            tally.count += 1
+            tally.us += us + gap
+            if kind is dispatches or kind is Kind.PUSH:
+                dispatch += us
+            elif kind is wait:
+                dispatch += self._add_wait(account, site, details, us, length)
+            elif kind is Kind.FETCH:
+                account.data += us
+            else:
+                account.communication += us
+        if end - cursor > FRONT_END_US:
+            _add_gap(account, before, after, end - cursor, slept)
+        else:
+            dispatch += end - cursor
+        account.dispatch += dispatch
+        if in_fetches:
+            own, behind_others = self._loader_waits(in_fetches)
+            behind_others = min(behind_others, account.data)
+            account.loading += own
+            account.data -= behind_others
+            account.compute += behind_others
+
+    def _first_row(self, thread: int, calls: SpanTable, start: float) -> int:
+        """The earliest call that may still be open at `start`."""
+        row = calls.position(start)
+        if not row:
+            return 0
+        if thread not in self._enclosing:
+            self._enclosing[thread] = _outermost_with_calls_inside(calls, self._process.sites)
+        enclosing = self._enclosing[thread]
+        place = bisect.bisect_left(enclosing, row)
+        return (
+            enclosing[place - 1] if place and calls.end(enclosing[place - 1]) > start else row - 1
+        )
+
+    def _add_wait(
+        self, account: Account, site: Site, number: int, us: float, length: float
+    ) -> float:
+        """`us` of the wait's `length` lie in the period. Returns those that were hand-over."""
+        if us <= 0.0:
+            return 0.0
+        details, share, rest = self._process.details, us / length, us
+        for cause, cause_us in details.waited_for(number):
+            cause_us = min(max(cause_us * share, 0.0), rest)
+            rest -= cause_us
+            part = _part_of_operator(cause.name)
+            if part == "compute":
+                account.compute += cause_us
+            elif part == "communication":
+                account.communication += cause_us
+            else:
+                account.copy += cause_us
+                account.own_work[site].us += cause_us
+        if rest <= FRONT_END_US * share:
+            return rest
+        rest -= FRONT_END_US * share
+        is_copy = kinds.copies_numpy(site.name)
+        if is_copy or kinds.writes_file(site.name):
+            own, cpu = rest, details.cpu[number]
+            if is_copy and cpu >= 0:  # the rest was a wait for the GIL, or for a core
+                own = min(max(cpu - FRONT_END_US / 2, 0.0) * share / _LEAST_CPU_SHARE, rest)
+            elif self._process.process.info.engine != "tap":  # no wait has causes
+                own = min(max(cpu, 0.0) * share, rest)
+            account.own_work[site].add(1, own)
+            account.copy += own * is_copy
+            account.python += own * (not is_copy)
+            rest -= own
+        account.unexplained += rest
+        return FRONT_END_US * share
+
+    def _loader_waits(self, calls: Iterable[tuple[Site, int, float, float]]) -> tuple[float, float]:
+        """How long a loader's calls waited for its own operators, and behind the model's."""
+        calls = list(calls)
+        own_lines = {site.args.src for site, *_ in calls if site.kind is Kind.DISPATCH}
+        waited = behind_others = 0.0
+        for site, number, us, length in calls:
+            if site.kind is Kind.WAIT and length > 0:
+                waited += us
+                for cause, cause_us in self._process.details.waited_for(number):
+                    is_unrelated = cause.why == "queued-behind" or site.name == kinds.NEXT_BATCH
+                    if is_unrelated and cause.src not in own_lines:
+                        behind_others += max(cause_us, 0.0) * us / length
+        return max(waited - behind_others, 0.0), behind_others
+
+    def loading_on(self, threads: Iterable[int], start: float, end: float) -> float:
+        """How long the engine worked for a loader's own threads."""
+        total, sites = 0.0, self._process.sites
+        for calls in map(self._process.calls, threads):
+            rows = calls.rows(calls.position(start), calls.position(end))
+            total += self._loader_waits((sites[n], extra, us, us) for _, us, extra, n in rows)[0]
+        return total
+
+
+def _add_gap(
+    account: Account, before: Site | None, after: Site | None, gap: float, slept: float
+) -> None:
+    idle = min(max(slept, 0.0), gap)
+    account.idle += idle
+    account.python += gap - idle
+    lines = (before.args.src if before else None, after.args.src if after else None)
+    account.gaps[lines].add(1, gap - idle)
+
+
+@functools.lru_cache(maxsize=4096)
+def _part_of_operator(name: str) -> str:
+    if kinds.is_communication(name):
+        return "communication"
+    return "copy" if kinds.copies_numpy(name) else "compute"
+
+
+def _outermost_with_calls_inside(calls: SpanTable, sites: list[Site]) -> list[int]:
+    rows: list[int] = []
+    overlaps_next = map(operator.gt, calls.ends(), calls.starts[1:])
+    for row in itertools.compress(itertools.count(), overlaps_next):
+        is_call = sites[calls.sites[row]].kind is not Kind.MODEL_CALL
+        if is_call and not (rows and calls.end(row) <= calls.end(rows[-1])):
+            rows.append(row)
+    return rows

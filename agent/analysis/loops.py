@@ -1,0 +1,160 @@
+"""A process's loops, each with the times of its iterations."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import itertools
+import math
+from array import array
+from typing import Any, Iterable, Sequence
+
+from .entries import INFERENCE, Entry, LoopKey, ThreadSteps, find_entries
+from .pace import engine_pace
+from .run import ProcessRun
+from .span_table import SpanTable
+from .turns import Pattern, ThreadTurns
+
+# A loop serves requests where its thread sleeps between turns for this share of its time.
+_ASLEEP_SHARE = 0.05
+_COLUMNS = ("numbers", "threads", "steps", "since", "until", "starts", "finishes", "durations")
+
+
+class Loop:
+    """One loop, however often it was entered. Each column has a value for each iteration.
+
+    Python queued an iteration from `since` to `until`. On the user's clock, which waits for the
+    engine, it took from `starts` to `finishes`. Both include the time since the turn before.
+    `durations` is the time that is reported, and for a request it begins at its first call.
+    """
+
+    def __init__(self, key: LoopKey) -> None:
+        self.kind, self.src = key.kind, key.src
+        self.numbers = array("i")  # as in MXPROF_STEPS
+        self.threads = array("q")
+        self.steps = array("i")  # the number of the step's site
+        self.since, self.until = array("d"), array("d")
+        self.starts, self.finishes, self.durations = array("d"), array("d"), array("d")
+        self.entry_count = 0
+        self.has_warm_up = self.is_serving = False
+        self.finished_before = math.inf  # the engine never ran iterations that were queued later
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def measured(self) -> range:
+        """The iterations after warm-up that the engine has run."""
+        last = len(self)
+        while last and self.until[last - 1] > self.finished_before:
+            last -= 1
+        return range(self.has_warm_up, last)
+
+    def select(self, rows: Sequence[int]) -> Loop:
+        part = copy.copy(self)
+        for name in _COLUMNS:
+            column: array[Any] = getattr(self, name)
+            setattr(part, name, array(column.typecode, map(column.__getitem__, rows)))
+        part.has_warm_up = self.has_warm_up and 0 in rows[:1]
+        return part
+
+
+def find_loops(process: ProcessRun) -> list[Loop]:
+    """In order of their first iterations."""
+    found = find_entries(process)
+    patterns = _patterns(process, found)
+    loops = {key: Loop(key) for key in patterns}
+    sleeps: dict[LoopKey, list[float]] = {key: [0, 0.0, 0.0] for key in loops}
+    placed: dict[int, list[tuple[Loop, range]]] = collections.defaultdict(list)
+    for thread, steps in found.items():
+        turns, end = ThreadTurns(process, thread, steps), -math.inf
+        for entry in steps.entries:
+            loop, first = loops[entry.key], len(loops[entry.key])
+            _add_entry(loop, thread, steps, entry)
+            end = _add_turns(loop, turns.turns(entry, patterns[entry.key], end), sleeps[entry.key])
+            placed[thread].append((loop, range(first, len(loop))))
+    for key, loop in loops.items():
+        loop.starts, loop.finishes = loop.since[:], loop.until[:]
+        loop.is_serving = loop.kind == INFERENCE and _is_serving(loop, *sleeps[key])
+    _follow_engine(process, placed)
+    ordered = sorted(map(_in_order, loops.values()), key=lambda loop: loop.since[0])
+    _find_warm_ups(process, ordered)
+    return ordered
+
+
+def _patterns(process: ProcessRun, found: dict[int, ThreadSteps]) -> dict[LoopKey, Pattern | None]:
+    """Each loop's, from its longest entry."""
+    longest: dict[LoopKey, tuple[int, Entry]] = {}
+    for thread, steps in found.items():
+        for entry in steps.entries:
+            known = longest.setdefault(entry.key, (thread, entry))[1]
+            if entry.last - entry.first > known.last - known.first:
+                longest[entry.key] = thread, entry
+    threads = {thread for thread, _ in longest.values()}
+    turns = {thread: ThreadTurns(process, thread, found[thread]) for thread in threads}
+    return {key: turns[thread].pattern(entry) for key, (thread, entry) in longest.items()}
+
+
+def _add_entry(loop: Loop, thread: int, steps: ThreadSteps, entry: Entry) -> None:
+    loop.entry_count += 1
+    loop.numbers.extend(steps.table.extras[entry.first : entry.last])
+    loop.steps.extend(steps.table.sites[entry.first : entry.last])
+    loop.threads.extend(itertools.repeat(thread, entry.last - entry.first))
+
+
+def _add_turns(
+    loop: Loop, turns: Iterable[tuple[float, float, float]], sleeps: list[float]
+) -> float:
+    """`sleeps` counts the turns after a sleep, and sums the sleeps and the gaps between turns."""
+    before = None
+    for begin, end, asleep in turns:
+        since = min(begin, end) if before is None else before
+        before = max(end, since)
+        loop.since.append(since)
+        loop.until.append(before)
+        loop.durations.append(max(end - begin, 0.0))
+        sleeps[2] += begin - since
+        if asleep and begin > since:
+            sleeps[0] += 1
+            sleeps[1] += asleep
+    assert before is not None, "an entry has a turn"
+    return before
+
+
+def _is_serving(loop: Loop, sleep_count: float, asleep: float, between: float) -> bool:
+    if len(set(loop.threads)) > 1:
+        return True
+    is_usual = 2 * sleep_count >= len(loop) or 2 * asleep >= between
+    return is_usual and asleep > _ASLEEP_SHARE * (between + sum(loop.durations))
+
+
+def _follow_engine(process: ProcessRun, placed: dict[int, list[tuple[Loop, range]]]) -> None:
+    """An operator does not say which thread queued it, so only the main loop's is followed."""
+    paced = [[pair for pair in own if not pair[0].is_serving] for own in placed.values()]
+    entries = max(paced, key=lambda own: sum(len(rows) for _, rows in own), default=[])
+    bounds = [(loop.since[rows[0]], loop.until[rows[0] : rows.stop]) for loop, rows in entries]
+    clocks, finished_before = engine_pace(process, bounds)
+    for (loop, rows), clock in zip(entries, clocks):
+        loop.starts[rows[0] : rows.stop], loop.finishes[rows[0] : rows.stop] = clock[:-1], clock[1:]
+        loop.finished_before = finished_before
+
+
+def _in_order(loop: Loop) -> Loop:
+    if not loop.is_serving:
+        loop.durations = array("d", map(float.__sub__, loop.finishes, loop.starts))
+    if len(set(loop.threads)) == 1:
+        return loop
+    begins = array("d", map(float.__sub__, loop.finishes, loop.durations))
+    return loop.select(sorted(range(len(loop)), key=begins.__getitem__))
+
+
+def _find_warm_ups(process: ProcessRun, loops: list[Loop]) -> None:
+    """A loop's first iteration is warm-up, unless the step before it went unrecorded."""
+    wanted = {(loop.kind, loop.numbers[0] - 1) for loop in loops}
+    numbers = {number for _, number in wanted}
+    for steps in map(SpanTable, process.steps.values()):
+        rows = zip(steps.extras, steps.sites)
+        for number, site in itertools.compress(rows, map(numbers.__contains__, steps.extras)):
+            wanted.discard((process.sites[site].args.kind, number))
+    for loop in loops:
+        loop.has_warm_up = loop.numbers[0] == 0 or (loop.kind, loop.numbers[0] - 1) not in wanted

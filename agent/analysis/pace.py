@@ -1,0 +1,86 @@
+"""When each iteration was really over. Python only queues it, and may run far ahead."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from array import array
+
+from .run import ProcessRun
+from .span_table import SpanTable
+
+
+def engine_pace(
+    process: ProcessRun, entries: list[tuple[float, array[float]]]
+) -> tuple[list[array[float]], float]:
+    """`entries` has, in order, when each began and when Python ended each of its iterations.
+
+    Returns each one's start and its iterations' ends on the user's clock, and the moment after
+    which iterations were queued that the engine never ran.
+    """
+    if not entries:
+        return [], math.inf
+    bounds = array("d")
+    for start, ends in entries:
+        bounds.append(start)
+        bounds += ends
+    counts, work, done = _work_between(process, bounds)
+    clocks: list[array[float]] = []
+    first, free_from, finished_before = 0, -math.inf, math.inf
+    for start, ends in entries:
+        own = slice(first + 1, first + 1 + len(ends))
+        first, finished = own.stop, len(ends)
+        if process.process.skipped_operators and len(clocks) == len(entries) - 1:
+            finished = _count_finished(counts[own])
+            finished_before = ends[finished - 1] if finished < len(ends) else math.inf
+        clock = _clock(max(start, free_from), ends[:finished], done[own], work[own])
+        free_from = clock[-1]
+        clocks.append(clock + array("d", [free_from]) * (len(ends) - finished))
+    return clocks, finished_before
+
+
+def _work_between(
+    process: ProcessRun, bounds: array[float]
+) -> tuple[list[int], array[float], array[float]]:
+    """Of the operators queued before each bound and after the last: count, time, latest end."""
+    size, table = len(bounds) + 1, SpanTable(process.operators)
+    counts, work, done = [0] * size, array("d", [0.0]) * size, array("d", [-math.inf]) * size
+    place, since, until = 0, math.inf, -math.inf
+    for queued, start, duration in zip(process.queue_times(table), table.starts, table.durations):
+        if not since <= queued < until:
+            place = bisect.bisect_right(bounds, queued)
+            since = bounds[place - 1] if place else -math.inf
+            until = bounds[place] if place < len(bounds) else math.inf
+        counts[place] += 1
+        work[place] += duration
+        if start + duration > done[place]:
+            done[place] = start + duration
+    return counts, work, done
+
+
+def _count_finished(counts: list[int]) -> int:
+    """A program that ends without a wait leaves its last iterations in the queue."""
+    usual = min(counts[:2]) if min(counts[:2]) * 2 > counts[0] else max(counts[1:3], default=0)
+    return max((n for n, count in enumerate(counts, 1) if count >= usual), default=1)
+
+
+def _clock(
+    start: float, ends: array[float], done: array[float], work: array[float]
+) -> array[float]:
+    # An operator that outlasts a later iteration did not hold the loop up.
+    backwards = itertools.accumulate(reversed(array("d", map(max, ends, done))), min)
+    clock = array("d", map(max, backwards, itertools.repeat(start)))
+    clock.append(start)
+    clock.reverse()
+    # The engine mixes the operators of queued iterations, so those share their time by work.
+    first = 0
+    for is_behind, group in itertools.groupby(map(float.__gt__, clock[1:], ends[1:])):
+        last = first + len(list(group))
+        total = sum(work[first : last + 1]) if is_behind else 0.0
+        if total > 0:
+            origin, scale = clock[first], (clock[last + 1] - clock[first]) / total
+            for row, so_far in enumerate(itertools.accumulate(work[first:last]), first):
+                clock[row + 1] = min(max(origin + so_far * scale, ends[row]), clock[last + 1])
+        first = last
+    return clock

@@ -1,0 +1,218 @@
+"""A process as a sequence of phases: start-up, loops, and one-off work between them.
+
+They add up to the time that was recorded. A loop's first iteration is warm-up, so its time counts
+for the one-off work before it.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import heapq
+import itertools
+import math
+from typing import Iterable, Iterator
+
+from msgspec import Struct
+
+from .breakdown import add_up
+from .entries import INFERENCE, TRAIN
+from .loops import Loop, find_loops
+from .periods import Period, Periods, union
+from .results import Steps
+from .run import ProcessRun
+from .timing import MAX_STEP_GROUPS, Evidence, Timer, Timing, working_period
+from .window import OTHER, STARTUP, Selection, Window
+
+KINDS = (STARTUP, TRAIN, INFERENCE, OTHER)
+
+_LOOPS_IN_DETAIL = 8
+_GROUPS_OF_OTHER_LOOPS = 4
+# Smaller pieces of one-off work share a phase.
+_LEAST_SHARE = 0.02
+
+
+class Phase(Struct, eq=False):
+    """`wall` is the length of `periods`, less what it shares with loops on other threads."""
+
+    kind: str
+    src: str | None
+    periods: Periods
+    wall: float
+    timing: Timing
+    loop: Loop | None = None
+
+
+class Phases:
+    def __init__(self, process: ProcessRun, run_start: float = 0.0) -> None:
+        self.process, self._run_start = process, run_start
+        self.loops = find_loops(process)
+        self.timer = Timer(process)
+        kinds = {loop.kind for loop in self.loops}
+        self.main_kind = next((kind for kind in (TRAIN, INFERENCE) if kind in kinds), None)
+
+    def loops_in(self, window: Window) -> list[Loop]:
+        if window.is_whole:
+            return self.loops
+        kind = window.phase or (self.main_kind if window.steps else None)
+        start, end = window.period(self._run_start)
+        chosen = []
+        for loop in self.loops:
+            if kind in (None, loop.kind) and window.src in (None, loop.src):
+                rows = [
+                    row
+                    for row in range(len(loop))
+                    if start <= loop.finishes[row] - loop.durations[row]
+                    and loop.finishes[row] <= end
+                    and (window.steps is None or loop.numbers[row] in window.steps)
+                ]
+                chosen += [loop.select(rows)] if rows else []
+        return chosen
+
+    def within(self, window: Window) -> list[Phase]:
+        """The longest first."""
+        phases = list(self._loop_phases(self.loops_in(window)))
+        if window.steps is None and window.phase in (None, STARTUP, OTHER):
+            for phase in self._one_off_phases(window.period(self._run_start)):
+                if window.phase in (None, phase.kind) and window.src in (None, phase.src):
+                    phases.append(phase)
+        return sorted(phases, key=lambda phase: -phase.wall)
+
+    def selection(self, window: Window) -> Selection:
+        started = Periods([window.period(self._run_start)]) if window.time else None
+        queued = None
+        if window.steps or window.phase in (TRAIN, INFERENCE):
+            queued = _queueing_periods(self.loops_in(window._replace(time=None)))
+        elif window.phase:
+            everything = Periods([(-math.inf, math.inf)])
+            queued = everything - _queueing_periods(self.loops)
+            first_end = min((loop.since[0] for loop in self.loops), default=self._startup_end)
+            before = Periods([(-math.inf, first_end)])
+            queued = queued & before if window.phase == STARTUP else queued - before
+            if window.src and window.phase == OTHER:
+                queued &= union(period for p in self.within(window) for period in p.periods)
+        return Selection(self.process, queued, started)
+
+    def _loop_phases(self, loops: list[Loop]) -> Iterator[Phase]:
+        periods = loop_periods(loops, self.process)
+        walls = _shares_of_time(periods)
+        in_detail = heapq.nlargest(_LOOPS_IN_DETAIL, range(len(loops)), key=walls.__getitem__)
+        for place, loop in enumerate(loops):
+            groups = MAX_STEP_GROUPS if place in in_detail else _GROUPS_OF_OTHER_LOOPS
+            timing = self.timer.of_loop(loop, periods[place], groups, loop.is_serving)
+            if not loop.measured and timing.steps.warmup:
+                timing = timing._replace(time=timing.steps.warmup)
+            yield Phase(loop.kind, loop.src, periods[place], walls[place], timing, loop)
+
+    @functools.cached_property
+    def _looping(self) -> Periods:
+        return union(itertools.chain(*loop_periods(self.loops, self.process)))
+
+    @functools.cached_property
+    def working(self) -> Periods:
+        return working_period(self.process)
+
+    @property
+    def _startup_end(self) -> float:
+        first = self._looping or self.working
+        return first.starts[0] if first else self.process.end
+
+    def _one_off_phases(self, limits: Period) -> Iterator[Phase]:
+        rest = (self.process.recorded - self._looping).between(*limits)
+        # Without a loop, a sleep may as well stand for work, and no request is waited for.
+        time = functools.partial(self.timer.of_work, sleep_is_idle=bool(self.loops))
+        startup = rest.between(-math.inf, self._startup_end)
+        if startup:
+            yield Phase(STARTUP, None, startup, startup.total(), time(startup))
+        rest = rest.between(self._startup_end, math.inf)
+        least = _LEAST_SHARE * (self.process.recorded.total() - startup.total())
+        pieces = self._between_loops(rest) if self.loops else [rest & self.working]
+        for piece in pieces:
+            if piece and (piece.total() >= least or not self.loops):
+                timing = time(piece)
+                yield Phase(OTHER, _main_line(timing.evidence), piece, piece.total(), timing)
+                rest -= piece
+        if rest:
+            yield Phase(OTHER, None, rest, rest.total(), time(rest))
+
+    def _between_loops(self, periods: Periods) -> Iterable[Periods]:
+        """What follows the same loop each time, as at the end of an epoch, is one phase."""
+        by_end = {
+            end: place
+            for place, own in enumerate(loop_periods(self.loops, self.process))
+            for end in own.ends
+        }
+        pieces: dict[int | None, list[Period]] = collections.defaultdict(list)
+        for start, end in periods:
+            pieces[by_end.get(start) if end < self.process.end else None].append((start, end))
+        return map(Periods, pieces.values())
+
+    def headline(self, phases: list[Phase], window: Window) -> tuple[Phase | None, Timing]:
+        """The main loop, or else the phase that has the program's work; and its timing."""
+        loops = [phase for phase in phases if phase.loop]
+        main = max(
+            loops,
+            key=lambda p: (p.timing.steps.measured > 0, p.kind == TRAIN, p.wall),
+            default=None,
+        )
+        if main and (main.timing.steps.measured or not window.is_whole):
+            return main, main.timing
+        if main:
+            return main, self.timer.of_work(self.working, False)._replace(steps=main.timing.steps)
+        if window.phase or self.loops:
+            time = add_up(phase.timing.time for phase in phases)
+            return next(iter(phases), None), Timing(time, Evidence(), Steps())
+        work = next((p for p in phases if p.kind == OTHER and p.periods & self.working), None)
+        return work, work.timing if work else Timing(add_up([]), Evidence(), Steps())
+
+
+def loop_periods(loops: list[Loop], process: ProcessRun) -> list[Periods]:
+    """When each ran its measured iterations. A request also has the wait since the one before."""
+    own = []
+    for loop in loops:
+        rows = loop.measured or range(1)
+        times = zip(loop.starts[rows.start : rows.stop], loop.finishes[rows.start : rows.stop])
+        own.append(union(times) if loop.entry_count > 1 else Periods(times))
+    if not any(loop.is_serving and loop.entry_count > 1 for loop in loops):
+        return own
+    waits: list[list[Period]] = [[] for _ in loops]
+    until, was_serving = -math.inf, False
+    for start, end, place in sorted((*period, n) for n, each in enumerate(own) for period in each):
+        if was_serving and loops[place].is_serving and start > until:
+            waits[place] += process.recorded.between(until, start)
+        if end > until:
+            until, was_serving = end, loops[place].is_serving
+    return [union([*periods, *more]) for periods, more in zip(own, waits)]
+
+
+def _shares_of_time(periods: list[Periods]) -> list[float]:
+    """Loops that run at once, on different threads, share that time equally."""
+    edges = sorted(
+        (time, is_start, place)
+        for place, own in enumerate(periods)
+        for period in own
+        for time, is_start in zip(period, (True, False))
+    )
+    walls = [0.0] * len(periods)
+    joined_at: dict[int, float] = {}
+    clock = before = 0.0
+    for time, is_start, place in edges:
+        clock += (time - before) / len(joined_at) if joined_at else 0.0
+        before = time
+        if is_start:
+            joined_at[place] = clock
+        else:
+            walls[place] += clock - joined_at.pop(place)
+    return walls
+
+
+def _queueing_periods(loops: list[Loop]) -> Periods:
+    return union(period for loop in loops for period in zip(loop.since, loop.until))
+
+
+def _main_line(evidence: Evidence) -> str | None:
+    """That of most time in calls, or the one before a longer stretch of plain Python."""
+    lines = evidence.time_by_line()
+    for (before, after), tally in evidence.gaps.items():
+        lines[before or after] += tally.us
+    return max(lines, key=lines.__getitem__, default=None)

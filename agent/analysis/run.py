@@ -1,0 +1,154 @@
+"""The model of a run, which the summary, the findings, the gate and the reports all read.
+
+Times are microseconds. scan.py fills it from a trace.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from array import array
+from typing import Iterator, NamedTuple
+
+from msgspec import Struct
+
+from ..trace import Process, Trace, kinds
+from ..trace.events import Args, Cause
+from ..trace.kinds import Kind
+from .periods import Periods
+from .span_table import SpanTable
+
+HELPER_ROLES = ("DataLoader worker", "server", "scheduler")
+# Times have three decimals, so sums of them can be off by this much.
+ROUNDING_US = 0.002
+
+
+class Site(Struct, eq=False, gc=False):
+    """What like spans share. `args` has only the keys that are the same for all of them."""
+
+    number: int
+    kind: Kind
+    cat: str
+    name: str
+    args: Args
+    has_other_shapes: bool = False  # which found no room
+
+
+class CallDetails:
+    """What only some calls have. A call's `extra` is its number here, and 0 stands for none."""
+
+    def __init__(self) -> None:
+        self.asleep = array("d", [0.0])
+        self.cpu = array("d", [-1.0])  # negative where unknown
+        self.first_cause = array("q", [0, 0])
+        self.causes: list[Cause] = []  # without their times, so that equal ones are one object
+        self.cause_us = array("d")
+
+    def waited_for(self, number: int) -> Iterator[tuple[Cause, float]]:
+        first, last = self.first_cause[number], self.first_cause[number + 1]
+        return zip(self.causes[first:last], self.cause_us[first:last])
+
+
+class Samples(NamedTuple):
+    """A counter's values, in any order."""
+
+    times: array[float]
+    values: array[float]
+
+
+class ProcessRun:
+    """One process's spans. Each table is in order of start, and their `extra` is:
+
+    operators, allocations: the microseconds spent in the queue, or else -1 - the step's serial
+    threads, others: the number of the call's details
+    steps: the step's index. A step's row starts where its span ends.
+    """
+
+    def __init__(self, process: Process, sites: list[Site]) -> None:
+        self.process, self.sites = process, sites
+        self.operators = bytearray()  # all that the engine ran
+        self.threads: dict[int, bytearray] = {}  # Python's calls
+        self.steps: dict[int, bytearray] = {}  # by thread, which is 0 where the trace does not say
+        self.others = bytearray()
+        self.allocations = bytearray()  # with bytes in place of a duration
+        self.errors = bytearray()
+        self.details = CallDetails()
+        self.step_ends: dict[int, float] = {}  # by serial, where operators do not say more
+        self.memory: dict[str, Samples] = {}
+        self.rss = Samples(array("d"), array("d"))
+        self.start, self.end = math.inf, -math.inf
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    @property
+    def is_helper(self) -> bool:
+        return self.process.info.role in HELPER_ROLES
+
+    def calls(self, thread: int) -> SpanTable:
+        return SpanTable(self.threads.get(thread, b""))
+
+    def queue_times(self, table: SpanTable) -> Iterator[float]:
+        """When each was queued. Traces of the first release say only in which step."""
+        if min(table.extras, default=0) >= 0:
+            return map(operator.sub, table.starts, table.extras)
+        step_ends = self.step_ends
+        return (
+            start - extra if extra >= 0 else min(start, step_ends.get(-1 - extra, start))
+            for start, extra in zip(table.starts, table.extras)
+        )
+
+    @functools.cached_property
+    def recorded(self) -> Periods:
+        pauses = sorted((pause.start, pause.until or math.inf) for pause in self.process.pauses)
+        return Periods([(self.start, self.end)]) - Periods(pauses)
+
+    @functools.cached_property
+    def busy(self) -> Periods:
+        """When a worker ran something. A CustomOp's body is the engine's work, though Python."""
+        return self._periods_of({s.number for s in self._engine_sites if not s.args.is_async})
+
+    @functools.cached_property
+    def traffic(self) -> Periods:
+        return self._periods_of({s.number for s in self._engine_sites if s.kind is Kind.TRAFFIC})
+
+    @functools.cached_property
+    def _engine_sites(self) -> list[Site]:
+        return [self.sites[number] for number in set(SpanTable(self.operators).sites)]
+
+    def _periods_of(self, sites: set[int]) -> Periods:
+        table = SpanTable(self.operators if sites else b"")
+        chosen = map(sites.__contains__, table.sites)
+        return Periods(itertools.compress(zip(table.starts, table.ends()), chosen))
+
+    @functools.cached_property
+    def busiest_threads(self) -> list[int]:
+        """Those that call a model come first, since a loader's threads may well make more calls."""
+
+        def importance(thread: int) -> tuple[bool, int]:
+            calls = self.calls(thread)
+            return any(calls_model(self.sites[n]) for n in set(calls.sites)), len(calls)
+
+        return sorted(sorted(self.threads), key=importance, reverse=True)
+
+
+def calls_model(site: Site) -> bool:
+    return site.args.layer is not None or site.name in kinds.GRAPH_CALLS
+
+
+def is_read(site: Site) -> bool:
+    return site.kind is Kind.WAIT and kinds.is_sync(site.name)
+
+
+class Run(NamedTuple):
+    """`trace` has been read to its end, and keeps the metadata.
+
+    `start` is 0, but for a trace whose clock starts wherever its first event happens to stand.
+    """
+
+    trace: Trace
+    processes: dict[int, ProcessRun]
+    start: float

@@ -1,0 +1,67 @@
+"""Applies a window to all processes of a run."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..trace import TraceError
+from ..units import duration
+from .phases import Phases
+from .run import Run
+from .window import Selection, Window
+
+
+class RunPhases(NamedTuple):
+    run: Run
+    by_pid: dict[int, Phases]
+
+    def selections(self, window: Window) -> dict[int, Selection]:
+        """A process without loops, such as a loader's worker, follows the one with the most."""
+        if window.is_whole or not self.by_pid:
+            return {pid: Selection(process) for pid, process in self.run.processes.items()}
+        leader = max(self.by_pid.values(), key=_weight)
+        if not any(
+            own.within(window) for own in self.by_pid.values() if own.loops or own is leader
+        ):
+            self._refuse_if_empty(window, leader)
+        shared = leader.selection(window)
+        return {
+            pid: own.selection(window) if own.loops else shared._replace(process=own.process)
+            for pid, own in self.by_pid.items()
+        }
+
+    def _refuse_if_empty(self, window: Window, leader: Phases) -> None:
+        phases, process = leader.within(Window()), leader.process
+        named = [
+            p for p in phases if window.phase in (None, p.kind) and window.src in (None, p.src)
+        ]
+        numbers = [
+            number
+            for phase in named
+            if phase.loop and phase.kind == (window.phase or leader.main_kind)
+            for number in phase.loop.numbers
+        ]
+        start, end = window.period(self.run.start)
+        if not named:
+            labels = (f"{p.kind}@{p.src}" if window.src and p.src else p.kind for p in phases)
+            known = ", ".join(list(dict.fromkeys(labels))[:20])
+            way_out = f"the phases are {known}" if known else "the trace has no phases"
+        elif window.steps and not numbers:
+            way_out = "no steps were found there, so use --time"
+        elif window.steps and not any(map(window.steps.__contains__, numbers)):
+            way_out = f"the steps are numbered from {min(numbers)} to {max(numbers)}"
+        elif not window.phase and not window.steps and process.recorded.between(start, end):
+            return  # it lies within one iteration
+        else:
+            way_out = f"--time is in seconds, and the run took {duration(process.end / 1000)}"
+        raise TraceError(self.run.trace.path, f"{window.describe()} chooses nothing; {way_out}")
+
+
+def find_phases(run: Run) -> RunPhases:
+    return RunPhases(run, {pid: Phases(own, run.start) for pid, own in run.processes.items()})
+
+
+def _weight(phases: Phases) -> tuple[bool, bool, int, int]:
+    process = phases.process
+    iterations = sum(map(len, phases.loops))
+    return not process.is_helper, phases.main_kind == "train", iterations, len(process.operators)

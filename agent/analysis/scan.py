@@ -1,0 +1,235 @@
+"""The one pass over a trace, which fills the model of its run. Events may come in any order."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import sys
+from array import array
+from typing import Any, Dict, Tuple
+
+from msgspec.structs import replace
+
+from ..trace import Counter, Span, Trace, TraceError, kinds
+from ..trace.events import Args, Cause
+from ..trace.kinds import Kind
+from .run import ROUNDING_US, ProcessRun, Run, Samples, Site
+from .span_table import ROW, SpanTable
+from .tally import OTHERS
+
+MAX_SITES_WITH_SHAPES = 50_000
+MAX_SITES = 150_000
+_MAX_CAUSES = 50_000
+_MAX_DEVICES = 256
+_MAX_EXTRA = 2**31 - 1
+
+_KEY = ("src", "layer", "backward", "is_async", "shapes", "custom", "via", "user", "launch_only")
+_RARE_KEY = ("phase", "impl", "problem", "kind", "loop", "model", "replaces", "reentered", "error")
+_ENGINE = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
+_CALLS = (Kind.DISPATCH, Kind.WAIT, Kind.MODEL_CALL, Kind.FETCH, Kind.PUSH, Kind.COLLECTIVE)
+
+
+def scan(trace: Trace, with_allocations: bool = False) -> Run:
+    scanner = _Scanner(trace, with_allocations)
+    for spans, counters in trace.batches():
+        scanner.add_spans(spans)
+        for counter in counters:
+            scanner.add_counter(counter)
+    return scanner.finish()
+
+
+def only_process(run: Run, pid: int | None, rank: int | None) -> Run:
+    """Afterwards the trace, too, describes the chosen processes alone."""
+    if pid is None and rank is None:
+        return run
+    trace = run.trace
+    chosen = {
+        key: process
+        for key, process in trace.processes.items()
+        if (key == pid if rank is None else process.info.rank == rank)
+    }
+    if not chosen:
+        ranks = {process.info.rank for process in trace.processes.values()}
+        what, wanted, known = (
+            ("pid", pid, sorted(trace.processes))
+            if rank is None
+            else ("rank", rank, sorted(known for known in ranks if known is not None))
+        )
+        choice = f"choose from {', '.join(map(str, known[:20]))}" if known else f"omit --{what}"
+        raise TraceError(trace.path, f"no process has the {what} {wanted}; {choice}")
+    trace.processes = chosen
+    trace.totals = [total for total in trace.totals if total.pid in chosen]
+    trace.unfinished = [span for span in trace.unfinished if span.pid in chosen]
+    return run._replace(processes={key: run.processes[key] for key in chosen})
+
+
+class _Sites(Dict[Tuple[Any, ...], Site]):
+    """By category, name and the values of _KEY, and then perhaps those of _RARE_KEY."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.by_number: list[Site] = []
+
+    def __missing__(self, key: tuple[Any, ...]) -> Site:
+        cat, name, src, layer, backward, is_async, shapes, *rest = key
+        if shapes and len(self) >= MAX_SITES_WITH_SHAPES:
+            site = self[(cat, name, src, layer, backward, is_async, None, *rest)]
+            site.has_other_shapes = True
+            return site
+        key = tuple(sys.intern(part) if type(part) is str else part for part in key)
+        args = Args(**dict(zip(_KEY + _RARE_KEY, key[2:])))
+        kind = kinds.classify(Span(name, 0.0, 0.0, cat, args=args))
+        if len(self) >= MAX_SITES:
+            args = Args(is_async=is_async, custom=args.custom and OTHERS, kind=args.kind)
+            key = (OTHERS if kind is Kind.OTHER else cat, OTHERS, kind, args)
+        if key not in self:
+            self[key] = Site(len(self), kind, key[0], key[1], args)
+            self.by_number.append(self[key])
+        return self[key]
+
+    def in_full(self, span: Span) -> Site:
+        return self[(span.cat, span.name, *[getattr(span.args, k) for k in _KEY + _RARE_KEY])]
+
+
+class _Scanner:
+    def __init__(self, trace: Trace, with_allocations: bool) -> None:
+        self._trace, self._with_allocations = trace, with_allocations
+        self._sites = _Sites()
+        self._step_sites: dict[tuple[object, ...], Site] = {}
+        self._causes: dict[tuple[str, str | None, str], Cause] = {}
+        self._processes: dict[int, ProcessRun] = {}
+        # Where these belong is known only at the end. Bodies are by process and thread.
+        self._bulks: dict[int, bytearray] = collections.defaultdict(bytearray)
+        self._bodies: dict[tuple[int, int], bytearray] = collections.defaultdict(bytearray)
+
+    def _process(self, pid: int) -> ProcessRun:
+        if pid not in self._processes:
+            self._processes[pid] = ProcessRun(self._trace.processes[pid], self._sites.by_number)
+        return self._processes[pid]
+
+    def add_spans(self, spans: list[Span]) -> None:
+        # This loop sees every span, so the common kinds are handled in place.
+        sites, pack, with_allocations = self._sites, ROW.pack, self._with_allocations
+        pid = tid = None
+        for span in spans:
+            if span.pid != pid:
+                pid, tid, process = span.pid, None, self._process(span.pid)
+            a = span.args
+            site = sites[
+                span.cat, span.name, a.src, a.layer, a.backward, a.is_async, a.shapes,
+                a.custom, a.via, a.user, a.launch_only,
+            ]  # fmt: skip
+            kind = site.kind
+            if kind in _ENGINE:
+                process.operators += pack(span.ts, span.dur, _queueing(a), site.number)
+            elif kind in _CALLS and a.custom is None:
+                if span.tid != tid:
+                    tid = span.tid
+                    calls = process.threads.setdefault(tid, bytearray())
+                details = self._add_details(process, a) if a.asleep or kind is Kind.WAIT else 0
+                calls += pack(span.ts, span.dur, details, site.number)
+            elif kind is Kind.STEP:
+                self._add_step(process, span)
+            elif kind is not Kind.LAYER_CALL:
+                self._add_rare(process, span, site)
+            if a.error is not None:
+                process.errors += pack(span.ts, 0.0, 0, sites.in_full(span).number)
+            if with_allocations and a.alloc:
+                self._add_allocation(process, span, site)
+
+    def _add_details(self, process: ProcessRun, args: Args) -> int:
+        details, known = process.details, self._causes
+        for cause in args.waited_for:
+            key = (cause.name, cause.src, cause.why)
+            if key not in known:
+                key = key if len(known) < _MAX_CAUSES else (OTHERS, None, "depends-on")
+                known[key] = Cause(key[0], key[1], why=key[2])
+            details.causes.append(known[key])
+            details.cause_us.append(cause.us)
+        details.first_cause.append(len(details.causes))
+        details.asleep.append(args.asleep)
+        details.cpu.append(args.cpu)
+        return len(details.cpu) - 1
+
+    def _add_step(self, process: ProcessRun, span: Span) -> None:
+        a, end = span.args, span.ts + span.dur
+        key = (a.kind, a.src, a.loop, a.model, a.replaces, a.reentered)
+        site = self._step_sites.get(key) or self._sites.in_full(span)
+        if len(self._step_sites) < MAX_SITES:
+            self._step_sites[key] = site
+        steps = process.steps.setdefault(a.thread, bytearray())
+        steps += ROW.pack(end, span.dur, a.index & _MAX_EXTRA, site.number)
+        if not a.thread:
+            process.step_ends[a.step] = end - ROUNDING_US
+
+    def _add_rare(self, process: ProcessRun, span: Span, site: Site) -> None:
+        details = self._add_details(process, span.args) if site.kind is Kind.WAIT else 0
+        if site.kind is Kind.BULK:
+            table, details = self._bulks[span.pid], _queueing(span.args)
+        elif site.kind is Kind.CUSTOM_BODY:
+            table = self._bodies[span.pid, span.tid]
+        else:
+            table = process.others
+            site = self._sites.in_full(span) if site.kind is Kind.PRIMITIVE else site
+        table += ROW.pack(span.ts, span.dur, details, site.number)
+
+    def _add_allocation(self, process: ProcessRun, span: Span, site: Site) -> None:
+        time, queueing, size = span.ts, 0, min(max(span.args.alloc, 0), 2**62)
+        if site.kind in _ENGINE or site.kind is Kind.BULK:
+            queueing = _queueing(span.args)
+        elif site.kind is Kind.STEP:  # bytes that no other span covers, whatever the step's line
+            time += span.dur - ROUNDING_US
+            site = self._sites.in_full(replace(span, args=Args()))
+        process.allocations += ROW.pack(time, size, queueing, site.number)
+
+    def add_counter(self, counter: Counter) -> None:
+        process = self._process(counter.pid)
+        process.start, process.end = min(process.start, counter.ts), max(process.end, counter.ts)
+        if counter.cat == kinds.MEMORY_COUNTER:
+            device = counter.name.replace("Memory: ", "", 1)
+            if device not in process.memory:
+                device = device if len(process.memory) < _MAX_DEVICES else OTHERS
+                process.memory.setdefault(device, Samples(array("d"), array("d")))
+            samples = process.memory[device]
+        elif counter.cat == kinds.PROCESS_COUNTER and counter.name == "RSS":
+            samples = process.rss
+        else:
+            return
+        samples.times.append(counter.ts)
+        samples.values.append(counter.args.bytes)
+
+    def finish(self) -> Run:
+        trace = self._trace
+        processes = {pid: self._process(pid) for pid in trace.processes}
+        for pid, bulks in self._bulks.items():
+            # MXNet's own profiler times a bulk as a whole, and not the operators in it.
+            if trace.processes[pid].info.engine == "builtin":
+                processes[pid].operators += bulks
+        for (pid, tid), bodies in self._bodies.items():
+            process = processes[pid]
+            (process.others if tid in process.threads else process.operators).extend(bodies)
+        for process in processes.values():
+            _put_in_order(process)
+        return Run(trace, processes, min([0.0, *(p.start for p in processes.values())]))
+
+
+def _queueing(args: Args) -> int:
+    queued = args.queued
+    if queued < 0.0:
+        return -1 - (args.step & _MAX_EXTRA)
+    return int(queued) if queued < _MAX_EXTRA else _MAX_EXTRA
+
+
+def _put_in_order(process: ProcessRun) -> None:
+    timed = (process.operators, process.others, *process.threads.values())
+    for data in itertools.chain(timed, process.steps.values(), [process.errors]):
+        SpanTable(data).sort()
+    for table in filter(None, map(SpanTable, timed)):
+        process.start = min(process.start, table.starts[0])
+        process.end = max(process.end, max(table.ends()))
+    for steps in map(SpanTable, process.steps.values()):
+        process.start = min(process.start, steps.starts[0] - steps.durations[0])
+        process.end = max(process.end, steps.starts[-1])
+    # Past the size limit the timeline stops, while the process goes on.
+    if not process.process.truncated and process.start <= process.end:
+        process.end = max(process.end, process.process.last_recording.last_ts)

@@ -1,0 +1,67 @@
+"""Spans in 24 bytes each, so that a whole run fits in memory."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import operator
+import struct
+from typing import Iterable, Iterator, Sequence, Tuple, cast
+
+# The start, the duration, a number whose meaning depends on the table, and the site's number.
+ROW = struct.Struct("=ddii")
+Row = Tuple[float, float, int, int]
+
+_ROWS_SORTED_AT_ONCE = 32_768
+
+
+class SpanTable:
+    """A view of packed rows. Each column is a sequence, and none is a copy."""
+
+    __slots__ = ("data", "durations", "extras", "sites", "starts")
+
+    def __init__(self, data: bytes | bytearray | memoryview = b"") -> None:
+        self.data = memoryview(data)
+        floats, integers = self.data.cast("d"), self.data.cast("i")
+        self.starts = cast(Sequence[float], floats[0::3])
+        self.durations = cast(Sequence[float], floats[1::3])
+        self.extras: Sequence[int] = integers[4::6]
+        self.sites: Sequence[int] = integers[5::6]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def rows(self, first: int = 0, last: int | None = None) -> Iterator[Row]:
+        return ROW.iter_unpack(self.data[first * ROW.size : last and last * ROW.size])
+
+    def end(self, row: int) -> float:
+        return self.starts[row] + self.durations[row]
+
+    def ends(self) -> Iterator[float]:
+        return map(operator.add, self.starts, self.durations)
+
+    def position(self, time: float) -> int:
+        """The number of rows that start before `time`."""
+        return bisect.bisect_left(self.starts, time)
+
+    def where(self, chosen: Iterable[object]) -> bytearray:
+        return self._gather(itertools.compress(itertools.count(), chosen))
+
+    def _gather(self, rows: Iterable[int]) -> bytearray:
+        gathered, data, size = bytearray(), self.data, ROW.size
+        for row in rows:
+            gathered += data[row * size : (row + 1) * size]
+        return gathered
+
+    def sort(self) -> None:
+        """By start, a piece at a time, since a trace is nearly in that order already."""
+        starts, done, piece = self.starts, 0, _ROWS_SORTED_AT_ONCE
+        while done < len(starts):
+            last = min(done + piece, len(starts))
+            first = bisect.bisect_right(starts, min(starts[done:last]), 0, done)
+            if any(map(operator.ge, starts[first:last], starts[first + 1 : last])):
+                # Of two that start together, the later in the file encloses the other.
+                order = sorted(range(last - 1, first - 1, -1), key=starts.__getitem__)
+                self.data[first * ROW.size : last * ROW.size] = self._gather(order)
+            # Where pieces reach far back, larger ones keep the whole sort at n log n.
+            done, piece = last, max(_ROWS_SORTED_AT_ONCE, 4 * (done - first))

@@ -1,0 +1,59 @@
+"""Where the time to the first iteration went."""
+
+from __future__ import annotations
+
+import collections
+import math
+
+from ..trace.kinds import Kind
+from .periods import Period, Periods, union
+from .phases import Phase, Phases
+from .results import StartupRow, ms
+from .span_table import SpanTable
+
+FIRST_PASS = "first pass"
+# Where these nest, the earlier in this list gets the time.
+_SETUP = ("load parameters", "bind", "initialize", "import", "before import")
+_LINES_SHOWN = 3
+_LEAST_SHARE = 0.02
+
+
+def startup_rows(phases: Phases, startup: Phase) -> list[StartupRow]:
+    """They add up to the phase."""
+    process, rest = phases.process, startup.periods
+    first, end = rest.starts[0], rest.ends[-1]
+    named: dict[str, list[Period]] = collections.defaultdict(list)
+    for start, length, _, number in SpanTable(process.others).rows():
+        # A whole program may run inside an import.
+        if process.sites[number].kind is Kind.SETUP and start + length <= end:
+            named[process.sites[number].name].append((start, start + length))
+    named[FIRST_PASS] = [(loop.starts[0], loop.finishes[0]) for loop in phases.loops]
+    for thread in process.busiest_threads[:1]:
+        named[FIRST_PASS] += _trial_calls(phases, thread, first, end)
+    rows = []
+    for name in dict.fromkeys((*_SETUP, *named)):
+        periods = union(named[name])
+        rows.append(StartupRow(name, None, ms(rest.time_within(periods))))
+        rest -= periods
+    lines = phases.timer.of_work(rest, True).evidence.time_by_line()
+    least, other = _LEAST_SHARE * startup.wall, rest.total()
+    for src in sorted(lines, key=lambda src: -lines[src])[:_LINES_SHOWN]:
+        if src and least <= lines[src] <= other:
+            rows.append(StartupRow("MXNet calls", src, ms(lines[src])))
+            other -= lines[src]
+    rows.append(StartupRow("the rest", None, ms(other)))
+    return sorted((row for row in rows if row.total_ms > 0), key=lambda row: -row.total_ms)
+
+
+def _trial_calls(phases: Phases, thread: int, start: float, end: float) -> Periods:
+    """Calls of a model before any loop, each with the waits on its line."""
+    process, found, line = phases.process, [], None
+    calls = process.calls(thread)
+    limit = min((loop.since[0] for loop in phases.loops), default=-math.inf)
+    for began, length, _, number in calls.rows(calls.position(start), calls.position(end)):
+        site = process.sites[number]
+        line = site.args.src if site.kind is Kind.MODEL_CALL else line
+        is_its_wait = site.kind is Kind.WAIT and line and site.args.src == line
+        if began < limit and (site.kind is Kind.MODEL_CALL or is_its_wait):
+            found.append((began, began + length))
+    return Periods(found)

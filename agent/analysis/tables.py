@@ -1,0 +1,122 @@
+"""Adds a selection of spans up into the summary's tables."""
+
+from __future__ import annotations
+
+import collections
+import math
+from array import array
+from typing import Iterator, Sequence
+
+from ..trace import SourceLine, SpanSum, kinds
+from ..trace.kinds import Kind
+from .custom_ops import CustomOps
+from .layers import Layers
+from .onednn import Primitives
+from .operators import Operators
+from .results import ErrorRow, LineRow, SpanRow, WaitRow, ms
+from .run import ProcessRun, Site
+from .span_table import SpanTable
+from .tally import OTHERS, Table, Tally, largest_first
+from .waits import Waits
+from .window import Selection
+
+_MAX_ERRORS = 100
+_ROWS_AT_ONCE = 100_000
+_UNLISTED = (Kind.MODEL_CALL, Kind.LAYER_CALL, Kind.STEP, Kind.SETUP)
+
+
+def durations_by_site(process: ProcessRun, table: SpanTable) -> Iterator[tuple[Site, array[float]]]:
+    """A site may come several times."""
+    for first in range(0, len(table), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        found: dict[int, array[float]] = collections.defaultdict(lambda: array("d"))
+        for number, duration in zip(table.sites[rows], table.durations[rows]):
+            found[number].append(duration)
+        yield from ((process.sites[number], durations) for number, durations in found.items())
+
+
+class Tables:
+    def __init__(self) -> None:
+        self.operators, self.layers, self.waits = Operators(), Layers(), Waits()
+        self.custom_ops, self.primitives = CustomOps(), Primitives()
+        self.bulks = Tally()
+        self.has_launch_times = False
+        self.work_by_pid: dict[int, Tally] = collections.defaultdict(Tally)
+        self._queued: Table[str | None, Tally] = Table(Tally, OTHERS)
+        self._dispatched: Table[str | None, Tally] = Table(Tally, OTHERS)
+        self._fetched: Table[str | None, Tally] = Table(Tally, OTHERS)
+        self._other_spans: Table[tuple[str, str], Tally] = Table(Tally, (OTHERS, OTHERS))
+        self._errors: Table[tuple[str, str | None, str], Tally] = Table(
+            Tally, (OTHERS, None, ""), _MAX_ERRORS
+        )
+
+    def add(self, selection: Selection) -> None:
+        process = selection.process
+        for table in selection.tables():
+            has_waits = False
+            for site, durations in durations_by_site(process, table):
+                self._add(process, site, len(durations), math.fsum(durations), durations)
+                has_waits |= site.kind is Kind.WAIT
+            if has_waits:
+                self.waits.add_causes(process, table)
+        for site in map(process.sites.__getitem__, selection.called_rows(process.errors).sites):
+            self._errors[site.name, site.args.src, site.args.error or ""].count += 1
+
+    def add_sum(self, process: ProcessRun, spans: SpanSum) -> None:
+        like = spans.like()
+        site = Site(-1, kinds.classify(like), like.cat, like.name, like.args)
+        if site.kind is not Kind.BULK or process.process.info.engine == "builtin":
+            self._add(process, site, spans.count, spans.total_us, ())
+
+    def _add(
+        self, process: ProcessRun, site: Site, count: int, us: float, durations: Sequence[float]
+    ) -> None:
+        kind, src = site.kind, site.args.src
+        self.custom_ops.add(site, count, us)
+        if kind in (Kind.OPERATOR, Kind.SUB_OPERATOR):
+            self._queued[src].add(count, us)
+        if kind in (Kind.OPERATOR, Kind.TRAFFIC):
+            self.operators.add(site, count, us, durations)
+            self.work_by_pid[process.pid].add(count, us if kind is Kind.OPERATOR else 0.0)
+            self.has_launch_times |= site.args.launch_only
+            if kind is Kind.OPERATOR:
+                self.layers.add(process, site, count, us)
+        elif kind is Kind.DISPATCH:
+            self._dispatched[src].us += us
+        elif kind is Kind.WAIT:
+            self.waits.add(site, count, us, is_off_timeline=not durations)
+        elif kind is Kind.PRIMITIVE:
+            self.primitives.add(site.name, site.args, count, us)
+        elif kind is Kind.MODEL_CALL:
+            self.layers.block_names.add(site.name)
+        elif kind not in (*_UNLISTED, Kind.SUB_OPERATOR, Kind.CUSTOM_BODY):
+            self._other_spans[site.cat, site.name].add(count, us)
+            if kind is Kind.FETCH:
+                self._fetched[src].us += us
+            elif kind is Kind.BULK:
+                self.bulks.add(count, us)
+
+    def span_rows(self) -> list[SpanRow]:
+        return [SpanRow(*key, t.count, ms(t.us)) for key, t in largest_first(self._other_spans)]
+
+    def error_rows(self) -> list[ErrorRow]:
+        return [ErrorRow(*key, tally.count) for key, tally in self._errors.items()]
+
+    def line_rows(self, waits: list[WaitRow], lines: dict[str, SourceLine]) -> list[LineRow]:
+        blocked_ms = {row.src: row.total_ms for row in waits}
+        rows = [
+            LineRow(
+                src,
+                function=lines[src].function if src in lines else "",
+                operators=self._queued.get(src, Tally()).count,
+                operator_ms=ms(self._queued.get(src, Tally()).us),
+                dispatch_ms=ms(self._dispatched.get(src, Tally()).us),
+                blocked_ms=blocked_ms.get(src, 0.0),
+                data_ms=ms(self._fetched.get(src, Tally()).us),
+            )
+            for src in dict.fromkeys(
+                [*self._queued, *blocked_ms, *self._dispatched, *self._fetched]
+            )
+            if src is not None
+        ]
+        return sorted(rows, key=lambda row: (-row.operator_ms, -row.blocked_ms - row.data_ms))

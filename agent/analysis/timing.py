@@ -1,0 +1,185 @@
+"""Where the time of a loop, or of one-off work, went, and what recurred in it."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import operator
+from typing import Iterator, NamedTuple, TypeVar
+
+from ..trace.kinds import Kind
+from .accounting import Account, Accountant, Gap
+from .breakdown import add_up, break_down
+from .distribution import quantiles
+from .loops import Loop
+from .periods import Periods, union
+from .results import Breakdown, StepGroup, Steps, ms
+from .run import ProcessRun, Site
+from .span_table import SpanTable
+from .tally import Tally
+
+K = TypeVar("K")
+
+MAX_STEP_GROUPS = 240
+_THREADS_TRIED = 3
+_MAX_LOADER_THREADS = 64
+
+
+class Recurrence(Tally):
+    """A sum over pieces of time: in how many it occurred, and the most that one of them had."""
+
+    __slots__ = ("largest_us", "pieces")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pieces, self.largest_us = 0, 0.0
+
+
+class Evidence:
+    """The accounts of `pieces` groups of iterations, added up."""
+
+    def __init__(self) -> None:
+        self.pieces = 0
+        self.calls: dict[Site, Recurrence] = collections.defaultdict(Recurrence)
+        self.own_work: dict[Site, Recurrence] = collections.defaultdict(Recurrence)
+        self.gaps: dict[Gap, Recurrence] = collections.defaultdict(Recurrence)
+
+    def add(self, account: Account) -> None:
+        self.pieces += 1
+        _add_piece(self.calls, account.calls)
+        _add_piece(self.own_work, account.own_work)
+        _add_piece(self.gaps, account.gaps)
+
+    def time_by_line(self) -> dict[str | None, float]:
+        """Plain Python counts for no line."""
+        lines: dict[str | None, float] = collections.defaultdict(float)
+        for site, tally in self.calls.items():
+            lines[site.args.src] += tally.us
+        return lines
+
+
+def _add_piece(sums: dict[K, Recurrence], piece: dict[K, Tally]) -> None:
+    for key, tally in piece.items():
+        known = sums[key]
+        known.add(tally.count, tally.us)
+        known.pieces += 1
+        known.largest_us = max(known.largest_us, tally.us)
+
+
+class Timing(NamedTuple):
+    """`steps` is empty for one-off work."""
+
+    time: Breakdown
+    evidence: Evidence
+    steps: Steps
+
+
+class Timer:
+    def __init__(self, process: ProcessRun) -> None:
+        self._process, self._accountant = process, Accountant(process)
+        busiest = process.busiest_threads
+        self._likely_threads = list(dict.fromkeys([*busiest[:_THREADS_TRIED], process.pid]))
+        stepping = {*process.steps, *busiest[:1]}
+        self._loader_threads = [t for t in busiest if t not in stepping][:_MAX_LOADER_THREADS]
+
+    def of_loop(
+        self, loop: Loop, periods: Periods, group_count: int, sleep_is_idle: bool
+    ) -> Timing:
+        """`periods` are those of its measured iterations, and of the waits for requests."""
+        rows = loop.measured
+        steps = Steps(len(loop), loop.kind, len(rows), serving=loop.is_serving)
+        steps.entries, steps.threads = loop.entry_count, len(set(loop.threads))
+        evidence = Evidence()
+        if loop.has_warm_up:
+            first = Periods([(loop.starts[0], loop.finishes[0])])
+            steps.warmup = self._of_rows(loop, range(1), first, sleep_is_idle, Evidence())
+        measured = slice(rows.start, rows.stop)
+        times = map(ms, quantiles(loop.durations[measured] or loop.durations, 0.5, 0.95, 0.99))
+        steps.median_ms, steps.p95_ms, steps.p99_ms = times
+        if not rows:
+            return Timing(Breakdown(), evidence, steps)
+        size, cut = -(-len(rows) // group_count), periods.starts[0] if periods else 0.0
+        for first_row in rows[::size]:
+            group = range(first_row, min(first_row + size, rows.stop))
+            durations = loop.durations[group.start : group.stop]
+            since, cut = cut, max(cut, *loop.finishes[group.start : group.stop])
+            time = self._of_rows(loop, group, periods.between(since, cut), sleep_is_idle, evidence)
+            slowest = group[durations.index(max(durations))]
+            steps.series.append(
+                StepGroup(
+                    *(loop.numbers[group[0]], len(group), time, loop.numbers[group[-1]]),
+                    *(ms(sum(durations) / len(group)), ms(max(durations)), loop.numbers[slowest]),
+                )
+            )
+        time = add_up(group.time for group in steps.series)
+        steps.sustained_ms = round(time.wall_ms / len(rows), 6)
+        steps.backlog_ms = ms(max(loop.finishes[rows[-1]] - loop.until[-1], 0.0))
+        if not loop.is_serving:
+            queueing = map(operator.sub, loop.until[measured], loop.since[measured])
+            steps.queueing_ms = ms(quantiles(queueing, 0.5)[0])
+        return Timing(time, evidence, steps)
+
+    def _of_rows(
+        self, loop: Loop, rows: range, periods: Periods, sleep_is_idle: bool, evidence: Evidence
+    ) -> Breakdown:
+        own, account = slice(rows.start, rows.stop), Account()
+        stretches = list(_by_thread(loop, own))
+        for thread, start, end in stretches:
+            self._accountant.add(account, thread, start, end, sleep_is_idle)
+        concurrency = 1.0
+        if len({thread for thread, _, _ in stretches}) > 1:
+            begins = map(operator.sub, loop.finishes[own], loop.durations[own])
+            in_flight = Periods(zip(begins, loop.finishes[own])).total()
+            concurrency = max(sum(loop.durations[own]) / in_flight, 1.0) if in_flight else 1.0
+        account.is_engine_paced = loop.finishes[rows[-1]] > loop.until[rows[-1]]
+        return self._break_down(periods, account, evidence, concurrency)
+
+    def of_work(self, periods: Periods, sleep_is_idle: bool) -> Timing:
+        """As the thread that did most in those periods saw them."""
+        process, accounts = self._process, []
+        for thread in self._likely_threads:
+            accounts.append(Account())
+            for start, end in periods:
+                self._accountant.add(accounts[-1], thread, start, end, sleep_is_idle)
+        account = min(accounts, key=lambda account: account.python + account.idle)
+        if not process.threads:  # a trace of MXNet's own profiler
+            account = Account()
+            account.compute = process.busy.time_within(periods)
+            account.python = periods.total() - account.compute
+        account.is_engine_paced = True
+        evidence = Evidence()
+        return Timing(self._break_down(periods, account, evidence), evidence, Steps())
+
+    def _break_down(
+        self, periods: Periods, account: Account, evidence: Evidence, concurrency: float = 1.0
+    ) -> Breakdown:
+        for start, end in periods if account.data else ():
+            account.loading += self._accountant.loading_on(self._loader_threads, start, end)
+        evidence.add(account)
+        return break_down(self._process, periods, account, concurrency)
+
+
+def _by_thread(loop: Loop, rows: slice) -> Iterator[tuple[int, float, float]]:
+    """Iterations that follow each other on a thread, as one (thread, start, end)."""
+    threads, starts, finishes = loop.threads[rows], loop.starts[rows], loop.finishes[rows]
+    if starts[1:] == finishes[:-1] and len(set(threads)) == 1:
+        yield threads[0], starts[0], finishes[-1]
+        return
+    by_thread = sorted(zip(threads, starts, finishes))
+    for thread, own in itertools.groupby(by_thread, operator.itemgetter(0)):
+        yield from ((thread, *period) for period in union(row[1:] for row in own))
+
+
+def working_period(process: ProcessRun) -> Periods:
+    """From the first dispatch to the last operator."""
+    operators, tables = SpanTable(process.operators), list(map(SpanTable, process.threads.values()))
+    firsts = (
+        next((row[0] for row in calls.rows() if process.sites[row[3]].kind is Kind.DISPATCH), None)
+        for calls in tables
+    )
+    first_operator = operators.starts[0] if operators else process.end
+    start = min((first for first in firsts if first is not None), default=first_operator)
+    end = max(operators.ends(), default=start)
+    if end <= start:
+        end = max((max(calls.ends(), default=start) for calls in tables), default=start)
+    return process.recorded.between(start, end)

@@ -1,0 +1,158 @@
+"""Where each turn of a loop begins and ends.
+
+A step marks one moment inside a turn: an update, or the return of a model. Between two marks lie
+the *tail* of one turn, such as reading the loss, and the *head* of the next, such as a fetch. The
+loop's first mark has only a head before it, and its last only a tail after it, which tells the two
+apart.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from typing import Iterator, NamedTuple
+
+from ..trace.kinds import Kind
+from .entries import Entry, ThreadSteps
+from .run import ProcessRun, Site, calls_model, is_read
+
+_SAMPLED_TURNS = 7
+
+
+class Pattern(NamedTuple):
+    """The calls between two marks of a typical turn."""
+
+    tail: list[Site]
+    head: list[Site]
+
+
+class Turn(NamedTuple):
+    """From its first call to the end of its last. `asleep` is how long the thread slept before."""
+
+    begin: float
+    end: float
+    asleep: float
+
+
+class ThreadTurns:
+    def __init__(self, process: ProcessRun, thread: int, steps: ThreadSteps) -> None:
+        self._process, self._steps = process, steps.table
+        self._is_main = thread == process.pid
+        self._calls = process.calls(thread)
+        self._sites = list(map(process.sites.__getitem__, self._calls.sites))
+
+    def _mark(self, step: int) -> int:
+        """The number of calls before a step's mark."""
+        if step < 0 or step >= len(self._steps):
+            return 0 if step < 0 else len(self._sites)
+        return self._calls.position(self._steps.starts[step])
+
+    def pattern(self, entry: Entry) -> Pattern | None:
+        """None for an entry of one step, or without calls."""
+        # The second turn may still be making things for the first time.
+        steps = range(entry.first + 1 + (entry.last - entry.first > 2), entry.last)
+        sample = steps[:: len(steps) // _SAMPLED_TURNS + 1]
+        turns = sorted((self._sites[self._mark(s - 1) : self._mark(s)] for s in sample), key=len)
+        if not turns or not (typical := turns[(len(turns) - 1) // 2]):
+            return None
+        before = set(self._sites[self._mark(entry.first - 1) : self._mark(entry.first)])
+        after = self._mark(entry.last - 1)
+        after_sites = set(self._sites[after : min(after + len(typical), self._mark(entry.last))])
+        # Where a call is on both sides or on neither, a read is likelier to end a turn.
+        votes = (
+            (site in after_sites) - (site in before) or (0.5 if is_read(site) else -0.001)
+            for site in typical[:-1]
+        )
+        scores = [0.0, *itertools.accumulate(votes)]
+        split = scores.index(max(scores))
+        return Pattern(typical[:split], typical[split:])
+
+    def turns(self, entry: Entry, pattern: Pattern | None, not_before: float) -> Iterator[Turn]:
+        """`not_before` is the end of the thread's previous entry."""
+        calls, marks, sites = self._calls, self._steps.starts, self._sites
+        starts, durations, extras = calls.starts, calls.durations, calls.extras
+        asleep = self._process.details.asleep
+        marked_from = marks[entry.first] - self._steps.durations[entry.first]
+        earliest = max(not_before, marked_from) if entry.follows_pause else not_before
+        mark = self._mark(entry.first)
+        least = max(calls.position(earliest), self._mark(entry.first - 1))
+        opening = self._first_opening(least, mark, pattern)
+        has_call = opening < mark and not entry.follows_pause
+        begin = starts[opening] if has_call else max(marked_from, not_before)
+        slept = asleep[extras[opening]] if has_call else 0.0
+        tail, head = pattern or ([], [])
+        for step in range(entry.first + 1, entry.last):
+            next_mark = bisect.bisect_left(starts, marks[step], mark)
+            opening = mark + len(tail)
+            if not head or next_mark - opening != len(head) or sites[opening] is not head[0]:
+                opening = self._opening(mark, next_mark, pattern)
+            end = marks[step - 1]
+            if opening > mark:
+                end = min(max(end, starts[opening - 1] + durations[opening - 1]), marks[step])
+            yield Turn(begin, end, slept)
+            has_call = opening < next_mark
+            begin, slept = (starts[opening], asleep[extras[opening]]) if has_call else (end, 0.0)
+            mark = next_mark
+        end, after = marks[entry.last - 1], self._after_last_tail(mark, entry, pattern)
+        yield Turn(begin, max(end, calls.end(after - 1)) if after > mark else end, slept)
+
+    def _opening(self, first: int, last: int, pattern: Pattern | None) -> int:
+        """The call that opens a turn, among those between two marks."""
+        if pattern:
+            place = first - 1
+            try:
+                for _ in range(pattern.tail.count(pattern.head[0]) + 1):
+                    place = self._sites.index(pattern.head[0], place + 1, last)
+                return place
+            except ValueError:
+                pass
+        asleep, extras = self._process.details.asleep, self._calls.extras
+        sleepiest = max(range(first, last), key=lambda row: asleep[extras[row]], default=first)
+        if first < last and asleep[extras[sleepiest]]:
+            return sleepiest
+        return self._after_last_read(first, last)
+
+    def _first_opening(self, first: int, last: int, pattern: Pattern | None) -> int:
+        if len(self._steps) == 1 and not self._is_main:  # a thread for each request
+            return first
+        if pattern:
+            opening = pattern.head[0]
+            places = [row for row in range(first, last) if self._sites[row] is opening]
+            if places:
+                return places[-min(pattern.head.count(opening), len(places))]
+        return self._after_last_read(first, last)
+
+    def _after_last_read(self, first: int, last: int) -> int:
+        """Goes back from a mark, over the calls of the model and those that made its input."""
+        sites, has_passed_model = self._sites, False
+        for row in range(last - 1, first - 1, -1):
+            site = sites[row]
+            if site.kind is Kind.FETCH:
+                return row
+            if has_passed_model and is_read(site) and not calls_model(site):
+                return row + 1
+            has_passed_model |= calls_model(site)
+        return first
+
+    def _after_last_tail(self, first: int, entry: Entry, pattern: Pattern | None) -> int:
+        sites, calls = self._sites, self._calls
+        recorded = self._process.recorded.between(self._steps.starts[entry.last - 1] - 1, 1e19)
+        last = min(self._mark(entry.last), calls.position(recorded.ends[0] if recorded else 1e19))
+        if pattern and not pattern.tail:
+            return first
+        if pattern and pattern.tail[-1] in sites[first:last]:
+            closing, tail = pattern.tail[-1], set(pattern.tail)
+            after = sites.index(closing, first, last) + 1
+            # An inner loop, as of a decoder, has any number of turns.
+            while pattern.tail.count(closing) > 1 and after < last and sites[after] in tail:
+                if sites[after] is pattern.head[0] and after - first >= len(pattern.tail):
+                    break
+                after += 1
+            return after
+        reads = (row + 1 for row in range(first, last) if is_read(sites[row]))
+        if len(self._steps) == 1 and not self._is_main:
+            return max(reads, default=last)
+        # A pause cuts the tail off, and a turn of an unknown shape ends with its first read.
+        after = next(reads, first)
+        is_next_turn = any(s.kind is Kind.FETCH or calls_model(s) for s in sites[first:after])
+        return first if is_next_turn else after

@@ -1,0 +1,60 @@
+"""What is worth changing: each finding has evidence, a remedy and the time at stake.
+
+benchmarks/remedies.py applies each remedy to an example and measures the gain.
+"""
+
+from __future__ import annotations
+
+from typing import Iterable, Iterator
+
+from ..analysis.phases import Phase
+from ..analysis.processes import ProcessAnalysis
+from ..analysis.results import Finding
+from ..analysis.run import Run
+from ..analysis.window import STARTUP
+from . import copies, custom_ops, dispatch, loaders, python, syncs
+from .advice import advice
+from .common import Subject
+from .memory import of_memory
+from .onednn import of_reorders
+
+__all__ = ["advice", "of_memory", "of_process", "of_reorders", "ranked"]
+
+# Below this, a change would be lost in the noise between two runs.
+MIN_STAKE_MS = 10.0
+
+_FAMILIES = (syncs, loaders, dispatch, python, copies, custom_ops)
+_PHASES_SEARCHED = 8
+# Of the time after start-up, what a loop, and what one-off work, must take to be searched.
+_LEAST_LOOP_SHARE, _LEAST_ONE_OFF_SHARE = 0.02, 0.2
+
+
+def ranked(findings: Iterable[Finding]) -> list[Finding]:
+    worthwhile = (f for f in findings if f.at_stake_ms is None or f.at_stake_ms >= MIN_STAKE_MS)
+    return sorted(worthwhile, key=lambda finding: -(finding.at_stake_ms or 0.0))
+
+
+def of_process(analysis: ProcessAnalysis, run: Run) -> Iterator[Finding]:
+    whole = sum(phase.wall for phase in analysis.phases if phase.kind != STARTUP)
+    for place, phase in enumerate(analysis.phases):
+        least = whole * (_LEAST_LOOP_SHARE if phase.loop else _LEAST_ONE_OFF_SHARE)
+        is_main = phase is analysis.main
+        if not (is_main or (place < _PHASES_SEARCHED and phase.wall >= least)):
+            continue
+        # A single iteration is judged with the rest of the program's work.
+        is_single = phase.loop and not phase.timing.steps.measured
+        timing = analysis.timing if is_main and is_single else phase.timing
+        subject = Subject(analysis.process, phase, *timing, _workers(run, phase))
+        for family in _FAMILIES if analysis.process.threads else ():
+            for finding in family.find(subject):
+                finding.phase, finding.phase_src = phase.kind, phase.src
+                yield finding
+
+
+def _workers(run: Run, phase: Phase) -> int:
+    """Those that were alive in the middle of its first period."""
+    middle = sum(next(iter(phase.periods), (0.0, 0.0))) / 2
+    return sum(
+        process.process.info.role == "DataLoader worker" and process.start <= middle <= process.end
+        for process in run.processes.values()
+    )

@@ -1,0 +1,55 @@
+"""Where to look next, for a verdict that no finding explains."""
+
+from __future__ import annotations
+
+from ..analysis.results import Summary
+
+# For each part of the time: the findings that are about it, and what to say without one.
+_ADVICE = {
+    "dispatch": (
+        ("not-hybridized", "tiny-operators"),
+        "Python takes longer to queue the operators than the engine takes to run them. Larger "
+        "batches give each call more work. The table of source lines shows where the calls are.",
+    ),
+    "data": (
+        ("starved-loader",),
+        "The table of source lines shows which fetch waits. If only the first batch is slow, as "
+        "while workers start, a longer run will show less of it.",
+    ),
+    "communication": (
+        (),
+        "Compare the ranks in the table of processes: the others wait for a slow one. If all wait "
+        "alike, exchange less often, with larger batches, or compress the gradients.",
+    ),
+    "copy": (
+        ("copies",),
+        "The table of waits shows which lines copy. Keep that data in NDArrays, or copy less.",
+    ),
+    "python": (
+        ("slow-python", "checkpoints"),
+        "The time is in Python code, but not in one place that recurs. cProfile or py-spy shows "
+        "which functions it is in, and the timeline in Perfetto shows when.",
+    ),
+}
+_STOPPED = (
+    "The job did not end by itself, so the figures cover only what it had done. If it hangs "
+    "outside MXNet again, `py-spy dump --pid PID` shows where."
+)
+_UNSEEN = "Record the program with mxprof to see what Python did while the engine was idle."
+
+
+def advice(summary: Summary) -> str | None:
+    time = summary.breakdown
+    if summary.last_calls:
+        return _STOPPED
+    if summary.verdict in ("compute-bound", "idle") or time.wall_ms <= 0:
+        return None
+    if summary.run.source == "builtin":
+        return _UNSEEN
+    parts = time.parts()
+    kinds, text = _ADVICE[max(_ADVICE, key=parts.__getitem__)]
+    main = None if summary.main_phase is None else summary.phases[summary.main_phase]
+    own = [
+        f for f in summary.findings if not main or (f.phase, f.phase_src) == (main.kind, main.src)
+    ]
+    return None if any(finding.kind in kinds for finding in own) else text

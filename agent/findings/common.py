@@ -1,0 +1,51 @@
+"""What every family of findings looks at."""
+
+from __future__ import annotations
+
+import collections
+from typing import Callable, NamedTuple
+
+from ..analysis.phases import Phase
+from ..analysis.results import Breakdown, Steps
+from ..analysis.run import ProcessRun, Site
+from ..analysis.timing import Evidence, Recurrence
+
+# What happens less often shows no pattern.
+MIN_TIMES = 3
+
+
+class Subject(NamedTuple):
+    """One phase. `steps` is empty for one-off work."""
+
+    process: ProcessRun
+    phase: Phase
+    time: Breakdown
+    evidence: Evidence
+    steps: Steps
+    workers: int  # the DataLoader workers that it had at a time
+
+    def recurring_ms(self, tally: Recurrence) -> float:
+        """Its time, with the costliest group of iterations counted as an ordinary one."""
+        if tally.count < MIN_TIMES or tally.pieces < min(MIN_TIMES, self.evidence.pieces):
+            return 0.0
+        if tally.pieces < MIN_TIMES:
+            return tally.us / 1000
+        return (tally.us - tally.largest_us) * tally.pieces / (tally.pieces - 1) / 1000
+
+
+def by_line(
+    table: dict[Site, Recurrence], is_wanted: Callable[[Site], object]
+) -> list[tuple[str | None, Recurrence]]:
+    """The costliest first."""
+    lines: dict[str | None, Recurrence] = collections.defaultdict(Recurrence)
+    for site, tally in table.items():
+        if is_wanted(site):
+            line = lines[site.args.src]
+            line.add(tally.count, tally.us)
+            line.pieces = max(line.pieces, tally.pieces)
+            line.largest_us = max(line.largest_us, tally.largest_us)
+    return sorted(lines.items(), key=lambda item: -item[1].us)
+
+
+def at(src: str | None) -> str:
+    return f" at {src}" if src else ""

@@ -1,0 +1,60 @@
+"""Waits that make Python and the engine take turns."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from ..analysis.entries import TRAIN
+from ..analysis.results import Finding
+from ..analysis.run import Site, is_read
+from ..trace import kinds
+from ..units import duration, plural
+from .common import MIN_TIMES, Subject, at, by_line
+
+SYNC_SHARE = 0.10
+_MOST = 0.9
+
+
+def find(subject: Subject) -> Iterator[Finding]:
+    steps, time, evidence = subject.steps, subject.time, subject.evidence
+    # A server has to read what it answers with.
+    if steps.measured < MIN_TIMES or steps.serving or not time.engine_busy_ms:
+        return
+    trains = steps.kind == TRAIN
+
+    def can_wait(site: Site) -> bool:
+        # A model that reads a value while it predicts, as a search does, needs it at once.
+        return (
+            is_read(site) and not kinds.writes_file(site.name) and (trains or not site.args.layer)
+        )
+
+    # Inference has to read its result once in each step.
+    least = steps.measured * (_MOST if trains else 1 + _MOST)
+    regular = [
+        (src, tally)
+        for src, tally in by_line(evidence.calls, can_wait)
+        if tally.count >= least and tally.pieces >= _MOST * evidence.pieces
+    ]
+    # Without the sync, Python could do its own work while the engine does this step's.
+    blocked_ms = min(sum(tally.us for _, tally in regular) / 1000, time.compute_ms)
+    idle_ms = time.wall_ms - time.engine_busy_ms - time.communication_ms
+    stake = min(blocked_ms, idle_ms, time.dispatch_ms + time.data_ms + time.python_ms)
+    if not regular or time.share(stake) < SYNC_SHARE:
+        return
+    src, tally = regular[0]
+    own = [site for site in evidence.calls if site.args.src == src and can_wait(site)]
+    site = max(own, key=lambda site: evidence.calls[site].us)
+    other_lines = [line for line, _ in regular[1:4] if line]
+    others = f" Each step also waits at {', '.join(other_lines)}." if other_lines else ""
+    yield Finding(
+        "sync-every-step",
+        f"{' via '.join(filter(None, (site.name, site.args.via)))}{at(src)} waits for the engine "
+        "in every step, so Python and the engine take turns.",
+        src,
+        evidence=f"{plural(tally.count, 'wait')} in {plural(steps.measured, 'step')} took "
+        f"{duration(tally.us / 1000)}, and the engine stood idle for "
+        f"{time.share(time.wall_ms - time.engine_busy_ms):.0%} of the time.{others}",
+        remedy="Keep running values as NDArrays and read them every few steps, or read a step's "
+        "result only after the next step is queued.",
+        at_stake_ms=round(stake, 3),
+    )

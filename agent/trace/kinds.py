@@ -1,0 +1,95 @@
+"""The one classifier of spans: what a category and a name mean for the analysis."""
+
+from __future__ import annotations
+
+import enum
+
+from .events import Span
+
+MEMORY_COUNTER = "Device Storage"
+PROCESS_COUNTER = "process"
+MXNET_CATEGORIES = frozenset(("operator", "dispatch", "blocking", "MXNET_C_API"))
+
+CUSTOM_BODY = "pure_python"
+HYBRID_CALL = "CachedOp"
+BACKWARD_CALLS = frozenset(("backward", "Executor.backward"))
+GRAPH_CALLS = BACKWARD_CALLS.union(
+    (HYBRID_CALL, "grad", "Executor.forward", "MXPredForward", "MXPredPartialForward")
+)
+# It waits for the operators that still read an earlier batch.
+NEXT_BATCH = "MXDataIterNext"
+
+_COPIES_IN = ("_sync_copyfrom", "MXNDArraySyncCopyFromCPU", "MXPredSetInput")
+_COPIES_OUT = ("asnumpy", "__getstate__", "MXNDArraySyncCopyToCPU", "MXPredGetOutput")
+_SAVES = ("save", "savez", "MXNDArraySave", "MXNDArrayLegacySave")
+
+
+class Kind(enum.Enum):
+    OPERATOR = enum.auto()
+    TRAFFIC = enum.auto()  # communication in flight, which holds no worker
+    SUB_OPERATOR = enum.auto()  # queued by a CustomOp, whose own span covers it
+    CUSTOM_BODY = enum.auto()
+    BULK = enum.auto()
+    PRIMITIVE = enum.auto()
+    DISPATCH = enum.auto()
+    PUSH = enum.auto()  # a kvstore call that only queues its traffic
+    COLLECTIVE = enum.auto()  # a kvstore call that waits for the other ranks
+    WAIT = enum.auto()
+    FETCH = enum.auto()
+    MODEL_CALL = enum.auto()  # of an outermost block
+    LAYER_CALL = enum.auto()
+    STEP = enum.auto()
+    SETUP = enum.auto()
+    OTHER = enum.auto()
+
+
+_KIND_OF_CATEGORY = {
+    "operator": Kind.OPERATOR,
+    "Custom Operator": Kind.SUB_OPERATOR,
+    "bulk": Kind.BULK,
+    "mkldnn": Kind.PRIMITIVE,
+    "dispatch": Kind.DISPATCH,
+    "kvstore": Kind.COLLECTIVE,
+    "blocking": Kind.WAIT,
+    "data": Kind.FETCH,
+    "layer": Kind.LAYER_CALL,
+    "step": Kind.STEP,
+    "setup": Kind.SETUP,
+}
+
+
+def classify(span: Span) -> Kind:
+    # A user's domain may have the name of one of our categories.
+    kind = Kind.OTHER if span.args.user else _KIND_OF_CATEGORY.get(span.cat, Kind.OTHER)
+    if kind is Kind.OPERATOR and span.args.is_async and is_communication(span.name):
+        return Kind.TRAFFIC
+    if kind is Kind.SUB_OPERATOR and span.name.endswith(CUSTOM_BODY):
+        return Kind.CUSTOM_BODY
+    if kind is Kind.COLLECTIVE and ("push" in span.name or "pull" in span.name):
+        return Kind.PUSH
+    if kind is Kind.LAYER_CALL and span.name == span.args.layer:
+        return Kind.MODEL_CALL
+    return kind
+
+
+def is_communication(operator: str) -> bool:
+    return operator.lower().startswith(("kvstore", "horovod", "byteps", "p3store"))
+
+
+def completes_on_all_ranks_together(operator: str) -> bool:
+    name = operator.lower()
+    return "allreduce" in name or ("dist" in name and "pull" in name)
+
+
+def is_sync(wait: str) -> bool:
+    """A call that brings data in blocks too, but it does not drain the engine."""
+    return wait not in (*_COPIES_IN, NEXT_BATCH)
+
+
+def copies_numpy(name: str) -> bool:
+    """Of a blocking call, or of the operator that does its copying on a GPU."""
+    return name in _COPIES_IN or name in _COPIES_OUT or name.startswith("SyncCopy")
+
+
+def writes_file(wait: str) -> bool:
+    return wait in _SAVES
