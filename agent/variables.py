@@ -1,5 +1,7 @@
 """The variables that are read before MXNet is imported. Every profiled Python loads this."""
 
+import sys
+
 from .originals import os, time
 
 TYPE_CHECKING = False
@@ -39,6 +41,19 @@ def parse_switch(value: str) -> "bool | None":
     if word in ("true", "yes", "on"):
         return True
     return False if word in ("", "false", "no", "off") else None
+
+
+def parse_steps(text: str) -> range:
+    """For MXPROF_STEPS and --steps. Raises a ValueError that says what the text should be."""
+    import re  # Most Pythons that load this module never need it.
+
+    number = r"\s*([0-9]{0,18})\s*"
+    match = re.fullmatch(rf"\[?{number}:{number}(?::{number})?\]?", text)
+    if match and int(match[3] or 1):
+        steps = range(int(match[1] or 0), int(match[2] or sys.maxsize), int(match[3] or 1))
+        if steps:
+            return steps
+    raise ValueError("a slice that holds a step, without negative numbers, such as 1: or 10:20")
 
 
 def is_disabled(environment: "Mapping[str, str]") -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import sys
 from typing import Any, Callable, Mapping, NamedTuple
 
 from .. import variables
@@ -72,16 +71,6 @@ def _choice(choices: Mapping[str, Any]) -> Callable[[str], Any]:
     return parse
 
 
-def _steps(text: str) -> range:
-    number = r"\s*([0-9]{0,18})\s*"
-    match = re.fullmatch(rf"\[?{number}:{number}(?::{number})?\]?", text)
-    if match and int(match[3] or 1):
-        steps = range(int(match[1] or 0), int(match[2] or sys.maxsize), int(match[3] or 1))
-        if steps:
-            return steps
-    raise ValueError("a slice that holds a step, without negative numbers, such as 1: or 10:20")
-
-
 def _size(text: str) -> int:
     from .. import quantities  # Most runs set no size, and every import delays MXNet's.
 
@@ -103,7 +92,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     variables.MODE: ("mode", _mode),
     "MXPROF_OUTPUT": ("output", _output),
     "MXPROF_START": ("paused", _choice({"paused": True, "running": False})),
-    "MXPROF_STEPS": ("steps", _steps),
+    "MXPROF_STEPS": ("steps", variables.parse_steps),
     "MXPROF_MAX_SIZE": ("max_size", _size),
     "MXPROF_QUIET": ("quiet", _switch),
     variables.DISABLE: ("disabled", _switch),

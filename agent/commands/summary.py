@@ -10,11 +10,13 @@ import msgspec
 
 from ..analysis.results import Summary
 from ..analysis.summary import summarize
+from ..errors import UserError
 from ..reports.progress import reading_progress
 from ..reports.rows import ORDERS, select
 from ..reports.sections import BUILDERS, sections
 from ..trace import Trace
 from . import add_format_option, positive_integer
+from .window import add_window_options, window_of
 
 DEFAULT_TOP = 10
 
@@ -31,11 +33,17 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     process = parser.add_mutually_exclusive_group()
     process.add_argument("--pid", type=int, help="read only this process")
     process.add_argument("--rank", type=int, help="read only the processes of this rank")
+    add_window_options(parser)
 
 
 def read_input(args: argparse.Namespace) -> Summary:
+    window = window_of(args)
     with reading_progress([args.trace]) as advance:
-        return summarize(Trace(args.trace, advance), pid=args.pid, rank=args.rank)
+        trace = Trace(args.trace, advance)
+        summary = summarize(trace, args.pid, args.rank, window)
+    if summary.run.source == "onednn-log" and not window.is_whole:
+        raise UserError(f"a oneDNN log has no phases, steps or clock; omit {window.describe()}")
+    return summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
