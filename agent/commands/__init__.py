@@ -27,7 +27,7 @@ COMMANDS = {
     "diff": "compare a head with a base, and fail on a regression",
     "baseline": "reduce traces to a small file to commit, for diff",
     "compare": "run a base and a head command in turn, and compare them",
-    "merge": "join several hosts' traces, or repair a torn one",
+    "merge": "join several hosts' traces, cut a window out of one, or repair a torn one",
     "doctor": "check that the agent and MXNet work in this environment",
 }
 

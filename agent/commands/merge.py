@@ -1,4 +1,5 @@
-"""Join the traces of several hosts on one clock, or write a torn trace out as a valid one."""
+"""Join the traces of several hosts on one clock, cut a window out of a trace, or write a torn
+trace out as a valid one."""
 
 from __future__ import annotations
 
@@ -10,13 +11,17 @@ import json
 from typing import Any, Iterator
 
 from .. import units
+from ..analysis.run_phases import find_phases
+from ..analysis.scan import scan
 from ..errors import UserError
 from ..reports import escape
 from ..reports.progress import reading_progress
 from ..trace.clocks import METHODS
 from ..trace.merge import Merge
 from . import add_format_option
+from .cut import Cut
 from .output import is_same_file, replacing
+from .window import add_window_options, window_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,28 +42,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "communication shows to be wrong",
     )
     add_format_option(parser)
+    add_window_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    window = window_of(args)
     for first, second in itertools.combinations(args.traces, 2):
         if is_same_file(first, second):
             raise UserError(f"{second} is named twice, which would double its events; omit one")
-    if len(args.traces) > 1 and any(is_same_file(path, args.output) for path in args.traces):
+    # Only a repair loses nothing, and so may be done in place.
+    is_repair = len(args.traces) == 1 and window.is_whole
+    if not is_repair and any(is_same_file(path, args.output) for path in args.traces):
         raise UserError(f"{args.output} is one of the inputs; name another output with -o")
-    with reading_progress(args.traces * 2) as advance:
+    with reading_progress(args.traces * (2 if window.is_whole else 3)) as advance:
         merge = Merge(args.traces, args.align, advance)
         if args.align == "communication" and sum(bool(i.anchors.ends) for i in merge.inputs) < 2:
             raise UserError(
                 "--align communication needs two traces with distributed kvstore pulls or "
                 "allreduces; use --align wall"
             )
+        cut = None if window.is_whole else Cut(find_phases(scan(merge.as_trace())), window)
         with replacing(args.output) as file, contextlib.ExitStack() as stack:
             write = file.write
             if args.output.endswith(".gz"):
                 write = stack.enter_context(gzip.GzipFile("", "wb", 3, file)).write
-            for text in merge.text():
+            for text in merge.text(cut):
                 write(text)
-    result = _result(merge, args.output)
+    result = _result(merge, args.output, window.describe() or None)
     if args.format == "json":
         print(json.dumps(result, indent=1))
     elif args.format == "markdown":
@@ -68,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _result(merge: Merge, output: str) -> dict[str, Any]:
+def _result(merge: Merge, output: str, window: str | None) -> dict[str, Any]:
     inputs = [
         {
             "path": part.trace.path,
@@ -81,7 +91,7 @@ def _result(merge: Merge, output: str) -> dict[str, Any]:
         }
         for part in merge.inputs
     ]
-    return {"output": output, "events": merge.event_count, "inputs": inputs}
+    return {"output": output, "events": merge.event_count, "window": window, "inputs": inputs}
 
 
 def _sentences(result: dict[str, Any]) -> Iterator[str]:
@@ -96,4 +106,5 @@ def _sentences(result: dict[str, Any]) -> Iterator[str]:
         if part["new_pids"]:
             changes = ", ".join(f"{old} is now {new}" for old, new in part["new_pids"].items())
             yield f"{name} shares pids with another file: {changes}."
-    yield f"Wrote {result['output']} with {units.plural(result['events'], 'event')}."
+    chosen = f", those of {result['window']}" if result["window"] else ""
+    yield f"Wrote {result['output']} with {units.plural(result['events'], 'event')}{chosen}."

@@ -8,6 +8,7 @@ import sys
 
 import msgspec
 
+from ..analysis.layers import GROUPINGS, LayerView
 from ..analysis.results import Summary
 from ..analysis.summary import summarize
 from ..errors import UserError
@@ -33,6 +34,19 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     process = parser.add_mutually_exclusive_group()
     process.add_argument("--pid", type=int, help="read only this process")
     process.add_argument("--rank", type=int, help="read only the processes of this rank")
+    parser.add_argument(
+        "--layers-by",
+        choices=GROUPINGS,
+        default="name",
+        help="a row for each layer's name, for each type of block, or for each layer with equal "
+        "models added up (default: name)",
+    )
+    parser.add_argument(
+        "--depth",
+        metavar="N",
+        type=positive_integer,
+        help="add each layer to the block that holds it at this level; a whole model is 1",
+    )
     add_window_options(parser)
 
 
@@ -40,7 +54,9 @@ def read_input(args: argparse.Namespace) -> Summary:
     window = window_of(args)
     with reading_progress([args.trace]) as advance:
         trace = Trace(args.trace, advance)
-        summary = summarize(trace, args.pid, args.rank, window)
+        summary = summarize(
+            trace, args.pid, args.rank, window, LayerView(args.layers_by, args.depth)
+        )
     if summary.run.source == "onednn-log" and not window.is_whole:
         raise UserError(f"a oneDNN log has no phases, steps or clock; omit {window.describe()}")
     return summary

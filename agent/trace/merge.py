@@ -1,6 +1,7 @@
 """Writes several traces, or one torn trace, out as one valid trace.
 
 Each file is read twice, as a stream: first for its processes and its clock, then to copy it.
+A window takes a third pass between them, to find the phases.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
-from typing import Any, Callable, Dict, Iterator, Sequence
+from typing import Any, Callable, Dict, Iterator, List, Sequence
 
 import msgspec
 
@@ -19,6 +20,7 @@ from .reader import Trace, open_parser
 from .source import Source, TraceError
 
 RawEvent = Dict[str, Any]
+Batches = Iterator[List[RawEvent]]
 
 # Past every real pid and extra track, and it leaves the real pid readable in the last digits.
 PID_STRIDE = 10_000_000
@@ -41,17 +43,19 @@ class Input:
         self.recording_offset = 0
         self._advance = advance
 
-    def raw_events(self) -> Iterator[list[RawEvent]]:
+    def raw_events(self) -> Batches:
         source = Source(self.trace.path, self._advance)
         return open_parser(source, source.chunks(), salvage=True).objects()
 
-    def translated_events(self) -> Iterator[list[RawEvent]]:
+    def translated_events(self) -> Batches:
         """A built-in trace in mxprof's form, in which it can stand beside others."""
         info = msgspec.to_builtins(self.trace.processes[0].info)
         name = os.path.basename(self.trace.path)
         yield [
             {"ph": "M", "name": "mxprof_info", "pid": 0, "tid": 0, "args": info},
             {"ph": "M", "name": "process_name", "pid": 0, "tid": 0, "args": {"name": name}},
+            # MXNet writes no file for a program that is killed.
+            {"ph": "M", "name": "mxprof_process", "pid": 0, "tid": 0, "args": {"ended": "exit"}},
         ]
         for spans, counters in Trace(self.trace.path, self._advance, salvage=True).batches():
             yield msgspec.to_builtins([*spans, *counters])
@@ -90,15 +94,24 @@ class Merge:
                 (n for p in part.trace.processes.values() for n in p.recordings), default=0
             )
 
-    def text(self) -> Iterator[bytes]:
+    def as_trace(self) -> Trace:
+        """The merged events, to be read without writing them to a file."""
+        name = " + ".join(part.trace.path for part in self.inputs)
+        return _StreamedTrace(name, self.text(lambda batches: batches))
+
+    def text(self, cut: Callable[[Batches], Batches] | None = None) -> Iterator[bytes]:
+        """`cut` chooses among the events, which it gets in mxprof's form."""
+        self.event_count = 0
+        is_repair = len(self.inputs) == 1 and not (cut and self.inputs[0].trace.is_builtin)
+        batches = self.inputs[0].raw_events() if is_repair else self._joined_events()
         header = json.dumps(self._other_data(), separators=(",", ":")).encode()
         yield b'{"displayTimeUnit":"ms",'
         # With a header, a built-in trace that was only repaired would pass for one of mxprof's.
-        if not (len(self.inputs) == 1 and self.inputs[0].trace.is_builtin):
+        if not (is_repair and self.inputs[0].trace.is_builtin):
             yield b'"otherData":%b,' % header
         yield b'"traceEvents":['
         separator = b"\n"
-        for events in self._events():
+        for events in cut(batches) if cut else batches:
             lines = [line for line in map(_encode, events) if line]
             if lines:
                 yield separator + b",\n".join(lines)
@@ -122,10 +135,7 @@ class Merge:
         ]
         return other_data
 
-    def _events(self) -> Iterator[list[RawEvent]]:
-        if len(self.inputs) == 1:
-            yield from self.inputs[0].raw_events()
-            return
+    def _joined_events(self) -> Batches:
         several_hosts = len({part.trace.header.host for part in self.inputs}) > 1
         for part in self.inputs:
             open_flows: dict[str, int] = {}
@@ -142,11 +152,22 @@ class Merge:
         """An arrow has two ends, so an id is forgotten when it is met again."""
         if old_id in open_flows:
             return open_flows.pop(old_id)
-        if len(open_flows) >= _MAX_OPEN_FLOWS:
-            for stale in list(itertools.islice(open_flows, _MAX_OPEN_FLOWS // 2)):
-                del open_flows[stale]
+        forget_stale_flows(open_flows)
         new_id = open_flows[old_id] = next(self._flow_ids)
         return new_id
+
+
+class _StreamedTrace(Trace):
+    def __init__(self, name: str, chunks: Iterator[bytes]) -> None:
+        super().__init__(name, salvage=True)
+        self._chunks = chunks
+
+
+def forget_stale_flows(open_flows: dict[str, Any]) -> None:
+    """Arrows whose other end never comes must not fill the memory."""
+    if len(open_flows) >= _MAX_OPEN_FLOWS:
+        for stale in list(itertools.islice(open_flows, _MAX_OPEN_FLOWS // 2)):
+            del open_flows[stale]
 
 
 def _free_pid(pid: int, taken: set[int]) -> int:
@@ -176,6 +197,9 @@ def _move_metadata(name: object, args: dict[str, Any], part: Input, several_host
         args["name"] = f"{args.get('name')} on {host}"
     elif name == "mxprof_info" and isinstance(args.get("parent_pid"), int):
         args["parent_pid"] = part.new_pids.get(args["parent_pid"], args["parent_pid"])
+    elif name == "mxprof_paused":
+        _shift(args, "from", part)
+        _shift(args, "until", part)
     elif name == "mxprof_process":
         args["stay"] = args.get("stay", 0) + part.recording_offset
         _shift(args, "last_ts", part)

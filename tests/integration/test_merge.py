@@ -54,3 +54,26 @@ def test_a_torn_copy_is_read_and_repaired(folder, name):
     assert "cut short" in torn["notes"][0]
     assert 100 < repaired.counts()["exp"] == row(torn["operators"], "exp")["count"] < 300
     assert repaired.events == Trace(folder / name).events[: len(repaired.events)]
+
+
+def test_a_phase_is_cut_out_with_the_operators_that_it_queued(tmp_path):
+    script = """
+        from mxnet import autograd, gluon, nd
+        net, batch = gluon.nn.Dense(64, in_units=64), nd.ones((64, 64))
+        net.initialize()
+        trainer = gluon.Trainer(net.collect_params(), "sgd")
+        for epoch in range(2):
+            for _ in range(5):
+                with autograd.record():
+                    loss = net(batch)
+                loss.backward()
+                trainer.step(1)
+            for _ in range(4):
+                net(batch).asnumpy()
+    """
+    attached(tmp_path, script)
+    for phase, count in (("train", 10), ("inference", 8)):
+        cut = summary_of(merged(tmp_path, "profile.json", "--phase", phase)[0].path)
+        assert (cut["steps"]["kind"], cut["steps"]["count"]) == (phase, count)
+        assert row(cut["operators"], "FullyConnected")["count"] == count
+        assert any("backward" in op["name"] for op in cut["operators"]) == (phase == "train")

@@ -172,3 +172,22 @@ def test_a_terminal_gets_a_progress_bar_and_lines_that_fit(tmp_path):
     assert text.index("Reading") < text.index("Verdict")
     assert max(map(len, text.splitlines())) <= 80
     assert "…" not in text
+
+
+def test_layers_can_be_read_by_depth_by_type_and_with_equal_models_added_up(run, tmp_path):
+    trace = Builder().process()
+    for start, model in ((0, "net"), (50, "net#2")):
+        trace.span("layer", model, start, 1, layer=model)
+        for place, layer in enumerate((f"{model}/stage/conv0", f"{model}/stage/conv1")):
+            trace.operator("Convolution", start + 10 * place, 5, layer=layer, shapes=[[1], [2]])
+            trace.head.append(trace._metadata("mxprof_layer", layer=layer, type="Conv2D"))
+    trace.write(tmp_path / "profile.json")
+
+    def layers(*options):
+        rows = json.loads(run("summary", "--format", "json", *options))["layers"]
+        return {layer["name"]: layer["total_ms"] for layer in rows}
+
+    assert len(layers()) == 4
+    assert layers("--depth", "2") == {"net/stage": 10, "net#2/stage": 10}
+    assert layers("--layers-by", "type") == {"Conv2D": 20}
+    assert layers("--layers-by", "model", "--depth", "1") == {"net (x2)": 20}
