@@ -144,6 +144,8 @@ class Accountant:
             part = _part_of_operator(cause.name)
             if part == "compute":
                 account.compute += cause_us
+                if cause.src == site.args.src and kinds.writes_file(site.name):
+                    account.own_work[site].us += cause_us  # Gluon first copies what it saves
             elif part == "communication":
                 account.communication += cause_us
             else:

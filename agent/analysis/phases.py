@@ -214,5 +214,5 @@ def _main_line(evidence: Evidence) -> str | None:
     """That of most time in calls, or the one before a longer stretch of plain Python."""
     lines = evidence.time_by_line()
     for (before, after), tally in evidence.gaps.items():
-        lines[before or after] += tally.us
+        lines[after and (before or after)] += tally.us  # after the last call, the program ends
     return max(lines, key=lines.__getitem__, default=None)

@@ -41,7 +41,7 @@ def _copies(subject: Subject) -> Iterator[Finding]:
 def _checkpoints(subject: Subject) -> Iterator[Finding]:
     time, work = subject.time, subject.evidence.own_work
     for src, tally in by_line(work, lambda site: kinds.writes_file(site.name))[:1]:
-        stake = min(tally.us / 1000, time.python_ms)
+        stake = min(tally.us / 1000, time.python_ms + time.compute_ms)
         if tally.count > 1 and time.share(stake) >= CHECKPOINT_SHARE:
             site = next(s for s in work if s.args.src == src and kinds.writes_file(s.name))
             yield Finding(
@@ -50,7 +50,7 @@ def _checkpoints(subject: Subject) -> Iterator[Finding]:
                 f"{time.share(stake):.0%} of the time.",
                 src,
                 evidence=f"{plural(tally.count, 'save')} took "
-                f"{duration(tally.us / 1000 / tally.count)} each, waits for operators left out.",
+                f"{duration(tally.us / 1000 / tally.count)} each, without waits for other work.",
                 remedy="Save less often, save only the parameters that change, or save to a "
                 "faster disk.",
                 at_stake_ms=round(stake, 3),
