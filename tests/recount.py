@@ -4,6 +4,11 @@ import collections
 import statistics
 
 from pytest import approx
+from synthetic import PARTS
+
+
+def is_unfinished(event):
+    return event.get("args", {}).get("unfinished")
 
 
 def sums(rows, key):
@@ -23,7 +28,7 @@ def close_to(totals):
 
 def check_summary(summary, trace):
     """`trace` is a harness.Trace. Completed spans and totals both become rows like totals."""
-    spans = [span for span in trace.spans() if not span.get("args", {}).get("unfinished")]
+    spans = [span for span in trace.spans() if not is_unfinished(span)]
     rows = [{**span, **span.get("args", {}), "count": 1, "total_us": span["dur"]} for span in spans]
     totals = [{**event["args"], "pid": event["pid"]} for event in trace.metadata("mxprof_totals")]
     of = collections.defaultdict(list)
@@ -33,7 +38,8 @@ def check_summary(summary, trace):
     check_operators(summary, of["operator"], of["Custom Operator"])
     check_waits(summary, of["blocking"])
     check_custom_ops(summary, of["Custom Operator"], of["blocking"])
-    check_steps(summary, [step for step in of["step"] if step["pid"] == summary["main_pid"]])
+    main_steps = [step for step in of["step"] if step["pid"] == summary["main_pid"]]
+    check_steps(summary, main_steps, trace)
     check_memory(summary, trace)
 
 
@@ -66,8 +72,9 @@ def check_waits(summary, waits):
         own = [wait for wait in waits if wait.get("src") == row["src"]]
         explained = sum(cause["us"] for wait in own for cause in wait.get("waited_for", ())) / 1000
         assert row["count"] == sum(wait["count"] for wait in own)
-        assert sum(cause["total_ms"] for cause in row["waited_for"]) == approx(explained, abs=1e-3)
-        assert explained <= row["total_ms"] + 1e-3
+        named = [cause["total_ms"] for cause in row["waited_for"] if cause["why"] != "rest"]
+        assert sum(named) == approx(explained, abs=1e-3)
+        assert sum(c["total_ms"] for c in row["waited_for"]) == approx(row["total_ms"], abs=1e-3)
 
 
 def check_custom_ops(summary, spans, waits):
@@ -82,14 +89,20 @@ def check_custom_ops(summary, spans, waits):
         assert found == approx(expected, abs=1e-4)
 
 
-def check_steps(summary, steps):
+def check_steps(summary, steps, trace):
     assert summary["steps"]["count"] == sum(step["count"] for step in steps)
+    # A step's span ends somewhere inside its turn of the loop, so each end may be a turn off.
     times = [step["dur"] / 1000 for step in steps if step.get("index")]
-    time = summary["breakdown"]
-    assert summary["steps"]["median_ms"] == approx(statistics.median(times))
-    assert time["wall_ms"] == approx(sum(times))
-    parts = ("compute", "dispatch", "data", "communication", "python")
-    assert sum(time[f"{part}_ms"] for part in parts) == approx(time["wall_ms"], abs=1e-3)
+    loop = summary["phases"][summary["main_phase"]]
+    assert loop["steps"]["measured"] == len(times)
+    assert sum(times[1:]) <= loop["wall_ms"] + times[1] + 1e-3
+    assert loop["wall_ms"] == approx(summary["breakdown"]["wall_ms"], abs=1e-3)
+    for time in (phase["breakdown"] for phase in summary["phases"]):
+        assert sum(time[f"{part}_ms"] for part in PARTS) == approx(time["wall_ms"], abs=1e-3)
+    own = [event for event in trace.events if event["pid"] == summary["main_pid"] and "ts" in event]
+    ends = [event["ts"] + event.get("dur", 0) for event in own if not is_unfinished(event)]
+    length = (max(ends) - min(event["ts"] for event in own)) / 1000
+    assert length <= sum(phase["wall_ms"] for phase in summary["phases"]) + 1
 
 
 def check_memory(summary, trace):

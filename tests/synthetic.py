@@ -8,6 +8,7 @@ from mxprof.analysis.summary import summarize
 from mxprof.trace import Trace
 
 ENGINE_THREAD, CUSTOM_THREAD, EXTRA_TRACK = 900, 901, 5_000_000
+PARTS = ("compute", "dispatch", "data", "communication", "copy", "python", "idle")
 AWKWARD_TEXT = '<img src=x onerror="alert(1)"> [bold]a|b `c` **d** \x1b[31m\n\u202e\ud800 naïve'
 
 
@@ -61,8 +62,9 @@ class Builder:
         ]
         return self.span("blocking", name, start, duration, src=src, waited_for=waited_for, **args)
 
-    def step(self, index, start, duration, kind="train", serial=None):
-        args = {"kind": kind, "index": index, "step": index if serial is None else serial}
+    def step(self, index, start, duration, kind="train", serial=None, **more):
+        """Without `thread`, it is a step as the first release wrote them."""
+        args = {"kind": kind, "index": index, "step": index if serial is None else serial, **more}
         return self.span("step", "step", start, duration, EXTRA_TRACK, **args)
 
     def flow(self, number, start, end):

@@ -6,7 +6,7 @@ import collections
 import itertools
 import math
 import operator
-from typing import Iterator, NamedTuple
+from typing import Iterable, Iterator, NamedTuple, Tuple
 
 from ..trace import Args, kinds
 from ..trace.kinds import Kind
@@ -15,6 +15,8 @@ from .span_table import ROW, SpanTable
 
 TRAIN, INFERENCE = "train", "inference"
 _LEAST_UNMARKED_STEPS = 5
+
+Scope = Tuple[str, str]  # a file, and a function in it
 
 
 class LoopKey(NamedTuple):
@@ -87,26 +89,71 @@ def _of_first_release(process: ProcessRun, steps: SpanTable) -> SpanTable:
 
 
 def _divide_all(process: ProcessRun, steps: dict[int, SpanTable]) -> dict[int, ThreadSteps]:
-    return {t: ThreadSteps(table, list(_divide(process, table))) for t, table in steps.items()}
+    return {t: ThreadSteps(table, list(_divide(process, t, table))) for t, table in steps.items()}
 
 
-def _divide(process: ProcessRun, steps: SpanTable) -> Iterator[Entry]:
+def _divide(process: ProcessRun, thread: int, steps: SpanTable) -> Iterator[Entry]:
     sites, ends = process.sites, steps.starts
     keys = {number: _key_of(sites[number]) for number in set(steps.sites)}
-    pauses = process.recorded.starts[1:]
-    paused = {steps.position(resumed) for resumed in pauses}
+    paused = {steps.position(pause.until) for pause in process.process.pauses if pause.until}
     if process.step_ends:  # the first release shows a pause only as a gap between two steps
         gaps = map(operator.sub, map(operator.sub, ends[1:], steps.durations[1:]), ends)
         paused.update(row for row, gap in enumerate(gaps, 1) if gap > 1000 * ROUNDING_US)
     changes = itertools.compress(itertools.count(1), map(operator.ne, steps.sites[1:], steps.sites))
-    firsts = {0, len(steps), *paused}
-    for row in changes:
-        before, site = sites[steps.sites[row - 1]], sites[steps.sites[row]]
-        if keys[before.number] != keys[site.number] or site.args.reentered:
-            firsts.add(row)
-    rows = sorted(firsts)
+    other_loops = (row for row in changes if keys[steps.sites[row - 1]] != keys[steps.sites[row]])
+    again = _entered_again(process, thread, steps, keys)
+    rows = sorted({0, len(steps), *paused, *other_loops, *again})
     for first, last in zip(rows, rows[1:]):
         yield Entry(keys[steps.sites[first]], first, last, first in paused)
+
+
+def _entered_again(
+    process: ProcessRun, thread: int, steps: SpanTable, keys: dict[int, LoopKey]
+) -> Iterator[int]:
+    """Steps after a loader ran out, or after a call of the loop's function outside the loop."""
+    calls, sites = process.calls(thread), process.sites
+    flagged = {number for number in keys if sites[number].args.reentered}
+    again: dict[LoopKey, set[int]] = collections.defaultdict(set)
+    for row in itertools.compress(itertools.count(), map(flagged.__contains__, steps.sites)):
+        again[keys[steps.sites[row]]].add(row)
+    places = {n: _place(process, sites[n].args.src) for n in set(calls.sites)} if keys else {}
+    bodies = {key: _body(process, key) for key in keys.values()}
+    shared = _lines_in_every_loop(filter(None, bodies.values()))
+    telling = {n for n, (scope, line) in places.items() if line not in shared.get(scope, [line])}
+    for call in itertools.compress(itertools.count(), map(telling.__contains__, calls.sites)):
+        row = steps.position(calls.starts[call])
+        body = bodies[keys[steps.sites[row]]] if row < len(steps) else None
+        scope, line = places[calls.sites[call]]
+        if body and scope == body[0] and line not in body[1]:
+            again[keys[steps.sites[row]]].add(row)
+    sizes = collections.Counter(map(keys.__getitem__, steps.sites)) if again else {}
+    for key, rows in again.items():
+        if 2 * len(rows) <= sizes[key]:  # or else it is the loop around it that counts
+            yield from rows
+
+
+def _place(process: ProcessRun, src: str | None) -> tuple[Scope, int]:
+    path, _, line = (src or "").rpartition(":")
+    known = process.lines.get(src or "")
+    return (path, known.function if known else ""), int(line) if _is_line(line) else 0
+
+
+def _body(process: ProcessRun, key: LoopKey) -> tuple[Scope, range] | None:
+    header, _, last = (key.loop or "").rpartition("-")
+    scope, first = _place(process, header)
+    return (scope, range(first, int(last) + 1)) if scope[1] and _is_line(last) else None
+
+
+def _is_line(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10
+
+
+def _lines_in_every_loop(bodies: Iterable[tuple[Scope, range]]) -> dict[Scope, range]:
+    shared: dict[Scope, range] = {}
+    for scope, lines in bodies:
+        known = shared.get(scope, lines)
+        shared[scope] = range(max(known.start, lines.start), min(known.stop, lines.stop))
+    return shared
 
 
 def _with_backward_steps(process: ProcessRun, thread: int, steps: ThreadSteps) -> SpanTable:

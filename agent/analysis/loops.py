@@ -7,10 +7,10 @@ import copy
 import itertools
 import math
 from array import array
-from typing import Any, Iterable, Sequence
+from typing import Any, Iterable, Sequence, Tuple
 
 from .entries import INFERENCE, Entry, LoopKey, ThreadSteps, find_entries
-from .pace import engine_pace
+from .pace import Queued, engine_pace
 from .run import ProcessRun
 from .span_table import SpanTable
 from .turns import Pattern, ThreadTurns
@@ -59,20 +59,23 @@ class Loop:
         return part
 
 
+_Placed = Tuple[Loop, slice, bool]  # an entry's rows, and whether it follows a pause
+
+
 def find_loops(process: ProcessRun) -> list[Loop]:
     """In order of their first iterations."""
     found = find_entries(process)
     patterns = _patterns(process, found)
     loops = {key: Loop(key) for key in patterns}
     sleeps: dict[LoopKey, list[float]] = {key: [0, 0.0, 0.0] for key in loops}
-    placed: dict[int, list[tuple[Loop, range]]] = collections.defaultdict(list)
+    placed: dict[int, list[_Placed]] = collections.defaultdict(list)
     for thread, steps in found.items():
         turns, end = ThreadTurns(process, thread, steps), -math.inf
         for entry in steps.entries:
             loop, first = loops[entry.key], len(loops[entry.key])
             _add_entry(loop, thread, steps, entry)
             end = _add_turns(loop, turns.turns(entry, patterns[entry.key], end), sleeps[entry.key])
-            placed[thread].append((loop, range(first, len(loop))))
+            placed[thread].append((loop, slice(first, len(loop)), entry.follows_pause))
     for key, loop in loops.items():
         loop.starts, loop.finishes = loop.since[:], loop.until[:]
         loop.is_serving = loop.kind == INFERENCE and _is_serving(loop, *sleeps[key])
@@ -128,14 +131,14 @@ def _is_serving(loop: Loop, sleep_count: float, asleep: float, between: float) -
     return is_usual and asleep > _ASLEEP_SHARE * (between + sum(loop.durations))
 
 
-def _follow_engine(process: ProcessRun, placed: dict[int, list[tuple[Loop, range]]]) -> None:
+def _follow_engine(process: ProcessRun, placed: dict[int, list[_Placed]]) -> None:
     """An operator does not say which thread queued it, so only the main loop's is followed."""
-    paced = [[pair for pair in own if not pair[0].is_serving] for own in placed.values()]
-    entries = max(paced, key=lambda own: sum(len(rows) for _, rows in own), default=[])
-    bounds = [(loop.since[rows[0]], loop.until[rows[0] : rows.stop]) for loop, rows in entries]
-    clocks, finished_before = engine_pace(process, bounds)
-    for (loop, rows), clock in zip(entries, clocks):
-        loop.starts[rows[0] : rows.stop], loop.finishes[rows[0] : rows.stop] = clock[:-1], clock[1:]
+    paced = [[entry for entry in own if not entry[0].is_serving] for own in placed.values()]
+    entries = max(paced, key=lambda own: sum(r.stop - r.start for _, r, _ in own), default=[])
+    queued = [Queued(loop.since[r.start], loop.until[r], paused) for loop, r, paused in entries]
+    clocks, finished_before = engine_pace(process, queued)
+    for (loop, rows, _), clock in zip(entries, clocks):
+        loop.starts[rows], loop.finishes[rows] = clock[:-1], clock[1:]
         loop.finished_before = finished_before
 
 

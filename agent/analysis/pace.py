@@ -6,34 +6,42 @@ import bisect
 import itertools
 import math
 from array import array
+from typing import NamedTuple
 
 from .run import ProcessRun
 from .span_table import SpanTable
 
 
-def engine_pace(
-    process: ProcessRun, entries: list[tuple[float, array[float]]]
-) -> tuple[list[array[float]], float]:
-    """`entries` has, in order, when each began and when Python ended each of its iterations.
+class Queued(NamedTuple):
+    """When Python began an entry into a loop, and when it ended each of its iterations."""
 
-    Returns each one's start and its iterations' ends on the user's clock, and the moment after
+    start: float
+    ends: array[float]
+    follows_pause: bool
+
+
+def engine_pace(process: ProcessRun, entries: list[Queued]) -> tuple[list[array[float]], float]:
+    """Returns each entry's start and its iterations' ends on the user's clock, and the moment after
     which iterations were queued that the engine never ran.
     """
     if not entries:
         return [], math.inf
     bounds = array("d")
-    for start, ends in entries:
+    for start, ends, _ in entries:
         bounds.append(start)
         bounds += ends
     counts, work, done = _work_between(process, bounds)
     clocks: list[array[float]] = []
     first, free_from, finished_before = 0, -math.inf, math.inf
-    for start, ends in entries:
+    for start, ends, follows_pause in entries:
         own = slice(first + 1, first + 1 + len(ends))
         first, finished = own.stop, len(ends)
         if process.process.skipped_operators and len(clocks) == len(entries) - 1:
             finished = _count_finished(counts[own])
             finished_before = ends[finished - 1] if finished < len(ends) else math.inf
+        queueing, first_done, first_work = ends[0] - start, done[own.start], work[own.start]
+        if follows_pause and first_done > ends[0] + first_work:  # behind unrecorded iterations
+            start = first_done - max(first_work, queueing)
         clock = _clock(max(start, free_from), ends[:finished], done[own], work[own])
         free_from = clock[-1]
         clocks.append(clock + array("d", [free_from]) * (len(ends) - finished))
@@ -68,9 +76,15 @@ def _count_finished(counts: list[int]) -> int:
 def _clock(
     start: float, ends: array[float], done: array[float], work: array[float]
 ) -> array[float]:
-    # An operator that outlasts a later iteration did not hold the loop up.
-    backwards = itertools.accumulate(reversed(array("d", map(max, ends, done))), min)
-    clock = array("d", map(max, backwards, itertools.repeat(start)))
+    clock, finish, was_behind = array("d"), math.inf, True
+    for end, last_operator in zip(reversed(ends), reversed(done)):
+        # An operator that outlasts a later iteration did not hold the loop up.
+        if last_operator <= finish:
+            finish = max(end, last_operator)
+        elif not was_behind:
+            finish = end
+        was_behind = finish > end
+        clock.append(max(finish, start))
     clock.append(start)
     clock.reverse()
     # The engine mixes the operators of queued iterations, so those share their time by work.

@@ -19,7 +19,7 @@ class Periods:
         for start, end in by_start:
             if end <= covered_until or end <= start:
                 continue
-            if start > covered_until:
+            if start > covered_until or not ends:
                 starts.append(start)
                 ends.append(end)
             else:

@@ -86,8 +86,7 @@ class Phases:
         elif window.phase:
             everything = Periods([(-math.inf, math.inf)])
             queued = everything - _queueing_periods(self.loops)
-            first_end = min((loop.since[0] for loop in self.loops), default=self._startup_end)
-            before = Periods([(-math.inf, first_end)])
+            before = Periods([(-math.inf, self._startup_end)])
             queued = queued & before if window.phase == STARTUP else queued - before
             if window.src and window.phase == OTHER:
                 queued &= union(period for p in self.within(window) for period in p.periods)
@@ -115,7 +114,8 @@ class Phases:
     @property
     def _startup_end(self) -> float:
         first = self._looping or self.working
-        return first.starts[0] if first else self.process.end
+        pauses = (pause.start for pause in self.process.process.pauses)
+        return min([first.starts[0] if first else self.process.end, *pauses])
 
     def _one_off_phases(self, limits: Period) -> Iterator[Phase]:
         rest = (self.process.recorded - self._looping).between(*limits)

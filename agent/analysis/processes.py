@@ -107,7 +107,7 @@ def last_call(process: ProcessRun) -> LastCall | None:
     rows = (row for calls in tables for row in calls.rows(max(len(calls) - 1000, 0)))
     calls = (row for row in rows if process.sites[row[3]].kind is not Kind.MODEL_CALL)
     last = max(calls, key=lambda row: row[0] + row[1], default=None)
-    if last is None or process.process.truncated:
+    if last is None or process.process.truncated or last[0] < process.last_pause:
         return None
     site = process.sites[last[3]]
     return LastCall(process.pid, site.name, site.args.src, ms(process.end - last[0] - last[1]))

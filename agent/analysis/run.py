@@ -14,7 +14,7 @@ from typing import Iterator, NamedTuple
 
 from msgspec import Struct
 
-from ..trace import Process, Trace, kinds
+from ..trace import Process, SourceLine, Trace, kinds
 from ..trace.events import Args, Cause
 from ..trace.kinds import Kind
 from .periods import Periods
@@ -66,8 +66,8 @@ class ProcessRun:
     steps: the step's index. A step's row starts where its span ends.
     """
 
-    def __init__(self, process: Process, sites: list[Site]) -> None:
-        self.process, self.sites = process, sites
+    def __init__(self, process: Process, sites: list[Site], lines: dict[str, SourceLine]) -> None:
+        self.process, self.sites, self.lines = process, sites, lines
         self.operators = bytearray()  # all that the engine ran
         self.threads: dict[int, bytearray] = {}  # Python's calls
         self.steps: dict[int, bytearray] = {}  # by thread, which is 0 where the trace does not say
@@ -105,6 +105,10 @@ class ProcessRun:
     def recorded(self) -> Periods:
         pauses = sorted((pause.start, pause.until or math.inf) for pause in self.process.pauses)
         return Periods([(self.start, self.end)]) - Periods(pauses)
+
+    @property
+    def last_pause(self) -> float:
+        return max((pause.start for pause in self.process.pauses), default=-math.inf)
 
     @functools.cached_property
     def busy(self) -> Periods:

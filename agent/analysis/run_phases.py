@@ -31,7 +31,7 @@ class RunPhases(NamedTuple):
         }
 
     def _refuse_if_empty(self, window: Window, leader: Phases) -> None:
-        phases, process = leader.within(Window()), leader.process
+        phases, processes = leader.within(Window()), self.run.processes.values()
         named = [
             p for p in phases if window.phase in (None, p.kind) and window.src in (None, p.src)
         ]
@@ -50,10 +50,15 @@ class RunPhases(NamedTuple):
             way_out = "no steps were found there, so use --time"
         elif window.steps and not any(map(window.steps.__contains__, numbers)):
             way_out = f"the steps are numbered from {min(numbers)} to {max(numbers)}"
-        elif not window.phase and not window.steps and process.recorded.between(start, end):
-            return  # it lies within one iteration
+        elif (
+            not window.phase
+            and not window.steps
+            and any(p.recorded.between(start, end) for p in processes)
+        ):
+            return  # it lies within one iteration, or in another process
         else:
-            way_out = f"--time is in seconds, and the run took {duration(process.end / 1000)}"
+            length = max(process.end for process in processes) - self.run.start
+            way_out = f"--time is in seconds, and the run took {duration(max(length, 0) / 1000)}"
         raise TraceError(self.run.trace.path, f"{window.describe()} chooses nothing; {way_out}")
 
 

@@ -104,7 +104,9 @@ class _Scanner:
 
     def _process(self, pid: int) -> ProcessRun:
         if pid not in self._processes:
-            self._processes[pid] = ProcessRun(self._trace.processes[pid], self._sites.by_number)
+            self._processes[pid] = ProcessRun(
+                self._trace.processes[pid], self._sites.by_number, self._trace.lines
+            )
         return self._processes[pid]
 
     def add_spans(self, spans: list[Span]) -> None:

@@ -157,7 +157,7 @@ def _batch_loop(thread: _Thread, turns: _Kind, at: Position) -> Loop | None:
 
 
 def _mark(thread: _Thread, turns: Turns, index: int, flags: int, model: int) -> None:
-    flags |= lib.FLAG_REENTERED * thread.has_left_loop
+    flags |= lib.FLAG_REENTERED * (thread.has_left_loop or turns.has_new_model)
     thread.has_left_loop = False
     lib.mxp_step(index, flags, *turns.label, model)
 

@@ -44,6 +44,7 @@ class Turns:
         self.label = 0, 0
         self.last: Position | None = None
         self.closer: Position | None = None
+        self.has_new_model = False  # where the turn before had another, as in the next fold
         self._opener: Call | None = None
         self._is_main_thread = is_main_thread
         self._ensemble: set[int] | None = set()  # None once it is known that there is none
@@ -58,6 +59,8 @@ class Turns:
             outcome = Outcome.NEXT_TURN if call.loop == self.loop else Outcome.OTHER_LOOP
         elif not call.at.is_inside(self.loop):
             outcome = self._outside(call, opener, last)
+        elif opener.has_batch and len(call.loop) > len(self.loop):
+            outcome = Outcome.SAME_TURN
         elif call.at is opener.at:
             outcome = self._at_opener(call, opener)
         elif len(call.loop) > len(self.loop):
@@ -70,6 +73,7 @@ class Turns:
 
     def _open(self, call: Call, outcome: Outcome, last: Position | None) -> None:
         opener, self._opener = self._opener, call
+        self.has_new_model = bool(opener and call.at is opener.at and call.model != opener.model)
         if outcome is Outcome.NEXT_TURN and opener:
             self.count += 1
             self.closer = None if last is opener.at else last
@@ -97,8 +101,6 @@ class Turns:
         return Outcome.SAME_TURN
 
     def _in_inner_loop(self, call: Call, opener: Call, training: Position | None) -> Outcome:
-        if opener.has_batch:
-            return Outcome.SAME_TURN
         # A trial call comes before a loop as an encoder comes before its decoder's.
         is_own_phase = (
             not self.loop

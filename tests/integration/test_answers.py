@@ -24,13 +24,13 @@ def test_a_wait_is_blamed_on_the_line_that_queued_the_work(answer):
     assert (wait["src"], wait["count"]) == (run.src("# the wait"), 1)
     assert (cause["name"], cause["why"]) == ("dot", "depends-on")
     assert cause["src"] == summary["lines"][0]["src"] == run.src("# the cause")
-    assert sum(entry["total_ms"] for entry in wait["waited_for"]) <= wait["total_ms"]
+    assert sum(entry["total_ms"] for entry in wait["waited_for"]) == pytest.approx(wait["total_ms"])
     assert row(summary["operators"], "dot")["count"] == 3
     assert (summary["verdict"], summary["findings"]) == ("compute-bound", [])
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_dearest_layer_is_named_alike_in_every_mode(answer, mode):
+def test_the_costliest_layer_is_named_alike_in_every_mode(answer, mode):
     _, summary = answer("three_convolutions", mode)
     stem, wide, head = (
         row(summary["layers"], f"hybridsequential0/{name}") for name in ("stem", "wide", "head")
@@ -58,7 +58,7 @@ def test_a_custom_op_is_split_into_python_waiting_and_operators(answer):
     assert row(summary["waits"], run.src("# the wait"), "src")["total_ms"] == forward["blocked_ms"]
     assert forward["blocked_ms"] > product["total_ms"] / 2
     assert forward["src"] == run.src("def forward")
-    assert summary["operator_ms"] < 1.1 * summary["breakdown"]["wall_ms"]
+    assert summary["operator_ms"] < 1.1 * sum(phase["wall_ms"] for phase in summary["phases"])
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -186,10 +186,11 @@ def test_a_flood_of_one_kind_of_name_costs_no_other_its_names(tmp_path):
             domain.new_marker(f"{number:010000}").mark()
         net = gluon.nn.Dense(2, in_units=2, prefix="late_")
         net.initialize()
+        trainer = gluon.Trainer(net.collect_params(), "sgd")
         with autograd.record():
             loss = net(nd.ones((2, 2)))  # forward
         loss.backward()
-        gluon.Trainer(net.collect_params(), "sgd").step(1)
+        trainer.step(1)
         nd.waitall()
         profiler.Domain("other").new_counter("new", 1)
     """

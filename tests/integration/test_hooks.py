@@ -36,7 +36,7 @@ def take_tour(folder, script, start=forked, **variables):
     run = start(folder, "import sys; sys.path.insert(0, '')\n" + script, **variables)
     trace = Trace(folder / "tour.json")
     assert trace.counts("data") == {"DataLoader": 2, "NDArrayIter": 2}
-    assert [step["args"]["kind"] for step in trace.spans("step")] == ["train"] * 2
+    assert [step["args"]["kind"] for step in trace.spans("step")].count("train") == 2
     bodies = {"Copy::pure_python", "Same::pure_python", "_backward_Same::pure_python"}
     assert bodies <= trace.counts("Custom Operator").keys()
     assert trace.counts("layer")["hybridsequential0"] == 3

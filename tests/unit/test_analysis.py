@@ -5,14 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
-from synthetic import CUSTOM_THREAD, Builder, row, summary_of, training
+from synthetic import CUSTOM_THREAD, PARTS, Builder, row, summary_of, training
 
-from mxprof.analysis import operators, timeline
+from mxprof.analysis import operators, timing
 from mxprof.analysis.distribution import RELATIVE_ERROR, Distribution
-from mxprof.analysis.occupancy import Occupancy
+from mxprof.analysis.periods import union
 from mxprof.analysis.tally import OTHERS, Table, Tally
 
-PARTS = ("compute", "dispatch", "data", "communication", "python")
 seeded = settings(derandomize=True, max_examples=40, deadline=None, database=None)
 
 
@@ -41,12 +40,15 @@ def test_a_quantile_is_within_its_stated_error(values, repeats, fraction):
 
 
 @seeded
-@given(st.lists(st.tuples(st.integers(0, 5000), st.integers(0, 300))), st.integers(4, 1000))
-def test_busy_time_is_the_union_of_the_intervals(spans, limit):
-    occupancy = Occupancy(limit)
-    occupancy.add([(start, start + length) for start, length in spans])
-    covered = {moment for start, length in spans for moment in range(start, start + length)}
-    assert occupancy.total() == approx(len(covered))
+@given(*[st.lists(st.tuples(st.integers(0, 500), st.integers(0, 60)))] * 2)
+def test_periods_act_as_sets_of_moments(first, second):
+    def moments(periods):
+        return {moment for start, end in periods for moment in range(int(start), int(end))}
+
+    spans = [[(start, start + length) for start, length in own] for own in (first, second)]
+    (a, b), (in_a, in_b) = map(union, spans), map(moments, spans)
+    assert (moments(a), moments(a & b), moments(a - b)) == (in_a, in_a & in_b, in_a - in_b)
+    assert (a.total(), a.time_within(b)) == (len(in_a), len(in_a & in_b))
 
 
 def test_a_full_table_keeps_its_sum():
@@ -112,6 +114,7 @@ def test_waits_are_summed_by_line_with_both_kinds_of_cause(tmp_path):
     assert wait["waited_for"] == [
         {"name": "dot", "src": "a.py:1", "total_ms": 60, "why": "queued-behind"},
         {"name": "sum", "src": "a.py:2", "total_ms": 10, "why": "depends-on"},
+        {"name": "(copying, wake-up and the rest)", "src": None, "total_ms": 2, "why": "rest"},
     ]
 
 
@@ -176,8 +179,9 @@ def test_a_loop_that_never_waits_on_a_saturated_engine_is_compute_bound(tmp_path
         trace.operator("dot", 1 + 30 * index, 30, layer="net", step=index)
     summary = trace.wait(20, 281, "a.py:9", name="waitall").summary(tmp_path)
     assert (summary["verdict"], summary["findings"]) == ("compute-bound", [])
-    assert parts(summary["breakdown"]) == {"compute": 18}
-    assert (summary["steps"]["median_ms"], summary["steps"]["sustained_ms"]) == (2, 30)
+    assert parts(summary["breakdown"]) == {"compute": 270.9}
+    steps = summary["steps"]
+    assert (steps["queueing_ms"], steps["median_ms"], steps["sustained_ms"]) == (2, 30, 30)
     assert "Python ran ahead" in summary["notes"][0]
 
 
@@ -237,8 +241,7 @@ def test_a_fetch_that_is_queued_behind_the_model_waits_for_compute(tmp_path):
     assert parts(trace.summary(tmp_path)["breakdown"]) == expected
 
 
-def test_a_fetch_with_more_calls_than_are_kept_is_still_a_fetch(tmp_path, monkeypatch):
-    monkeypatch.setattr(timeline, "_MAX_PENDING_CALLS_OF_LOADER", 50)
+def test_a_fetch_with_hundreds_of_calls_is_still_a_fetch(tmp_path, monkeypatch):
     monkeypatch.setattr("mxprof.trace.source.CHUNK_BYTES", 4096)
     trace = Builder().process()
     for index in range(4):
@@ -266,7 +269,7 @@ def test_training_steps_outrank_inference_steps(tmp_path):
 def test_a_long_run_is_grouped_without_losing_time(tmp_path):
     summary = training(steps=1001, data=1).summary(tmp_path)
     series = summary["steps"]["series"]
-    assert len(series) <= timeline.MAX_STEP_GROUPS
+    assert len(series) <= timing.MAX_STEP_GROUPS
     assert sum(group["count"] for group in series) == 1000
     assert summary["breakdown"]["wall_ms"] == approx(21_500)
 
@@ -280,15 +283,6 @@ def tiny_operators(steps, calls, **args):
     for index in range(steps):
         trace.step(index, index * calls * 0.1, calls * 0.1)
     return trace
-
-
-@pytest.mark.parametrize("steps", [0, 3])
-def test_settling_calls_early_changes_nothing(tmp_path, monkeypatch, steps):
-    trace = tiny_operators(steps, 600)
-    expected = trace.summary(tmp_path)["breakdown"]
-    monkeypatch.setattr(timeline, "_MAX_PENDING_CALLS", 50)
-    monkeypatch.setattr("mxprof.trace.source.CHUNK_BYTES", 4096)
-    assert trace.summary(tmp_path)["breakdown"] == approx(expected, abs=0.1)
 
 
 @seeded

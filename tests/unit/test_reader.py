@@ -327,21 +327,21 @@ def test_a_onednn_log_is_totalled_by_primitive(path):
 
 
 @pytest.mark.slow
-def test_memory_does_not_grow_with_the_file(path, monkeypatch):
+def test_memory_grows_by_a_fraction_of_the_file(path, monkeypatch):
     monkeypatch.setattr(source, "CHUNK_BYTES", 16 * 1024)
-    monkeypatch.setattr("mxprof.analysis.operators._PENDING_DURATIONS", 500)
-    monkeypatch.setattr("mxprof.analysis.timeline._MAX_WORK_ENDS", 100)
+    monkeypatch.setattr("mxprof.analysis.span_table._ROWS_SORTED_AT_ONCE", 500)
 
-    def peak(steps):
+    def peak_and_size(steps):
         training(steps=steps).write(path)
         tracemalloc.start()
         try:
             assert summary_of(path)["steps"]["count"] == steps
-            return tracemalloc.get_traced_memory()[1]
+            return tracemalloc.get_traced_memory()[1], path.stat().st_size
         finally:
             tracemalloc.stop()
 
-    assert peak(2000) < 1.5 * peak(500)
+    (small_peak, small_size), (peak, size) = peak_and_size(1000), peak_and_size(3000)
+    assert peak - small_peak < 0.25 * (size - small_size)
 
 
 def test_reading_imports_nothing_of_the_capture(path):

@@ -15,24 +15,27 @@ from .proxies import Args, Around, Kwargs, hook_methods
 def install(area: Area) -> None:
     session = area.session
 
-    def fetch(name: str, context: Context, args: Args) -> Around:
+    def fetch(name: str, iterator: int, context: Context, args: Args) -> Around:
         if not context.is_in_helper:
-            request = session.steps.fetching(id(args[0]) if args else 0)
+            request = session.steps.fetching(iterator)
             yield make_span(lib.CAT_DATA, name), context.in_helper(), args
             session.steps.fetched(*request)
 
-    def next_of_loader(context: Context, args: Args, kwargs: Kwargs) -> Around:
-        return fetch("DataLoader", context, args)
-
     def iterate(context: Context, args: Args, kwargs: Kwargs) -> Around:
         """Depending on the release and the workers, the iterator is one of several types."""
-        return hook_methods((yield), __next__=next_of_loader, next=next_of_loader)
+        iterator = yield
+        number = id(iterator)
+
+        def next_of_loader(context: Context, args: Args, kwargs: Kwargs) -> Around:
+            return fetch("DataLoader", number, context, args)
+
+        return hook_methods(iterator, __next__=next_of_loader, next=next_of_loader)
 
     def next_of_iterator(context: Context, args: Args, kwargs: Kwargs) -> Around:
         caller = _getframe().f_back
         if caller and caller.f_code.co_name == "prefetch_func":  # nobody waits for that thread
             return load(context, args, kwargs)
-        return fetch(type(args[0]).__name__, context, args)
+        return fetch(type(args[0]).__name__, id(args[0]), context, args)
 
     def start_worker(context: Context, args: Args, kwargs: Kwargs) -> None:
         session.identity.role = "DataLoader worker"
