@@ -27,7 +27,7 @@ from mxprof.gate.judge import judge
 from mxprof.gate.profile import Profile
 from mxprof.gate.results import Change, Comparison
 from mxprof.gate.settings import Settings
-from mxprof.gate.sides import combine, load
+from mxprof.gate.sides import combine, load_all
 from mxprof.launch import profiled_environment
 
 SCRIPT = Path(__file__).with_name("gate_workload.py")
@@ -94,7 +94,7 @@ class Workload:
         if plant.kind == "memory":
             return plant.amount * statistics.median(p.peaks["cpu/0"].lowest for p in recent)
         if plant.kind == "python":
-            return plant.amount * statistics.median(p.times[0].median_step for p in recent)
+            return plant.amount * statistics.median(p.main.times[0].median_step for p in recent)
         return plant.amount
 
     def _run(self, label: str, checkout: int, *plant: str) -> None:
@@ -151,7 +151,7 @@ class Workload:
         layer = self._layer(plant)
 
         def against_the_rest(profile: Profile) -> float:
-            times = profile.times[0].operators
+            times = profile.main.times[0].operators
             own = sum(ms for site, ms in times.items() if layer in site.layer.split("/"))
             return own / (sum(times.values()) - own)
 
@@ -161,13 +161,15 @@ class Workload:
         return after / before - 1
 
     def step_range(self, label: str) -> str:
-        paces = [p.times[0].step or 0 for p in self._profiles(label, range(self._unchanged_count))]
+        paces = [
+            p.main.times[0].step or 0 for p in self._profiles(label, range(self._unchanged_count))
+        ]
         return f"{min(paces):.1f} to {max(paces):.1f} ms"
 
 
 @functools.lru_cache(maxsize=None)
 def cached_profile(path: Path) -> Profile:
-    return load(str(path))
+    return load_all([str(path)])[0]
 
 
 def compare(base: list[Profile], head: list[Profile]) -> Comparison:

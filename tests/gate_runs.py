@@ -33,11 +33,13 @@ def training_run(
     held=1_000_000,
     started=None,
     info=None,
-    **stay,
+    first_release=False,
+    **ending,
 ):
     """`layers` has (name, width, ms). `peek` and `log` give a step's syncs at those lines.
 
     `speed` scales all times. `noise` scales each layer's, by one factor for the whole run.
+    The `first_release` did not say when an operator was queued, or which thread made a step.
     """
     serial = next(_serials)
     origin = (1_700_000_000 + (serial if started is None else started)) * 10**9
@@ -45,7 +47,7 @@ def training_run(
     at = {text: src(text, shift, file) for text in LINES}
     owners = [{"src": at["forward"], "bytes": 3_000_000}, {"src": at["fetch"], "bytes": held}]
     memory = {"cpu/0": {"peak_bytes": 3_000_000 + held, "at_peak": owners}}
-    trace.process(**{"memory": memory, **stay})
+    trace.process(**{"memory": memory, **ending})
     trace.head[-1]["args"].update(info or {})
     for text, place in at.items():
         line = {"src": place, "function": "main", "digest": f"{zlib.crc32(text.encode()):x}"}
@@ -63,6 +65,7 @@ def training_run(
         start = now
         call("data", "DataLoader", 0.1 * speed + data, src=at["fetch"])
         call("dispatch", "CachedOp", 0.5 * speed, src=at["forward"], layer="net")
+        dispatched = now
         for _ in range(peek(step)):
             call("blocking", "asnumpy", 0.01, src=at["peek"])
         call("dispatch", "backward", 0.5 * speed, src=at["backward"])
@@ -74,13 +77,19 @@ def training_run(
             ms *= speed * luck[name] * (5 if step == 0 else 1) / 2
             args = {"layer": f"net/{name}", "shapes": [[batch(step), width]], "step": step}
             alloc = 4000 * batch(step) * width + workspace(step)
-            trace.operator("Dense", end, ms, src=at["forward"], alloc=alloc, **args)
-            trace.operator("_backward_Dense", end + ms, ms, src=at["backward"], **args)
+            for operator, start_ms, own in (
+                ("Dense", end, {"src": at["forward"], "alloc": alloc}),
+                ("_backward_Dense", end + ms, {"src": at["backward"]}),
+            ):
+                queued = {} if first_release else {"queued": (start_ms - dispatched) * 1000}
+                trace.operator(operator, start_ms, ms, **own, **queued, **args)
             end += 2 * ms
         call("blocking", "waitall", end - now, src=at["wait"])
         trace.step(step, start, now - start)
+        if not first_release:
+            trace.body[-1]["args"]["thread"] = trace.pid
     return trace
 
 
-def dearer(name, factor, layers=LAYERS):
+def slower(name, factor, layers=LAYERS):
     return tuple((n, width, ms * factor if n == name else ms) for n, width, ms in layers)

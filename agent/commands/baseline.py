@@ -9,12 +9,13 @@ import os
 from .. import units
 from ..errors import UserError
 from ..gate import baseline, settings
-from ..gate.sides import load_side
+from ..gate.sides import combine, load_all
 from ..reports import escape
 from ..reports.progress import reading_progress
 from ..trace import Trace
 from . import add_format_option, warn
 from .output import is_same_file, replacing
+from .window import add_window_options, window_of
 
 DEFAULT_OUTPUT = "mxprof-baseline.json"
 
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="leave out times, which differ in each run and so change the file each time",
     )
     add_format_option(parser)
+    add_window_options(parser)
     settings.add_flags(parser, ["per"])
 
 
@@ -48,9 +50,9 @@ def run(args: argparse.Namespace) -> int:
     if any(is_same_file(path, args.output) and not _is_baseline(path) for path in args.traces):
         raise UserError(f"{args.output} is one of the traces; name another output with -o")
     with reading_progress(args.traces) as advance:
-        profile = load_side(args.traces, whole_run, advance)
-    if args.no_times:
-        profile.times = []
+        profile = combine(load_all(args.traces, whole_run, window_of(args), advance), whole_run)
+    for work in profile.phases.values() if args.no_times else ():
+        work.times = []
     text = baseline.text_of(profile).encode()
     if len(text) > baseline.MAX_BYTES:
         raise UserError(
@@ -63,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         warn(note)
     if is_same_file(args.output, "/dev/stdout") and not os.path.isfile(args.output):
         return 0
-    runs, per = len(profile.steps), profile.capture.per
+    runs, per = len(profile.main.steps), profile.capture.per
     sentence = f"Wrote {args.output} ({units.size(len(text))}) from {units.plural(runs, 'run')}."
     if args.format == "json":
         print(json.dumps({"output": args.output, "bytes": len(text), "runs": runs, "per": per}))

@@ -17,7 +17,7 @@ from ..errors import UserError
 from ..gate import settings
 from ..gate.judge import judge
 from ..gate.profile import Profile
-from ..gate.sides import combine, load
+from ..gate.sides import combine, load_all
 from ..gate.significance import MAX_RUNS
 from ..gate.soundness import check_alike
 from ..gate.times import MIN_RUNS
@@ -25,6 +25,7 @@ from ..launch import profiled_environment
 from ..reports.escape import printable
 from . import add_format_option, positive_integer
 from .diff import show
+from .window import add_window_options, window_of
 
 _SIDES = ("base", "head")
 _STDERR = 2
@@ -50,22 +51,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--keep", metavar="FOLDER", help="keep the traces here, as base-1.json, head-1.json, ..."
     )
     add_format_option(parser)
+    add_window_options(parser)
     settings.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    chosen = settings.from_arguments(args)
+    chosen, window = settings.from_arguments(args), window_of(args)
     _check_arguments(args)
     runs: dict[str, list[Profile]] = {side: [] for side in _SIDES}
     with contextlib.ExitStack() as stack:
         folder = args.keep or stack.enter_context(tempfile.TemporaryDirectory(prefix="mxprof-"))
         os.makedirs(folder, exist_ok=True)
         for number in range(1, args.runs + 1):
-            for side in _SIDES:
-                path = os.path.join(folder, f"{side}-{number}.json")
+            paths = [os.path.join(folder, f"{side}-{number}.json") for side in _SIDES]
+            for side, path in zip(_SIDES, paths):
                 _record(args, side, number, path)
-                # Each is read at once, so that an unusable one does not cost all the other runs.
-                profile = load(path, chosen.whole_run)
+            # Each pair is read at once, so that an unusable run does not cost all the others.
+            for side, path, profile in zip(
+                _SIDES, paths, load_all(paths, chosen.whole_run, window)
+            ):
                 if not args.keep:
                     profile.sources = [f"{side} run {number}"]
                     os.remove(path)

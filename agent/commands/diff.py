@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import Sequence
 
 from ..errors import UserError
 from ..gate import settings
 from ..gate.judge import judge
 from ..gate.results import Comparison
-from ..gate.sides import load_side
+from ..gate.sides import combine, load_all
 from ..reports.comparison import render
 from ..reports.progress import reading_progress
 from . import add_format_option
+from .window import add_window_options, window_of
 
 EXIT_REGRESSION = 1
 
@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help=f"the runs of the {side}",
         )
     add_format_option(parser)
+    add_window_options(parser)
     settings.add_flags(parser)
 
 
@@ -48,15 +49,10 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"name a base and a head: {_USAGE}")
     if not base and not chosen.has_budget:
         raise UserError(f"there is neither a base nor a budget to check; set a budget, or {_USAGE}")
-    return show(compare_files(base, head, chosen), args.format)
-
-
-def compare_files(
-    base: Sequence[str], head: Sequence[str], chosen: settings.Settings
-) -> Comparison:
     with reading_progress([*base, *head]) as advance:
-        before = load_side(base, chosen.whole_run, advance) if base else None
-        return judge(before, load_side(head, chosen.whole_run, advance), chosen)
+        runs = load_all([*base, *head], chosen.whole_run, window_of(args), advance)
+    before = combine(runs[: len(base)], chosen.whole_run) if base else None
+    return show(judge(before, combine(runs[len(base) :], chosen.whole_run), chosen), args.format)
 
 
 def show(comparison: Comparison, style: str) -> int:

@@ -4,6 +4,7 @@ Each row has a line of text to itself, and stands under its source line, so that
 program makes a small change to the file.
 """
 
+import itertools
 import json
 import re
 from typing import Any, Dict, Iterable, Iterator, List, Optional, Tuple, Union
@@ -11,11 +12,27 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional, Tuple, Union
 import msgspec
 from msgspec import Struct
 
+from ..analysis.entries import INFERENCE, TRAIN
+from ..analysis.iteration_sums import BETWEEN, WHOLE
+from ..analysis.window import OTHER, STARTUP
 from ..errors import UserError
-from .profile import Capture, Inputs, Line, Peak, Profile, Rate, Site, Times, split_src
+from ..trace.formats.json_text import escape_lone_surrogates
+from .profile import (
+    COUNTS,
+    Capture,
+    Inputs,
+    Line,
+    Origin,
+    Peak,
+    Profile,
+    Rate,
+    Times,
+    Work,
+    split_src,
+)
 
 FORMAT = "mxprof-baseline"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 64 * 1024 * 1024
 
 _MAX_NUMBER = 1e18
@@ -31,7 +48,7 @@ class _Row(Struct, omit_defaults=True, forbid_unknown_fields=True):
     pass
 
 
-class _Work(_Row):
+class _Counted(_Row):
     """`shapes` are the steady ones. `other_shapes` is null where there are too many to list."""
 
     count: _Count
@@ -46,9 +63,9 @@ class _Line(_Row):
     function: str = ""
     digest: str = ""
     copies_in: bool = False
-    operators: List[_Work] = []
-    syncs: List[_Work] = []
-    allocated: List[_Work] = []
+    operators: List[_Counted] = []
+    syncs: List[_Counted] = []
+    allocated: List[_Counted] = []
 
 
 class _Peak(_Row):
@@ -67,7 +84,7 @@ class _Timed(_Row):
     until: str = ""
 
 
-class _Run(_Row):
+class _RunTimes(_Row):
     run: str
     step: Optional[float]
     median_step: float
@@ -78,11 +95,20 @@ class _Run(_Row):
 
 
 class _Times(_Row):
-    runs: List[_Run] = []
+    runs: List[_RunTimes] = []
     operators: List[_Timed] = []
     bodies: List[_Timed] = []
     gaps: List[_Timed] = []
     fetches: List[_Timed] = []
+
+
+class _Phase(_Row):
+    """One beside the main phase. Its lines are described in the file's own `lines`."""
+
+    steps: List[int]
+    recurs: bool = False
+    lines: List[_Line] = []
+    times: Optional[_Times] = None
 
 
 class _File(_Row):
@@ -96,6 +122,8 @@ class _File(_Row):
     lines: List[_Line]
     peak_bytes: Dict[str, _Peak]
     times: _Times
+    window: str = ""
+    phases: Dict[str, _Phase] = {}
 
 
 def is_baseline(head: bytes) -> bool:
@@ -106,37 +134,49 @@ def is_baseline(head: bytes) -> bool:
 
 
 def text_of(profile: Profile) -> str:
+    """The version says how steps were counted, so runs of the first release keep version 1."""
+    _, *others = profile.phases.items()
     document = _File(
         FORMAT,
-        FORMAT_VERSION,
+        1 if profile.is_of_first_release else FORMAT_VERSION,
         profile.capture,
-        profile.steps,
+        profile.main.steps,
         dict(sorted(profile.environment.items())),
         profile.notes,
         profile.layers,
-        _lines_of(profile),
+        _lines_of(profile.main, profile.lines),
         {
             device: _Peak(
                 peak.lowest, peak.highest, {s.src: n for s, n in sorted(peak.owners.items())}
             )
             for device, peak in sorted(profile.peaks.items())
         },
-        _times_of(profile.times),
+        _times_of(profile.main.times),
+        profile.window,
+        {
+            key: _Phase(
+                *(work.steps, work.recurs, _lines_of(work, {})),
+                _times_of(work.times) if work.times else None,
+            )
+            for key, work in others
+        },
     )
     return _laid_out(_rounded(msgspec.to_builtins(document)), "", "") + "\n"
 
 
-def _lines_of(profile: Profile) -> List[_Line]:
-    lines = {src: _Line(src, *line, src in profile.copying) for src, line in profile.lines.items()}
-    for table in ("operators", "syncs", "allocated"):
-        for site, rate in sorted(getattr(profile, table).items()):
+def _lines_of(work: Work, described: Dict[str, Line]) -> List[_Line]:
+    lines = {src: _Line(src, *line) for src, line in described.items()}
+    for src in work.copying:
+        lines.setdefault(src, _Line(src)).copies_in = True
+    for table in COUNTS:
+        for site, rate in sorted(getattr(work, table).items()):
             is_constant = rate == Rate(rate.mean, rate.mean)
-            work = _Work(rate.mean if is_constant else rate, site.name, site.layer)
-            inputs = profile.shapes.get(site) if table == "operators" else None
+            row = _Counted(rate.mean if is_constant else rate, site.name, site.layer)
+            inputs = work.shapes.get(site) if table == "operators" else None
             if inputs:
                 others = None if inputs.seen is None else tuple(sorted(inputs.seen - inputs.steady))
-                work.shapes, work.other_shapes = tuple(sorted(inputs.steady)), others
-            getattr(lines.setdefault(site.src, _Line(site.src)), table).append(work)
+                row.shapes, row.other_shapes = tuple(sorted(inputs.steady)), others
+            getattr(lines.setdefault(site.src, _Line(site.src)), table).append(row)
     return [lines[src] for src in sorted(lines, key=split_src)]
 
 
@@ -146,7 +186,10 @@ def _times_of(runs: List[Times]) -> _Times:
             yield key, [round(getattr(run, table).get(key, 0.0), 4) for run in runs]
 
     return _Times(
-        [_Run(*(getattr(run, field) for field in _Run.__struct_fields__)) for run in runs],
+        [
+            _RunTimes(*(getattr(run, field) for field in _RunTimes.__struct_fields__))
+            for run in runs
+        ],
         [_Timed(ms, *site) for site, ms in columns("operators")],
         [_Timed(ms, *site) for site, ms in columns("bodies")],
         [_Timed(ms, src=start, until=end) for (start, end), ms in columns("gaps")],
@@ -163,8 +206,7 @@ def _rounded(value: Any) -> Any:
 
 
 def _laid_out(value: Any, key: str, indent: str) -> str:
-    is_row = isinstance(value, dict) and key in ("operators", "syncs", "allocated", "runs")
-    is_row = is_row or (isinstance(value, dict) and key in ("bodies", "gaps", "fetches"))
+    is_row = isinstance(value, dict) and key in (*COUNTS, *_Times.__struct_fields__)
     if is_row or key == "steps" or not value or not isinstance(value, (dict, list)):
         return json.dumps(value)
     inner = indent + " "
@@ -185,7 +227,7 @@ def read(path: str, chunks: Iterable[bytes]) -> Profile:
         raise UserError(f"{path}: the baseline has the markers of a merge conflict; {_REMEDY}")
     try:
         raw = json.loads(
-            text.decode(),
+            escape_lone_surrogates(text.decode()),
             parse_float=_number(float),
             parse_int=_number(int),
             parse_constant=_number(float),
@@ -214,41 +256,47 @@ def _number(kind: type) -> Any:
 def _profile_of(path: str, file: _File) -> Profile:
     if file.format != FORMAT or file.format_version < 1:
         raise ValueError("its format is unknown")
-    if not file.steps or (file.capture.per == "step" and not all(file.steps)):
+    main = file.capture.step_kind if file.capture.per == "step" else WHOLE
+    beside = {INFERENCE, BETWEEN, STARTUP, OTHER} - {main} if main != WHOLE else set()
+    if main not in (TRAIN, INFERENCE, WHOLE) or not beside.issuperset(file.phases):
+        raise ValueError("it has an unknown kind of phase")
+    phases = {main: _Phase(file.steps, False, file.lines, file.times), **file.phases}
+    if not all(own.steps and (main == WHOLE or all(own.steps)) for own in phases.values()):
         raise ValueError("it has no steps")
     profile = Profile(
         [path],
         file.capture,
-        file.steps,
+        {key: _work_of(phase) for key, phase in phases.items()},
         environment=file.environment,
+        lines={line.src: Line(line.function, line.digest) for line in file.lines if line.src},
         layers=list(dict.fromkeys(file.layers)),
         notes=file.notes,
-        times=_runs_of(file.times),
+        window=file.window,
+        is_of_first_release=file.format_version == 1,
     )
     for device, peak in file.peak_bytes.items():
-        owners = {Site(src=src): size for src, size in peak.owners.items()}
+        owners = {Origin(src=src): size for src, size in peak.owners.items()}
         profile.peaks[device] = Peak(peak.lowest, peak.highest, owners)
-    for line in file.lines:
-        _add_line(profile, line)
-    if not profile.operators:
+    if not profile.main.operators:
         raise ValueError("it has no operators")
     return profile
 
 
-def _add_line(profile: Profile, line: _Line) -> None:
-    if line.src:
-        profile.lines[line.src] = Line(line.function, line.digest)
-    if line.copies_in:
-        profile.copying |= {line.src}
-    for table in ("operators", "syncs", "allocated"):
-        for work in getattr(line, table):
-            site, count = Site(work.name, work.layer, line.src), work.count
-            getattr(profile, table)[site] = count if isinstance(count, Rate) else Rate(count, count)
-            if work.shapes or work.other_shapes != ():
-                steady, others = frozenset(work.shapes), work.other_shapes
-                profile.shapes[site] = Inputs(
-                    steady, None if others is None else steady.union(others)
-                )
+def _work_of(phase: _Phase) -> Work:
+    work = Work(
+        phase.steps,
+        copying=frozenset(line.src for line in phase.lines if line.copies_in),
+        times=_runs_of(phase.times or _Times()),
+        recurs=phase.recurs,
+    )
+    for line, table in itertools.product(phase.lines, COUNTS):
+        for row in getattr(line, table):
+            site, count = Origin(row.name, row.layer, line.src), row.count
+            getattr(work, table)[site] = count if isinstance(count, Rate) else Rate(count, count)
+            if row.shapes or row.other_shapes != ():
+                steady, others = frozenset(row.shapes), row.other_shapes
+                work.shapes[site] = Inputs(steady, None if others is None else steady.union(others))
+    return work
 
 
 def _runs_of(times: _Times) -> List[Times]:
@@ -258,7 +306,7 @@ def _runs_of(times: _Times) -> List[Times]:
             if len(row.ms) != len(runs):
                 raise ValueError("a row of times does not have one value for each run")
             keys = {"gaps": (row.src, row.until), "fetches": row.src}
-            key = keys.get(table, Site(row.name, row.layer, row.src))
+            key = keys.get(table, Origin(row.name, row.layer, row.src))
             for run, ms in zip(runs, row.ms):
                 getattr(run, table)[key] = ms
     return runs

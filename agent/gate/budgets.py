@@ -1,4 +1,4 @@
-"""Absolute limits on the head."""
+"""Absolute limits on a step of the head's main loop, and on its peak memory."""
 
 from __future__ import annotations
 
@@ -6,19 +6,26 @@ from typing import Iterator, Mapping
 
 from ..errors import UserError
 from . import rates
-from .profile import Profile, Site
-from .results import Change, amount, at, sums
+from .profile import Origin, Profile
+from .results import Change, amount, at, phase_of, sums
 from .settings import Settings
 
 _SHOWN = 3
 
 
 def broken_budgets(head: Profile, settings: Settings) -> Iterator[Change]:
-    capture, per = head.capture, f" a {head.capture.per}"
+    phase = phase_of(head, next(iter(head.phases)))
+    for change in _broken(head, settings):
+        change.phase = None if change.name == "max_memory" else phase.kind
+        yield change
+
+
+def _broken(head: Profile, settings: Settings) -> Iterator[Change]:
+    capture, work, per = head.capture, head.main, f" a {head.capture.per}"
     for key, table, noun, is_recorded in (
-        ("max_ops", head.operators, "operators", True),
-        ("max_syncs", head.syncs, "syncs", capture.python_calls),
-        ("max_alloc", head.allocated, "allocated", bool(head.allocated)),
+        ("max_ops", work.operators, "operators", True),
+        ("max_syncs", work.syncs, "syncs", capture.python_calls),
+        ("max_alloc", work.allocated, "allocated", bool(work.allocated)),
     ):
         if _is_set(key, settings, is_recorded, head):
             parts = {site: rate.mean for site, rate in table.items()}
@@ -29,13 +36,13 @@ def broken_budgets(head: Profile, settings: Settings) -> Iterator[Change]:
             what = f"at the peak of {device}"
             yield from _check("max_memory", settings, peak.lowest, "bytes", what, peak.owners)
     # Noise only adds time, so the fastest run is the fairest.
-    if _is_set("max_operator_ms", settings, bool(head.times), head):
-        best = min(head.times, key=lambda run: run.operator_total)
+    if _is_set("max_operator_ms", settings, bool(work.times), head):
+        best = min(work.times, key=lambda run: run.operator_total)
         what = f"in operators{per}"
         yield from _check(
             "max_operator_ms", settings, best.operator_total, "ms", what, best.operators
         )
-    paces = [run.step for run in head.times if run.step is not None]
+    paces = [run.step for run in work.times if run.step is not None]
     if _is_set("max_step_ms", settings, bool(paces), head):
         yield from _check("max_step_ms", settings, min(paces), "ms", per.strip(), {})
 
@@ -51,7 +58,7 @@ def _is_set(key: str, settings: Settings, is_recorded: bool, head: Profile) -> b
 
 
 def _check(
-    key: str, settings: Settings, value: float, unit: str, what: str, parts: Mapping[Site, float]
+    key: str, settings: Settings, value: float, unit: str, what: str, parts: Mapping[Origin, float]
 ) -> Iterator[Change]:
     limit = getattr(settings, key)
     if value <= limit + rates.ROUNDING:

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import collections
-from typing import NamedTuple
+from typing import Container, NamedTuple
 
 from ..quantities import Tolerance
 from . import rates
-from .profile import Profile, Site
-from .results import Change, Outcome, at, from_to, sums
+from .profile import Origin
+from .results import Change, Outcome, Pair, at, from_to, sums
 
 _NAMES_SHOWN = 3
 
 
 class _Row(NamedTuple):
-    site: Site
+    site: Origin
     base: float
     head: float
     certain: float
 
 
-def compare_counts(kind: str, base: Profile, head: Profile, tolerance: Tolerance) -> Outcome:
-    """The total decides, so that work which only moved is no regression. Sites are then named."""
-    before, after = getattr(base, kind), getattr(head, kind)
-    by_step = head.capture.per == "step"
-    lengths = rates.Lengths(*(s.steps if by_step else [1] * len(s.steps) for s in (base, head)))
+def compare_counts(
+    kind: str, pair: Pair, lengths: rates.Lengths, tolerance: Tolerance, moved: Container[Origin]
+) -> Outcome:
+    """The total decides, so that work which only moved is no regression. Sites are then named.
+
+    `moved` has the work that came here from another phase.
+    """
+    before, after = getattr(pair.base, kind), getattr(pair.head, kind)
+    after = {site: rate for site, rate in after.items() if site not in moved}
     rows = []
     for site in {**after, **before}:
         old, new = before.get(site, rates.ABSENT), after.get(site, rates.ABSENT)
@@ -40,7 +44,7 @@ def compare_counts(kind: str, base: Profile, head: Profile, tolerance: Tolerance
         is_certain = abs(certain) > rates.ROUNDING
         # In runs of different lengths, an uncertain change is most likely just that difference.
         if is_certain or (lengths.are_equal and abs(_net(group)) > rates.ROUNDING):
-            change = _describe(kind, group, head, is_certain)
+            change = _describe(kind, group, pair, is_certain)
             is_culprit = fails and is_certain and certain > 0
             (outcome.regressions if is_culprit else outcome.changes).append(change)
     return outcome
@@ -53,19 +57,19 @@ def _net(rows: list[_Row]) -> float:
 def _groups(rows: list[_Row]) -> list[list[_Row]]:
     """By layer, and outside layers by name and line; the largest change first."""
     by_name = sums((row.site.name, row.head - row.base) for row in rows if not row.site.layer)
-    groups: dict[Site, list[_Row]] = collections.defaultdict(list)
+    groups: dict[Origin, list[_Row]] = collections.defaultdict(list)
     for row in rows:
         site = row.site
         if site.layer:
-            groups[Site(layer=site.layer)].append(row)
+            groups[Origin(layer=site.layer)].append(row)
         elif abs(by_name[site.name]) > rates.ROUNDING:
             groups[site].append(row)
         else:  # As many as before: they only moved between lines.
-            groups[Site(site.name)].append(row)
+            groups[Origin(site.name)].append(row)
     return sorted(groups.values(), key=lambda group: (-abs(_net(group)), group[0].site))
 
 
-def _describe(kind: str, group: list[_Row], side: Profile, is_certain: bool) -> Change:
+def _describe(kind: str, group: list[_Row], pair: Pair, is_certain: bool) -> Change:
     changed = sorted(
         (row for row in group if abs(row.head - row.base) > rates.ROUNDING),
         key=lambda row: (
@@ -80,12 +84,12 @@ def _describe(kind: str, group: list[_Row], side: Profile, is_certain: bool) -> 
     subject = f"layer {layer}" if layer else name or "MXNet calls"
     if not (name or layer or src):
         subject = "outside operators, as by nd.array"
-        if side.copying:
-            subject += f" (data is copied in at {', '.join(sorted(side.copying)[:_NAMES_SHOWN])})"
+        if copying := sorted(pair.head.copying):
+            subject += f" (data is copied in at {', '.join(copying[:_NAMES_SHOWN])})"
     if layer and name:
         names = list(dict.fromkeys(row.site.name for row in changed))
         subject += f" ({', '.join(names[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)})"
-    message = f"{subject}{at(src)}: {from_to(base, head, unit)} {kind} a {side.capture.per}"
+    message = f"{subject}{at(src)}: {from_to(base, head, unit)} {kind} {pair.phase.per}"
     if not is_certain:
         message += "; it varies too much between steps or runs to be sure"
     return Change(
@@ -97,4 +101,5 @@ def _describe(kind: str, group: list[_Row], side: Profile, is_certain: bool) -> 
         unit,
         message,
         layer or None,
+        phase=pair.phase.kind,
     )

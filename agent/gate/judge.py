@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import statistics
-from typing import Callable, Iterator, TypeVar
+from typing import Iterator, TypeVar
 
-import msgspec
+from msgspec.structs import replace
 
+from ..analysis.entries import INFERENCE
+from ..analysis.iteration_sums import BETWEEN, WHOLE
 from ..errors import UserError
 from .budgets import broken_budgets
 from .counts import compare_counts
+from .first_release import reconcile
 from .matching import in_terms_of
 from .peaks import compare_peaks
-from .profile import Peak, Profile, Site, Times
-from .results import Comparison, Measure, Outcome, Side, TimeVerdict
+from .profile import COUNTS, Origin, Peak, Profile, Times, Work
+from .rates import Lengths
+from .results import Comparison, Measure, Outcome, Pair, Side, TimeVerdict, phase_of
 from .settings import Settings, matches
 from .shapes import compare_shapes
 from .sides import ALTERNATIVES, UNSET
 from .soundness import check_alike
 from .times import compare_times
+from .work import ONE_OFF
 
 V = TypeVar("V")
 
@@ -27,15 +32,19 @@ _TIME_KINDS = ("time", "python", "data", "step")
 
 def judge(base: Profile | None, head: Profile, settings: Settings) -> Comparison:
     """Without a base, only the budgets are checked."""
+    has_same_steps = True
     if base:
         check_alike(base, head, settings.whole_run)
-        base = in_terms_of(base, head)
+        base, head, has_same_steps = reconcile(in_terms_of(base, head), head)
     notes = list(dict.fromkeys(_notes(base, head, settings)))
     head = _without_ignored(head, settings)
-    if not head.operators:
+    if not head.main.operators:
         raise UserError("the patterns of `ignore` cover every operator; make them narrower")
     base = base and _without_ignored(base, settings)
-    outcomes, time = _check(base, head, settings) if base else ([], _skipped("There is no base."))
+    outcomes: list[Outcome] = []
+    time = _skipped("There is no base.")
+    if base:
+        outcomes, time = _check(base, head, settings, has_same_steps)
     found = [change for outcome in outcomes for change in outcome.regressions]
     regressions = [change for change in found if change.kind not in settings.skip]
     regressions += broken_budgets(head, settings)
@@ -47,15 +56,15 @@ def judge(base: Profile | None, head: Profile, settings: Settings) -> Comparison
     return Comparison(
         "regression" if regressions else doubt,
         head.capture.per,
-        Side(base.sources, base.steps) if base else None,
-        Side(head.sources, head.steps),
+        Side(base.sources, base.main.steps) if base else None,
+        Side(head.sources, head.main.steps),
         time,
         regressions,
         [
             *(change for change in found if change.kind in settings.skip),
             *(change for outcome in outcomes for change in outcome.changes),
         ],
-        list(_measures(base, head)),
+        list(_measures(base, head, has_same_steps)),
         notes,
     )
 
@@ -64,24 +73,83 @@ def _skipped(reason: str) -> TimeVerdict:
     return TimeVerdict("skipped", reason)
 
 
-def _check(base: Profile, head: Profile, settings: Settings) -> tuple[list[Outcome], TimeVerdict]:
-    timed, verdict = compare_times(base, head, settings)
-    outcomes = [
-        compare_counts("syncs", base, head, settings.syncs_tolerance),
-        compare_counts("operators", base, head, settings.ops_tolerance),
-        compare_shapes(base, head, settings.shapes == "any"),
-        timed,
-        compare_peaks(base, head, settings),
-        compare_counts("allocated", base, head, settings.alloc_tolerance),
+def _check(
+    base: Profile, head: Profile, settings: Settings, has_same_steps: bool
+) -> tuple[list[Outcome], TimeVerdict]:
+    peaks = compare_peaks(base, head, settings) if base.peaks and head.peaks else Outcome()
+    if not has_same_steps:
+        return [peaks], _skipped("The sides have different steps.")
+    outcomes, allocated, judged = [], [], []
+    for key in {**head.phases, **base.phases}:
+        pair = _pair(base, head, key)
+        found = _check_counts(base, head, key, pair, settings)
+        if _is_judged(key, pair, key in base.phases):
+            judged.append(pair)
+            outcomes += [*found[:2], compare_shapes(pair, settings.shapes == "any")]
+            allocated += found[2:]
+        else:
+            allocated += (Outcome([], own.regressions + own.changes) for own in found)
+    timed, verdict = compare_times(judged, settings)
+    return [*outcomes, timed, peaks, *allocated], verdict
+
+
+def _pair(base: Profile, head: Profile, key: str) -> Pair:
+    """A phase that one side lacks has no work there."""
+    owner = head if key in head.phases else base
+    absent = Work(owner.phases[key].steps)
+    return Pair(phase_of(owner, key), base.phases.get(key, absent), head.phases.get(key, absent))
+
+
+def _is_judged(key: str, pair: Pair, is_in_base: bool) -> bool:
+    """Only what recurs can fail. Other changes are listed."""
+    if key == BETWEEN:
+        return pair.base.recurs and pair.head.recurs
+    return pair.phase.is_main or (key == INFERENCE and (is_in_base or pair.head.recurs))
+
+
+def _check_counts(
+    base: Profile, head: Profile, key: str, pair: Pair, settings: Settings
+) -> list[Outcome]:
+    steps = (pair.base.steps, pair.head.steps)
+    lengths = Lengths(*([1] * len(own) if key == WHOLE else own for own in steps))
+    return [
+        compare_counts(kind, pair, lengths, tolerance, _moved_into_loop(base, head, key, kind))
+        for kind, tolerance in (
+            ("syncs", settings.syncs_tolerance),
+            ("operators", settings.ops_tolerance),
+            ("allocated", settings.alloc_tolerance),
+        )
     ]
-    return outcomes, verdict
+
+
+def _moved_into_loop(base: Profile, head: Profile, key: str, kind: str) -> set[Origin]:
+    """The end of an epoch is part of a step unless another loop comes between, and a single
+    validation is one-off work until it recurs. Neither is new work."""
+    if key in ONE_OFF or key not in head.phases:
+        return set()
+    before, after = (
+        {
+            site
+            for name in ONE_OFF
+            if name in side.phases
+            for site in getattr(side.phases[name], kind)
+        }
+        for side in (base, head)
+    )
+    gone = before - after
+    known = getattr(base.phases[key], kind) if key in base.phases else None
+    return {
+        site
+        for site, rate in getattr(head.phases[key], kind).items()
+        if site._replace(layer="") in gone and (known is None or not (rate.usual or site in known))
+    }
 
 
 def _without_ignored(profile: Profile, settings: Settings) -> Profile:
     if not settings.ignore:
         return profile
 
-    def kept(table: dict[Site, V]) -> dict[Site, V]:
+    def kept(table: dict[Origin, V]) -> dict[Origin, V]:
         return {site: value for site, value in table.items() if not settings.ignores(site)}
 
     def peak_of(peak: Peak) -> Peak:
@@ -94,9 +162,9 @@ def _without_ignored(profile: Profile, settings: Settings) -> Profile:
         gaps = {
             gap: ms
             for gap, ms in run.gaps.items()
-            if not any(settings.ignores(Site(src=src)) for src in gap)
+            if not any(settings.ignores(Origin(src=src)) for src in gap)
         }
-        fetches = {s: ms for s, ms in run.fetches.items() if not settings.ignores(Site(src=s))}
+        fetches = {s: ms for s, ms in run.fetches.items() if not settings.ignores(Origin(src=s))}
         less = sum(run.operators.values()) - sum(operators.values())
         less_python = sum(run.gaps.values()) - sum(gaps.values())
         less_data = sum(run.fetches.values()) - sum(fetches.values())
@@ -112,47 +180,53 @@ def _without_ignored(profile: Profile, settings: Settings) -> Profile:
             ignored=less + less_python + less_data,
         )
 
-    replace = msgspec.structs.replace
+    def work_of(work: Work) -> Work:
+        return replace(
+            work,
+            operators=kept(work.operators),
+            syncs=kept(work.syncs),
+            allocated=kept(work.allocated),
+            shapes=kept(work.shapes),
+            times=[times_of(run) for run in work.times],
+        )
+
     return replace(
         profile,
-        operators=kept(profile.operators),
-        syncs=kept(profile.syncs),
-        allocated=kept(profile.allocated),
-        shapes=kept(profile.shapes),
+        phases={key: work_of(work) for key, work in profile.phases.items()},
         peaks={device: peak_of(peak) for device, peak in profile.peaks.items()},
-        times=[times_of(run) for run in profile.times],
     )
 
 
-def _measures(base: Profile | None, head: Profile) -> Iterator[Measure]:
-    def both(name: str, unit: str, value: Callable[[Profile], float | None]) -> Iterator[Measure]:
-        old, new = value(base) if base else None, value(head)
-        if new is not None:
-            yield Measure(name, unit, None if old is None else round(old, 6), round(new, 6))
+def _measures(base: Profile | None, head: Profile, has_same_steps: bool) -> Iterator[Measure]:
+    for key, work in head.phases.items():
+        if key in ONE_OFF:
+            continue
+        phase = phase_of(head, key)
+        old = _totals(base.phases[key]) if base and has_same_steps and key in base.phases else {}
+        unrecorded = {"syncs": not head.capture.python_calls, "allocated": not work.allocated}
+        rows = [
+            Measure(f"{name} {phase.per}", unit, old.get((name, unit)), value, phase.kind)
+            for (name, unit), value in _totals(work).items()
+            if not unrecorded.get(name)
+        ]
+        yield from (row for row in rows if row.unit != "ms")
+        for device in sorted(head.peaks) if phase.is_main else ():
+            before = base.peaks.get(device, Peak(0, 0)).lowest if base and base.peaks else None
+            yield Measure(f"peak of {device}", "bytes", before, head.peaks[device].lowest)
+        yield from (row for row in rows if row.unit == "ms")
 
-    def total(table: str) -> Callable[[Profile], float]:
-        return lambda side: sum(rate.mean for rate in getattr(side, table).values())
 
-    def peak(device: str) -> Callable[[Profile], float]:
-        return lambda side: side.peaks.get(device, Peak(0, 0)).lowest
-
-    def median(field: str) -> Callable[[Profile], float | None]:
-        def of_side(side: Profile) -> float | None:
-            values = [getattr(run, field) for run in side.times]
-            return statistics.median(values) if values and None not in values else None
-
-        return of_side
-
-    per = head.capture.per
-    yield from both(f"operators a {per}", "count", total("operators"))
-    if head.capture.python_calls:
-        yield from both(f"syncs a {per}", "count", total("syncs"))
-    if head.allocated:
-        yield from both(f"allocated a {per}", "bytes", total("allocated"))
-    for device in sorted(head.peaks):
-        yield from both(f"peak of {device}", "bytes", peak(device))
-    yield from both(f"operator time a {per}", "ms", median("operator_total"))
-    yield from both(f"wall time a {per}", "ms", median("step"))
+def _totals(work: Work) -> dict[tuple[str, str], float]:
+    """By name and unit."""
+    totals = {}
+    for table in COUNTS:
+        unit = "bytes" if table == "allocated" else "count"
+        totals[table, unit] = sum(rate.mean for rate in getattr(work, table).values())
+    for name, field in (("operator time", "operator_total"), ("wall time", "step")):
+        values = [getattr(run, field) for run in work.times]
+        if values and None not in values:
+            totals[name, "ms"] = statistics.median(values)
+    return {key: round(value, 6) for key, value in totals.items()}
 
 
 def _notes(base: Profile | None, head: Profile, settings: Settings) -> Iterator[str]:
@@ -162,12 +236,15 @@ def _notes(base: Profile | None, head: Profile, settings: Settings) -> Iterator[
             old, new = (side.environment.get(name, UNSET) for side in sides)
             if old != new or ALTERNATIVES in old:
                 yield f"The runs differ in {name}: {old} in the base, {new} in the head."
-        if head.capture.per == "step" and len({*base.steps, *head.steps}) > 1:
+        if head.capture.per == "step" and len({*base.main.steps, *head.main.steps}) > 1:
             yield "The runs differ in length, so occasional work weighs differently in the means."
-        if {run.run for run in base.times} & {run.run for run in head.times}:
+        if {run.run for run in base.main.times} & {run.run for run in head.main.times}:
             yield "The same run is on both sides."
     capture = head.capture
-    if capture.per == "run" and not settings.whole_run:
+    is_mixed = len({side.is_of_first_release for side in sides}) > 1
+    if head.window:
+        yield f"Only what {head.window} chooses is compared."
+    if capture.per == "run" and not (settings.whole_run or head.window or is_mixed):
         yield "There are no steps after warm-up to divide by, so figures are of whole runs."
     if not capture.python_calls:
         yield "Python's calls were not recorded, so syncs and Python's time are not checked."
@@ -182,7 +259,9 @@ def _notes(base: Profile | None, head: Profile, settings: Settings) -> Iterator[
             yield f"The pattern {pattern!r} of `ignore` matches nothing."
 
 
-def _sites(profile: Profile) -> Iterator[Site]:
-    yield from (*profile.operators, *profile.syncs, *profile.allocated)
-    yield from (Site(src=src) for src in profile.lines)
-    yield from (body for run in profile.times for body in run.bodies)
+def _sites(profile: Profile) -> Iterator[Origin]:
+    yield from profile.origins()
+    yield from (Origin(src=src) for src in profile.lines)
+    yield from (
+        body for work in profile.phases.values() for run in work.times for body in run.bodies
+    )

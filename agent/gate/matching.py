@@ -7,9 +7,9 @@ import difflib
 import re
 from typing import Hashable, Iterable, TypeVar
 
-import msgspec
+from msgspec.structs import replace
 
-from .profile import Profile, Site, split_src
+from .profile import Origin, Profile, Work, split_src
 
 V = TypeVar("V")
 
@@ -30,32 +30,37 @@ def in_terms_of(profile: Profile, reference: Profile, mark: str = REMOVED) -> Pr
     def line(src: str) -> str:
         return lines.get(src, src)
 
-    def renamed(table: dict[Site, V]) -> dict[Site, V]:
+    def renamed(table: dict[Origin, V]) -> dict[Origin, V]:
         return {
-            Site(site.name, layers.get(site.layer, site.layer), line(site.src)): value
+            Origin(site.name, layers.get(site.layer, site.layer), line(site.src)): value
             for site, value in table.items()
         }
 
-    replace = msgspec.structs.replace
+    def work_of(work: Work) -> Work:
+        return replace(
+            work,
+            operators=renamed(work.operators),
+            syncs=renamed(work.syncs),
+            allocated=renamed(work.allocated),
+            copying=frozenset(map(line, work.copying)),
+            shapes=renamed(work.shapes),
+            times=[
+                replace(
+                    run,
+                    operators=renamed(run.operators),
+                    gaps={(line(start), line(end)): ms for (start, end), ms in run.gaps.items()},
+                    fetches={line(src): ms for src, ms in run.fetches.items()},
+                )
+                for run in work.times
+            ],
+        )
+
     return replace(
         profile,
+        phases={key: work_of(work) for key, work in profile.phases.items()},
         lines={line(src): text for src, text in profile.lines.items()},
         layers=[layers[name] for name in profile.layers],
-        operators=renamed(profile.operators),
-        syncs=renamed(profile.syncs),
-        allocated=renamed(profile.allocated),
-        copying=frozenset(map(line, profile.copying)),
-        shapes=renamed(profile.shapes),
         peaks={key: replace(p, owners=renamed(p.owners)) for key, p in profile.peaks.items()},
-        times=[
-            replace(
-                run,
-                operators=renamed(run.operators),
-                gaps={(line(start), line(end)): ms for (start, end), ms in run.gaps.items()},
-                fetches={line(src): ms for src, ms in run.fetches.items()},
-            )
-            for run in profile.times
-        ],
     )
 
 
@@ -110,8 +115,8 @@ def _pair_lines(profile: Profile, reference: Profile) -> dict[str, str]:
 
 def _line_keys(profile: Profile) -> dict[str, tuple[Hashable, ...]]:
     calls: dict[str, set[str]] = collections.defaultdict(set)
-    for site in (*profile.operators, *profile.syncs):
-        calls[site.src].add(site.name)
+    for site in profile.origins():
+        calls[site.src].update([site.name] if site.name else [])
 
     def position(src: str) -> tuple[str, str, int]:
         path, number = split_src(src)
@@ -143,11 +148,13 @@ def _pair_layers(profile: Profile, reference: Profile) -> dict[str, str]:
 
 def _layer_keys(profile: Profile) -> dict[str, tuple[Hashable, ...]]:
     work: dict[str, set[tuple[str, frozenset[str]]]] = collections.defaultdict(set)
-    for site in profile.operators:
-        inputs = profile.shapes.get(site)
-        # A backward operator's inputs depend on the layers around it.
-        if not site.name.startswith("_backward"):
-            work[site.layer].add((site.name, inputs.steady if inputs else frozenset()))
+    for phase in profile.phases.values():
+        known = set(work)  # a layer is known by the first phase that runs it
+        for site in phase.operators:
+            inputs = phase.shapes.get(site)
+            # A backward operator's inputs depend on the layers around it.
+            if site.layer not in known and not site.name.startswith("_backward"):
+                work[site.layer].add((site.name, inputs.steady if inputs else frozenset()))
     keys: dict[str, tuple[Hashable, ...]] = {}
     for name in profile.layers:
         stem, exact = _NUMBER.sub("", name), frozenset(work[name])

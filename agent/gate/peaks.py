@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import units
-from .profile import Peak, Profile, Site
+from .profile import Origin, Peak, Profile
 from .results import Change, Outcome, from_to
 from .settings import Settings
 
@@ -18,6 +18,8 @@ def compare_peaks(base: Profile, head: Profile, settings: Settings) -> Outcome:
         if abs(rise) <= allowed:
             continue
         in_queue = sum(new.owners.get(site, 0) - old.owners.get(site, 0) for site in queued)
+        if queued and not new.owners:  # as in a window
+            in_queue = rise
         if rise < 0:
             outcome.changes.append(_describe(device, old, new, set()))
         elif new.lowest <= old.highest:
@@ -31,16 +33,17 @@ def compare_peaks(base: Profile, head: Profile, settings: Settings) -> Outcome:
     return outcome
 
 
-def _queued_owners(base: Profile, head: Profile) -> set[Site]:
+def _queued_owners(base: Profile, head: Profile) -> set[Origin]:
     """Where steps never wait, a line that allocates in each holds arrays for all queued steps."""
-    has_syncs = any(rate.usual for side in (base, head) for rate in side.syncs.values())
+    has_syncs = any(rate.usual for side in (base, head) for rate in side.main.syncs.values())
     if has_syncs or head.capture.per == "run":
         return set()
-    lines = head.copying.union(site.src for site, rate in head.allocated.items() if rate.usual)
-    return {Site(src=src) for src in lines}
+    work = head.main
+    lines = work.copying.union(site.src for site, rate in work.allocated.items() if rate.usual)
+    return {Origin(src=src) for src in lines}
 
 
-def _describe(device: str, old: Peak, new: Peak, blameless: set[Site], doubt: str = "") -> Change:
+def _describe(device: str, old: Peak, new: Peak, blameless: set[Origin], doubt: str = "") -> Change:
     message = f"peak of {device}: {from_to(old.lowest, new.lowest, 'bytes')}"
     sign = 1 if new.lowest > old.lowest else -1
     gains = {

@@ -4,12 +4,15 @@ Figures are for one step, or for the whole run where `Capture.per` is `run`. msg
 annotations at run time, so they use `typing`'s spellings, which Python 3.8 can evaluate.
 """
 
-from typing import Dict, FrozenSet, List, Literal, NamedTuple, Optional, Tuple
+from typing import Dict, FrozenSet, Iterator, List, Literal, NamedTuple, Optional, Tuple
 
 from msgspec import Struct
 
+# The exact measures, as fields of `Work`.
+COUNTS = ("operators", "syncs", "allocated")
 
-class Site(NamedTuple):
+
+class Origin(NamedTuple):
     """Where work comes from. A part that is unknown, or does not apply, is empty."""
 
     name: str = ""
@@ -50,7 +53,7 @@ class Peak(Struct):
 
     lowest: int
     highest: int
-    owners: Dict[Site, int] = {}
+    owners: Dict[Origin, int] = {}
 
 
 class Capture(Struct, frozen=True, forbid_unknown_fields=True):
@@ -85,35 +88,58 @@ class Times(Struct):
     dispatch: float = 0.0
     data: float = 0.0
     operator_total: float = 0.0
-    operators: Dict[Site, float] = {}
-    bodies: Dict[Site, float] = {}
+    operators: Dict[Origin, float] = {}
+    bodies: Dict[Origin, float] = {}
     gaps: Dict[Tuple[str, str], float] = {}
     fetches: Dict[str, float] = {}
     started: Optional[Tuple[str, float]] = None
     ignored: float = 0.0
 
 
-class Profile(Struct):
-    """`steps` has the number of measured steps of each run. `layers` is in order of execution.
+class Work(Struct):
+    """What one step of a kind of phase does. `steps` has the number of measured ones of each run.
 
     `copying` has the lines that copy data in during most steps. The arrays that they make are in
-    `allocated` without a line, as no span surrounds their allocation.
+    `allocated` without a line, as no span surrounds their allocation. `recurs` says that the phase
+    came between entries of the main loop more than once.
+    """
+
+    steps: List[int]
+    operators: Dict[Origin, Rate] = {}
+    syncs: Dict[Origin, Rate] = {}
+    allocated: Dict[Origin, Rate] = {}
+    copying: FrozenSet[str] = frozenset()
+    shapes: Dict[Origin, Inputs] = {}
+    times: List[Times] = []
+    recurs: bool = False
+
+
+class Profile(Struct):
+    """`phases` begins with the main kind of loop, or has only WHOLE. `layers` is in order of
+    execution. `window` has the flags that chose a part of the run.
+
+    The first release had one phase, whose steps went from one update to the next.
     """
 
     sources: List[str]
     capture: Capture
-    steps: List[int]
+    phases: Dict[str, Work]
     environment: Dict[str, str] = {}
     lines: Dict[str, Line] = {}
     layers: List[str] = []
-    operators: Dict[Site, Rate] = {}
-    syncs: Dict[Site, Rate] = {}
-    allocated: Dict[Site, Rate] = {}
-    copying: FrozenSet[str] = frozenset()
-    shapes: Dict[Site, Inputs] = {}
     peaks: Dict[str, Peak] = {}
-    times: List[Times] = []
     notes: List[str] = []
+    window: str = ""
+    is_of_first_release: bool = False
+
+    @property
+    def main(self) -> Work:
+        return next(iter(self.phases.values()))
+
+    def origins(self) -> Iterator[Origin]:
+        for work in self.phases.values():
+            for table in COUNTS:
+                yield from getattr(work, table)
 
 
 def split_src(src: str) -> Tuple[str, int]:

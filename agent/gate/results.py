@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Iterable, TypeVar
+from typing import Iterable, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from .. import units
+from ..analysis.entries import INFERENCE
+from ..analysis.iteration_sums import BETWEEN, WHOLE
+from ..analysis.window import OTHER, STARTUP
+from .profile import Profile, Work
 
 K = TypeVar("K")
 
@@ -27,6 +31,7 @@ class Change(Struct):
     layer: str | None = None
     until: str | None = None
     p_value: float | None = None
+    phase: str | None = None
 
 
 class Measure(Struct):
@@ -36,6 +41,7 @@ class Measure(Struct):
     unit: str
     base: float | None
     head: float
+    phase: str | None = None
 
 
 class TimeVerdict(Struct):
@@ -71,6 +77,36 @@ class Outcome(Struct):
 
     regressions: list[Change] = []
     changes: list[Change] = []
+
+
+class Phase(NamedTuple):
+    """A phase of a profile as results name it: by its `kind`, and by what a figure is `per`."""
+
+    kind: str | None
+    per: str
+    is_main: bool
+
+
+def phase_of(profile: Profile, key: str) -> Phase:
+    if key == WHOLE:
+        return Phase(profile.capture.step_kind or None, "a run", True)
+    if key == next(iter(profile.phases)):
+        return Phase(key, "a step", True)
+    per = {
+        INFERENCE: "an inference step",
+        BETWEEN: "between two entries of the loop",
+        STARTUP: "in one-off work at start-up",
+        OTHER: "in one-off work after start-up",
+    }
+    return Phase(OTHER if key == BETWEEN else key, per[key], False)
+
+
+class Pair(NamedTuple):
+    """One phase's work on both sides."""
+
+    phase: Phase
+    base: Work
+    head: Work
 
 
 def amount(value: float, unit: str) -> str:

@@ -15,7 +15,7 @@ from typing import Any, Callable, Iterable, Sequence
 from .. import quantities
 from ..errors import UserError
 from ..quantities import Tolerance
-from .profile import Site, split_src
+from .profile import Origin, split_src
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -110,14 +110,14 @@ class Settings:
     def has_budget(self) -> bool:
         return any(getattr(self, key) is not None for key in _FIELDS if key.startswith("max_"))
 
-    def ignores(self, site: Site) -> bool:
+    def ignores(self, site: Origin) -> bool:
         return any(matches(pattern, site) for pattern in self.ignore)
 
 
 _FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 
 
-def matches(pattern: str, site: Site) -> bool:
+def matches(pattern: str, site: Origin) -> bool:
     """A pattern names an operator, or whole parts of a layer's or a file's path."""
     # Brackets are common in names, so they stand for themselves.
     glob = pattern.rstrip("/").replace("[", "[[]")

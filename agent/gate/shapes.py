@@ -6,17 +6,17 @@ import collections
 import math
 import re
 
-from .profile import Inputs, Profile, Site
-from .results import Change, Outcome, at
+from .profile import Inputs, Origin, Work
+from .results import Change, Outcome, Pair, at
 
 _SIZE = re.compile(r"\d{1,18}")
 _SHOWN = 2
 
 
-def compare_shapes(base: Profile, head: Profile, any_change_fails: bool) -> Outcome:
+def compare_shapes(pair: Pair, any_change_fails: bool) -> Outcome:
     """A shape counts if one side has it in nearly each step, and the other never has it."""
-    before, after = _by_place(base), _by_place(head)
-    found: dict[Site, list[tuple[float, Site, list[str], list[str]]]] = collections.defaultdict(
+    before, after = _by_place(pair.base), _by_place(pair.head)
+    found: dict[Origin, list[tuple[float, Origin, list[str], list[str]]]] = collections.defaultdict(
         list
     )
     for place, (site, new) in after.items():
@@ -26,7 +26,7 @@ def compare_shapes(base: Profile, head: Profile, any_change_fails: bool) -> Outc
         gone, come = sorted(old.steady - new.seen), sorted(new.steady - old.seen)
         if gone and come:
             growth = sum(map(_elements, come)) - sum(map(_elements, gone))
-            owner = Site(layer=site.layer) if site.layer else Site(src=site.src or site.name)
+            owner = Origin(layer=site.layer) if site.layer else Origin(src=site.src or site.name)
             found[owner].append((growth, site, gone, come))
     outcome = Outcome()
     for rows in sorted(found.values(), key=lambda rows: -max(row[0] for row in rows)):
@@ -35,6 +35,7 @@ def compare_shapes(base: Profile, head: Profile, any_change_fails: bool) -> Outc
             failing or rows, key=lambda row: (row[1].name.startswith("_backward"), -abs(row[0]))
         )
         subject = f"{site.name} in layer {site.layer}" if site.layer else site.name
+        where = "" if pair.phase.is_main else f" in {pair.phase.per}"
         old_text, new_text = _listed(gone), _listed(come)
         (outcome.regressions if failing else outcome.changes).append(
             Change(
@@ -44,17 +45,18 @@ def compare_shapes(base: Profile, head: Profile, any_change_fails: bool) -> Outc
                 old_text,
                 new_text,
                 "shapes",
-                f"{subject}{at(site.src)}: inputs {old_text} -> {new_text}",
+                f"{subject}{at(site.src)}: inputs {old_text} -> {new_text}{where}",
                 site.layer or None,
+                phase=pair.phase.kind,
             )
         )
     return outcome
 
 
-def _by_place(profile: Profile) -> dict[Site, tuple[Site, Inputs]]:
+def _by_place(work: Work) -> dict[Origin, tuple[Origin, Inputs]]:
     """A layer is the same layer whichever line calls it."""
-    places: dict[Site, tuple[Site, Inputs]] = {}
-    for site, inputs in profile.shapes.items():
+    places: dict[Origin, tuple[Origin, Inputs]] = {}
+    for site, inputs in work.shapes.items():
         place = site._replace(src="") if site.layer else site
         first, known = places.get(place, (site, Inputs()))
         seen = None if known.seen is None or inputs.seen is None else known.seen | inputs.seen

@@ -1,45 +1,81 @@
-"""Loads the traces and baselines of one side as one profile."""
+"""Loads traces and baselines, and combines the runs of one side into one profile."""
 
 from __future__ import annotations
 
 import collections
 from typing import Callable, Sequence
 
+from msgspec.structs import replace
+
+from ..analysis.entries import INFERENCE, TRAIN
+from ..analysis.window import Window
 from ..errors import UserError
 from ..trace import Trace
-from . import baseline, rates
+from . import baseline, first_release, rates
 from .matching import in_terms_of
 from .measure import measure
-from .profile import Inputs, Peak, Profile, Rate, Site
+from .profile import Inputs, Origin, Peak, Profile, Rate, Work
 from .soundness import check_alike
 
 ALTERNATIVES = " | "
 UNSET = "unset"
 
-
-def load_side(
-    paths: Sequence[str], whole_run: bool = False, advance: Callable[[int], None] | None = None
-) -> Profile:
-    return combine([load(path, whole_run, advance) for path in paths], whole_run)
+_NO_WINDOW = Window()
 
 
-def load(
-    path: str, whole_run: bool = False, advance: Callable[[int], None] | None = None
-) -> Profile:
-    trace = Trace(path, advance)
+def load_all(
+    paths: Sequence[str],
+    whole_run: bool = False,
+    window: Window = _NO_WINDOW,
+    advance: Callable[[int], None] | None = None,
+) -> list[Profile]:
+    """If one is of the first release, the traces among the others are divided as it divided."""
+    profiles: list[Profile] = []
+    old = None
+    for place, path in enumerate(paths):
+        profiles.append(_load(Trace(path, advance), whole_run, window, old))
+        if old is None and profiles[-1].is_of_first_release:
+            old = profiles[-1]
+            profiles[:-1] = [_load(Trace(again), whole_run, window, old) for again in paths[:place]]
+    return profiles
+
+
+def _load(trace: Trace, whole_run: bool, window: Window, old: Profile | None) -> Profile:
     if not baseline.is_baseline(trace.head()):
-        return measure(trace, whole_run)
-    profile = baseline.read(path, trace.chunks())
+        return measure(trace, whole_run, window, like=old)
+    profile = baseline.read(trace.path, trace.chunks())
     if whole_run and profile.capture.per != "run":
         raise UserError(
-            f"{path}: this baseline is by step, and whole runs are to be compared; write it again "
-            "with `mxprof baseline --per run`"
+            f"{trace.path}: this baseline is by step, and whole runs are to be compared; write it "
+            "again with `mxprof baseline --per run`"
         )
-    return profile
+    if window.is_whole or profile.window == window.describe():
+        return profile
+    return _only_phase(profile, window)
+
+
+def _only_phase(profile: Profile, window: Window) -> Profile:
+    """That is the one window which can be cut from a baseline."""
+    path, kind = profile.sources[0], window.phase or ""
+    loops = {TRAIN, INFERENCE}.intersection(profile.phases)
+    if profile.window or window != Window(kind) or kind not in loops:
+        raise UserError(
+            f"{path}: this baseline has no figures for {window.describe()}; write it again with "
+            f"`mxprof baseline {window.describe()}`"
+        )
+    note = f"{path} has only the whole run's peak memory, so that is not compared."
+    return replace(
+        profile,
+        capture=replace(profile.capture, step_kind=kind),
+        phases={kind: profile.phases[kind]},
+        peaks={},
+        notes=[*profile.notes, note],
+        window=window.describe(),
+    )
 
 
 def combine(profiles: Sequence[Profile], whole_run: bool = False) -> Profile:
-    """Runs of the same code as one profile."""
+    """Runs of the same code as one profile, with the phases that all of them have."""
     first = profiles[0]
     if len(profiles) == 1:
         return first
@@ -47,35 +83,49 @@ def combine(profiles: Sequence[Profile], whole_run: bool = False) -> Profile:
     for other in profiles[1:]:
         check_alike(first, other, whole_run)
     runs = [first, *(in_terms_of(other, first, " (another run)") for other in profiles[1:])]
-    counts = [len(run.steps) for run in runs]
-    return Profile(
-        [source for run in runs for source in run.sources],
-        first.capture,
-        [steps for run in runs for steps in run.steps],
+    for other in runs[1:]:
+        first_release.check_same_steps(first, other)
+    return replace(
+        first,
+        sources=[source for run in runs for source in run.sources],
+        phases={
+            key: _work([run.phases[key] for run in runs])
+            for key in first.phases
+            if all(key in run.phases for run in runs)
+        },
         environment=_environment(runs),
         lines={src: line for run in reversed(runs) for src, line in run.lines.items()},
         layers=list(dict.fromkeys(layer for run in runs for layer in run.layers)),
+        peaks=_peaks(runs),
+        notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
+        is_of_first_release=any(run.is_of_first_release for run in runs),
+    )
+
+
+def _work(runs: list[Work]) -> Work:
+    counts = [len(run.steps) for run in runs]
+    return Work(
+        [steps for run in runs for steps in run.steps],
         operators=_rates([run.operators for run in runs], counts),
         syncs=_rates([run.syncs for run in runs], counts),
         allocated=_rates([run.allocated for run in runs], counts),
         copying=frozenset().union(*(run.copying for run in runs)),
         shapes=_shapes(runs),
-        peaks=_peaks(runs),
         times=[times for run in runs for times in run.times],
-        notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
+        recurs=all(run.recurs for run in runs),
     )
 
 
 def _refuse_repeats(profiles: Sequence[Profile]) -> None:
-    holders: dict[str, str] = {}
+    sources: dict[str, str] = {}
     for profile in profiles:
-        for times in profile.times:
-            if times.run in holders:
+        for times in profile.main.times:
+            if times.run in sources:
                 raise UserError(
-                    f"{holders[times.run]} and {profile.sources[0]} are the same run, which would "
+                    f"{sources[times.run]} and {profile.sources[0]} are the same run, which would "
                     "look like a machine without noise; name each run once"
                 )
-            holders[times.run] = profile.sources[0]
+            sources[times.run] = profile.sources[0]
 
 
 def _environment(runs: list[Profile]) -> dict[str, str]:
@@ -87,14 +137,14 @@ def _environment(runs: list[Profile]) -> dict[str, str]:
     return facts
 
 
-def _rates(tables: list[dict[Site, Rate]], runs: list[int]) -> dict[Site, Rate]:
+def _rates(tables: list[dict[Origin, Rate]], runs: list[int]) -> dict[Origin, Rate]:
     return {
         site: rates.of_runs([table.get(site, rates.ABSENT) for table in tables], runs)
         for site in dict.fromkeys(site for table in tables for site in table)
     }
 
 
-def _shapes(runs: list[Profile]) -> dict[Site, Inputs]:
+def _shapes(runs: list[Work]) -> dict[Origin, Inputs]:
     shapes = {}
     for site in dict.fromkeys(site for run in runs for site in run.shapes):
         each = [run.shapes.get(site, Inputs()) for run in runs]

@@ -58,6 +58,15 @@ def _bad_end(process: Process) -> str | None:
 
 
 def check_alike(first: Profile, second: Profile, whole_runs_chosen: bool) -> None:
+    if first.window != second.window:
+        one, other = (f"is of {side.window or 'the whole run'}" for side in (first, second))
+        raise UserError(
+            f"{first.sources[0]} {one}, but {second.sources[0]} {other}; give `mxprof baseline` "
+            "and `mxprof diff` the same --phase, --steps and --time"
+        )
+    # The first release found other steps, which first_release.py makes up for.
+    is_mixed = first.is_of_first_release != second.is_of_first_release
+    has_other_steps = is_mixed and first.capture.step_kind != second.capture.step_kind
     for describe, remedy in (
         (_engine, "record both with the same MXPROF_ENGINE and the same build of MXNet"),
         (_mode, _SAME_SETTINGS),
@@ -68,15 +77,18 @@ def check_alike(first: Profile, second: Profile, whole_runs_chosen: bool) -> Non
         (_window, _SAME_SETTINGS),
     ):
         one, other = describe(first.capture), describe(second.capture)
-        if one != other:
+        if one != other and not (has_other_steps and describe in (_steps, _processes, _window)):
             raise UserError(
                 f"the runs were captured in different ways: {first.sources[0]} {one}, but "
                 f"{second.sources[0]} {other}; {remedy}"
             )
-    if first.capture.per == "run" and not whole_runs_chosen and first.steps[0] != second.steps[0]:
+    steps = [side.main.steps[0] for side in (first, second)]
+    is_whole = first.capture.per == second.capture.per == "run" and not first.window
+    is_unequal = steps[0] != steps[1] and not (is_mixed and min(steps) < 2)
+    if is_whole and is_unequal and not whole_runs_chosen:
         raise UserError(
-            f"{first.sources[0]} has {plural(first.steps[0], 'step')} and {second.sources[0]} has "
-            f"{second.steps[0]}, and their work cannot be divided by step; record equal runs, "
+            f"{first.sources[0]} has {plural(steps[0], 'step')} and {second.sources[0]} has "
+            f"{steps[1]}, and their work cannot be divided by step; record equal runs, "
             f"or {_PER_RUN}"
         )
 

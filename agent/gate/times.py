@@ -1,4 +1,4 @@
-"""Time: which layer, operator or stretch of Python is slower than noise and drift explain.
+"""Time: which layer, operator or piece of plain Python is slower than noise and drift explain.
 
 A run is one sample, and times are compared as logarithms. The machine's speed in a run is
 estimated from the other parts of the same run, and divided out.
@@ -6,14 +6,16 @@ estimated from the other parts of the same run, and divided out.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import statistics
 from typing import Callable, Iterable, Iterator, NamedTuple, Sequence, TypeVar
 
 from .. import units
+from ..analysis.window import OTHER
 from . import significance
-from .profile import Profile, Site, Times
-from .results import Change, Outcome, TimeVerdict, at, from_to
+from .profile import Origin, Times, Work
+from .results import Change, Outcome, Pair, TimeVerdict, at, from_to
 from .settings import Settings
 from .significance import Estimate
 
@@ -29,31 +31,55 @@ _MAX_REFERENCES = 64
 _MAX_LOG = 50.0
 # How much slower a machine may become between two batches of runs, where nothing shows it.
 _UNSEEN_DRIFT = 0.3
-_PYTHON = Site("(Python)")
-_DATA = Site("(data)")
-_STEP = Site("(step)")
-_DISPATCH = Site("(dispatch)")
+_PYTHON = Origin("(Python)")
+_DATA = Origin("(data)")
+_STEP = Origin("(step)")
+_DISPATCH = Origin("(dispatch)")
 
 
 class _Test(NamedTuple):
     """`ms` has each run's time, the base's first. `sites` are the operators that it sums."""
 
-    subject: Site
+    subject: Origin
     ms: list[float]
-    sites: list[Site]
+    sites: list[Origin]
     estimate: Estimate
     is_suspect: bool
 
 
-def compare_times(base: Profile, head: Profile, settings: Settings) -> tuple[Outcome, TimeVerdict]:
-    runs = min(len(base.times), len(head.times))
-    if runs < MIN_RUNS:
+def compare_times(pairs: Sequence[Pair], settings: Settings) -> tuple[Outcome, TimeVerdict]:
+    """The main phase comes first. All phases share one rate of false alarms."""
+    _, base, head = pairs[0]
+    if min(len(base.times), len(head.times)) < MIN_RUNS:
         reason = (
             f"{MIN_RUNS} runs a side would do; the base has {units.plural(len(base.times), 'run')} "
             f"with times and the head {len(head.times)}."
         )
         return Outcome(), TimeVerdict("inconclusive", reason, MIN_RUNS)
-    return _Comparison(base, head, settings).judge()
+    phases = [
+        _Comparison(pair, _settings_for(pair, base, settings))
+        for pair in pairs
+        if min(len(pair.base.times), len(pair.head.times)) >= MIN_RUNS
+    ]
+    count = sum(len(phase.tests) for phase in phases)
+    outcomes, verdicts = zip(*(phase.judge(count) for phase in phases))
+    outcome = Outcome(
+        [change for own in outcomes for change in own.regressions],
+        [change for own in outcomes for change in own.changes],
+    )
+    if outcome.regressions:
+        reason = f"{units.plural(len(outcome.regressions), 'slowdown')} beyond the noise."
+        return outcome, TimeVerdict("regression", reason, None, verdicts[0].detectable)
+    return outcome, next((own for own in verdicts if own.status != "pass"), verdicts[0])
+
+
+def _settings_for(pair: Pair, main: Work, settings: Settings) -> Settings:
+    """What lies between two epochs may be next to nothing, so it counts as a share of an epoch."""
+    if pair.phase.kind != OTHER or pair.phase.is_main:
+        return settings
+    epoch_ms = statistics.median(map(_wall_ms, main.times)) * main.steps[0] / pair.base.steps[0]
+    floor = max(settings.time_floor, settings.time_tolerance * epoch_ms)
+    return dataclasses.replace(settings, time_floor=floor)
 
 
 def were_interleaved(base: Sequence[Times], head: Sequence[Times]) -> bool:
@@ -67,8 +93,9 @@ def were_interleaved(base: Sequence[Times], head: Sequence[Times]) -> bool:
 
 
 class _Comparison:
-    def __init__(self, base: Profile, head: Profile, settings: Settings) -> None:
-        self._settings, self._per = settings, head.capture.per
+    def __init__(self, pair: Pair, settings: Settings) -> None:
+        self._phase, base, head = pair
+        self._settings = settings
         self._runs, self._split = [*base.times, *head.times], len(base.times)
         self._interleaved = were_interleaved(base.times, head.times)
         self._equal_lengths = len({*base.steps, *head.steps}) == 1
@@ -88,19 +115,23 @@ class _Comparison:
         self._step_ms = self._of_base([_wall_ms(run) for run in self._runs])
         self._operator_ms = self._of_base(self._sum(self._sites))
         self._references = self._find_references()
+        self._part_tests = list(self._operator_tests(self._parts))
+        self.tests = self._all_tests()
 
-    def judge(self) -> tuple[Outcome, TimeVerdict]:
-        parts = list(self._operator_tests(self._parts))
-        kinds = self._grouped(self._sites, lambda site: Site(site.name))
+    def _all_tests(self) -> list[_Test]:
+        kinds = self._grouped(self._sites, lambda site: Origin(site.name))
         # A kind of operator that only one part runs is tested there already.
         kinds = {k: sites for k, sites in kinds.items() if len(set(map(_part_of, sites))) > 1}
         others = [*self._operator_tests(kinds), *self._body_tests()]
-        tests = _with_shared_variance([*parts, *others])
-        tests += self._whole_step_tests()
-        level = significance.FALSE_ALARM_RATE / max(len(tests), 1)
+        return _with_shared_variance([*self._part_tests, *others]) + self._whole_step_tests()
+
+    def judge(self, count: int) -> tuple[Outcome, TimeVerdict]:
+        """`count` is the number of tests in all phases."""
+        tests, parts = self.tests, self._part_tests
+        level = significance.FALSE_ALARM_RATE / max(count, 1)
         suspects = [test for test in tests if test.is_suspect]
         proven = [test for test in suspects if test.estimate.p_value <= level]
-        outcome = Outcome([self._describe(test) for test in self._without_echoes(proven)])
+        outcome = Outcome([self._describe(test) for test in self._without_redundant_sums(proven)])
         limits = [test.estimate.least_difference(level) for test in tests[: len(parts)]]
         detectable = (
             max(math.expm1(min(statistics.median(limits), _MAX_LOG)), self._settings.time_tolerance)
@@ -108,10 +139,9 @@ class _Comparison:
             else None
         )
         if proven:
-            reason = f"{units.plural(len(outcome.regressions), 'slowdown')} beyond the noise."
-            return outcome, TimeVerdict("regression", reason, None, detectable)
+            return outcome, TimeVerdict("regression", "", None, detectable)
         outcome.changes = [self._describe(test, "; not beyond the noise") for test in suspects]
-        return outcome, self._without_proof(suspects, level, len(tests), detectable)
+        return outcome, self._without_proof(suspects, level, count, detectable)
 
     def _without_proof(
         self, suspects: list[_Test], level: float, count: int, detectable: float | None
@@ -138,7 +168,7 @@ class _Comparison:
                 "which tells"
             )
             both = from_to(self._of_base(steps), self._of_head(steps), "ms")
-            reason = f"A {self._per} takes {both}, and no one part stands out: {remedy}."
+            reason = f"It takes {both} {self._phase.per}, and no one part stands out: {remedy}."
             return TimeVerdict("inconclusive", reason, None, detectable)
         reason = f"No slowdown in {units.plural(count, 'test')}."
         if detectable is not None:
@@ -159,17 +189,19 @@ class _Comparison:
     def _rose(self, ms: Sequence[float], floor: float, share: float) -> bool:
         return self._rise(ms) > max(floor, share * self._of_base(ms))
 
-    def _sum(self, sites: Iterable[Site]) -> list[float]:
+    def _sum(self, sites: Iterable[Origin]) -> list[float]:
         own = list(sites)
         return [sum(run.operators.get(site, 0.0) for site in own) for run in self._runs]
 
-    def _grouped(self, sites: list[Site], key: Callable[[Site], Site]) -> dict[Site, list[Site]]:
-        groups: dict[Site, list[Site]] = {}
+    def _grouped(
+        self, sites: list[Origin], key: Callable[[Origin], Origin]
+    ) -> dict[Origin, list[Origin]]:
+        groups: dict[Origin, list[Origin]] = {}
         for site in sites:
             groups.setdefault(key(site), []).append(site)
         return groups
 
-    def _find_references(self) -> dict[Site, list[float]]:
+    def _find_references(self) -> dict[Origin, list[float]]:
         """For the largest parts, each run's log time less that part's mean."""
         times = {part: self._sum(sites) for part, sites in self._parts.items()}
         times[_DISPATCH] = [run.dispatch for run in self._runs]
@@ -180,7 +212,7 @@ class _Comparison:
             references[part] = [log - statistics.fmean(logs) for log in logs]
         return references
 
-    def _slowness(self, sites: Iterable[Site]) -> list[float] | None:
+    def _slowness(self, sites: Iterable[Origin]) -> list[float] | None:
         """The machine's log slowness in each run: the median over the parts that lack `sites`."""
         own = set(map(_part_of, sites))
         others = [logs for part, logs in self._references.items() if part not in own]
@@ -189,7 +221,12 @@ class _Comparison:
         return [statistics.median(column) for column in zip(*others)]
 
     def _test(
-        self, subject: Site, ms: list[float], sites: list[Site], floor: float, offset: float = 0.0
+        self,
+        subject: Origin,
+        ms: list[float],
+        sites: list[Origin],
+        floor: float,
+        offset: float = 0.0,
     ) -> _Test:
         """`offset` is added to each time, so that a rise counts as a share of more than itself."""
         tolerance = self._settings.time_tolerance
@@ -216,7 +253,7 @@ class _Comparison:
     def _operator_floor(self) -> float:
         return max(self._settings.time_floor, _LEAST_SHARE * self._operator_ms)
 
-    def _operator_tests(self, groups: dict[Site, list[Site]]) -> Iterator[_Test]:
+    def _operator_tests(self, groups: dict[Origin, list[Origin]]) -> Iterator[_Test]:
         floor = self._operator_floor()
         for subject, sites in groups.items():
             ms = self._sum(sites)
@@ -257,7 +294,7 @@ class _Comparison:
             tests.append(test._replace(is_suspect=test.is_suspect and is_fair))
         return tests
 
-    def _without_echoes(self, proven: list[_Test]) -> list[_Test]:
+    def _without_redundant_sums(self, proven: list[_Test]) -> list[_Test]:
         """Leaves out a sum whose rise is mostly that of parts which are named anyway."""
         named = [test for test in proven if test.subject in self._parts]
         covered = {site for test in named for site in test.sites}
@@ -277,9 +314,7 @@ class _Comparison:
         if subject == _PYTHON:
             (src, until), ms = self._largest_rise([run.gaps for run in self._runs])
             kind = name = "python"
-            what = (
-                f"Python between {src or 'the start'} and {until or f'the end of the {self._per}'}"
-            )
+            what = f"Python between {src or 'the start'} and {until or 'the end'}"
         elif subject == _DATA:
             src, ms = self._largest_rise([run.fetches for run in self._runs])
             kind = name = "data"
@@ -295,7 +330,7 @@ class _Comparison:
                 what = f"layer {name} (most in {site.name})" if subject.layer else name
             what += at(src)
         base, head = self._of_base(ms), self._of_head(ms)
-        message = f"{what}: {from_to(base, head, 'ms')} a {self._per}"
+        message = f"{what}: {from_to(base, head, 'ms')} {self._phase.per}"
         if kind == "time":
             net = math.expm1(min(test.estimate.difference, _MAX_LOG))
             message += f", {net:+.0%} net of the machine's drift"
@@ -310,6 +345,7 @@ class _Comparison:
             subject.layer or None,
             until or None,
             test.estimate.p_value,
+            self._phase.kind,
         )
 
     def _largest_rise(self, tables: list[dict[K, float]]) -> tuple[K, list[float]]:
@@ -324,8 +360,8 @@ def _wall_ms(run: Times) -> float:
     return max(wall - run.ignored, wall / 100)
 
 
-def _part_of(site: Site) -> Site:
-    return Site(layer=site.layer) if site.layer else site
+def _part_of(site: Origin) -> Origin:
+    return Origin(layer=site.layer) if site.layer else site
 
 
 def _with_shared_variance(tests: list[_Test]) -> list[_Test]:

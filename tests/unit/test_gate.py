@@ -4,7 +4,7 @@ import itertools
 import random
 
 import pytest
-from gate_runs import LAYERS, dearer, src, training_run
+from gate_runs import LAYERS, slower, src, training_run
 from hypothesis import given, strategies
 from hypothesis import settings as hypothesis_settings
 from synthetic import Builder
@@ -13,7 +13,7 @@ from mxprof.errors import UserError
 from mxprof.gate import rates, significance
 from mxprof.gate.judge import judge
 from mxprof.gate.settings import Settings
-from mxprof.gate.sides import combine, load_side
+from mxprof.gate.sides import combine, load_all
 from mxprof.quantities import Tolerance
 
 
@@ -24,7 +24,7 @@ def side(tmp_path):
     def load(runs, whole_run=False):
         runs = runs if isinstance(runs, list) else [runs]
         paths = [str(run.write(tmp_path / f"{next(names)}.json")) for run in runs]
-        return load_side(paths, whole_run)
+        return combine(load_all(paths, whole_run), whole_run)
 
     return load
 
@@ -199,14 +199,14 @@ def test_a_peak_that_the_base_also_reached_does_not_fail(gate):
 
 
 def test_too_few_runs_are_inconclusive(gate):
-    found = gate(three()[:2], three(layers=dearer("conv1", 3)))
+    found = gate(three()[:2], three(layers=slower("conv1", 3)))
     assert (found.verdict, found.time.runs_needed, found.regressions) == ("inconclusive", 3, [])
 
 
 @pytest.mark.parametrize("speeds", [(1, 1, 1), (0.8, 1.3, 1.0), (1.4, 1.4, 1.4), (0.8, 0.8, 0.8)])
-def test_a_dearer_layer_is_named_whatever_the_machine_does(gate, speeds):
+def test_a_slower_layer_is_named_whatever_the_machine_does(gate, speeds):
     found = gate(
-        three((1.1, 0.9, 1.0)), three(speeds, seed=9, layers=dearer("conv1", 1.5), shift=4)
+        three((1.1, 0.9, 1.0)), three(speeds, seed=9, layers=slower("conv1", 1.5), shift=4)
     )
     assert [(c.kind, c.name) for c in found.regressions] == [("time", "net/conv1")]
     assert found.regressions[0].base == pytest.approx(6, rel=0.1)
@@ -224,7 +224,7 @@ def test_unchanged_code_on_a_noisy_machine_passes(side):
 
 
 def test_a_layer_that_suffers_more_from_a_slow_machine_is_not_blamed(gate):
-    found = gate(three(noise=0.01), three([1.3] * 3, 9, 0.01, layers=dearer("conv1", 1.4)))
+    found = gate(three(noise=0.01), three([1.3] * 3, 9, 0.01, layers=slower("conv1", 1.4)))
     assert (found.verdict, found.regressions) == ("inconclusive", [])
     assert "mxprof compare" in found.time.reason
 
@@ -238,19 +238,19 @@ def test_a_slower_machine_is_inconclusive_unless_the_sides_took_turns(gate):
 
 
 def test_making_other_layers_faster_does_not_blame_the_last(gate):
-    layers = dearer("conv0", 0.5, dearer("conv1", 0.5, dearer("dense0", 0.5)))
+    layers = slower("conv0", 0.5, slower("conv1", 0.5, slower("dense0", 0.5)))
     assert gate(three(), three(seed=9, layers=layers)).verdict == "pass"
 
 
 def test_a_slowdown_needs_an_absolute_change_too(gate):
-    base, head = three(), three(seed=9, layers=dearer("dense1", 1.5))
+    base, head = three(), three(seed=9, layers=slower("dense1", 1.5))
     assert gate(base, head).regressions
     assert not gate(base, head, time_floor=1.5).regressions
     assert not gate(base, head, time_tolerance=0.7).regressions
 
 
 def test_a_slowdown_within_the_noise_says_how_many_runs_would_do(gate):
-    head = [training_run(layers=dearer("conv1", factor)) for factor in (1.1, 1.4, 2.6)]
+    head = [training_run(layers=slower("conv1", factor)) for factor in (1.1, 1.4, 2.6)]
     found = gate(three(noise=0), head)
     assert (found.verdict, found.regressions) == ("inconclusive", [])
     assert found.time.runs_needed > 3
@@ -294,7 +294,7 @@ def test_tolerances_skips_and_ignores(gate):
 
 
 def test_an_ignored_layer_may_slow_the_step(gate):
-    runs = in_turn(three(), three(seed=9, layers=dearer("conv1", 4)))
+    runs = in_turn(three(), three(seed=9, layers=slower("conv1", 4)))
     assert gate(*runs, ignore=("conv1",)).verdict == "pass"
 
 
@@ -339,7 +339,7 @@ def test_a_torn_trace_is_refused(tmp_path):
     text = training_run().text()
     (tmp_path / "torn.json").write_text(text[: len(text) // 2])
     with pytest.raises(UserError, match="cut short"):
-        load_side([str(tmp_path / "torn.json")])
+        load_all([str(tmp_path / "torn.json")])
 
 
 def test_one_run_cannot_stand_for_three(side):
@@ -375,8 +375,9 @@ def test_arrays_of_queued_steps_do_not_fail_the_peak(gate):
     assert not found.regressions
     assert "Python runs ahead" in found.changes[0].message
     copying = [never_waiting(held, 0) for held in (1_000_000, 3_000_000)]
-    for run, step in itertools.product(copying, range(12)):
-        run.wait(step, 0.001, src("fetch"), name="_sync_copyfrom", step=step)
+    for run in copying:
+        for fetch in [event for event in run.body if event["cat"] == "data"]:
+            run.wait(fetch["ts"] / 1000 + 0.01, 0.001, src("fetch"), name="_sync_copyfrom")
     assert not gate(*copying).regressions
     found = gate(never_waiting(1_000_000, 0), never_waiting(3_000_000, 0))
     assert [change.kind for change in found.regressions] == ["memory"]

@@ -6,7 +6,7 @@ import json
 import sys
 
 import pytest
-from gate_runs import dearer, src, training_run
+from gate_runs import slower, src, training_run
 from hypothesis import HealthCheck, given, settings, strategies
 from markdown_it import MarkdownIt
 from synthetic import AWKWARD_TEXT
@@ -15,7 +15,7 @@ from harness import ROOT, clean_env, run_command
 from mxprof import quantities
 from mxprof.commands import main
 from mxprof.gate import baseline
-from mxprof.gate.sides import load
+from mxprof.gate.sides import load_all
 from mxprof.reports.escape import printable
 
 FIXTURE = ROOT / "tests" / "fixtures" / "baseline-v1.json"
@@ -154,8 +154,8 @@ def test_a_bad_setting_names_its_cause(run, tmp_path, text, cause):
 
 def test_a_baseline_gives_the_result_of_its_traces(run, tmp_path):
     base = write_all(tmp_path, "a", fixture_runs())
-    slower = [training_run(layers=dearer("conv0", 2), peek=lambda s: 1, shift=2) for _ in range(3)]
-    head = write_all(tmp_path, "b", slower)
+    worse = [training_run(layers=slower("conv0", 2), peek=lambda s: 1, shift=2) for _ in range(3)]
+    head = write_all(tmp_path, "b", worse)
     run("baseline", *base, "-o", "a.json")
     run("baseline", *head, "-o", "b.json")
     results = [
@@ -168,8 +168,8 @@ def test_a_baseline_gives_the_result_of_its_traces(run, tmp_path):
 
 
 def test_the_version_1_fixture_is_read_and_written_unchanged():
-    profile = load(str(FIXTURE))
-    assert (profile.steps, len(profile.times)) == ([11, 11, 11], 3)
+    (profile,) = load_all([str(FIXTURE)])
+    assert (profile.main.steps, len(profile.main.times)) == ([11, 11, 11], 3)
     assert baseline.text_of(profile) == FIXTURE.read_text()
 
 
@@ -205,7 +205,7 @@ def test_a_baseline_may_be_saved_in_any_usual_way(run, tmp_path, save):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format_version": 1', '"format_version": 2', "upgrade"),
+        ('"format_version": 1', '"format_version": 3', "upgrade"),
         (' "layers"', '<<<<<<< HEAD\n "layers"', "merge conflict"),
         ('"count": 1,', '"count": NaN,', "out of range"),
         ('"count": 1,', '"count": -1,', "out of range"),

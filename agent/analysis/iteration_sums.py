@@ -1,0 +1,257 @@
+"""A process's operators, waits and allocations, summed by phase, by site and by iteration."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import heapq
+import itertools
+import math
+import operator
+from array import array
+from typing import Iterable, Iterator, Sequence
+
+from ..trace.kinds import Kind
+from .entries import INFERENCE, TRAIN, LoopKey, find_entries
+from .loops import Loop
+from .pace import engine_pace
+from .periods import union
+from .phases import Phases, loop_periods
+from .run import ROUNDING_US, ProcessRun, Site
+from .span_table import SpanTable
+from .timing import MAX_STEP_GROUPS, Timing
+from .window import OTHER, STARTUP, Selection, Window
+
+# What lies between two entries of the main loop, as at the end of an epoch.
+BETWEEN = "between"
+WHOLE = "whole"
+
+_WARM_UP = "warm-up"
+# A span that starts on a boundary belongs to what follows, however its time was rounded.
+_EARLY_US = ROUNDING_US / 2
+
+
+class Series:
+    """One site's spans. An amount is microseconds, or the bytes of an allocation."""
+
+    __slots__ = ("amounts", "counts", "first_amount", "iterations")
+
+    def __init__(self, first_amount: float) -> None:
+        self.iterations, self.counts, self.amounts = array("i"), array("d"), array("d")
+        self.first_amount = first_amount
+
+    def add(self, iteration: int, amount: float) -> None:
+        if self.iterations and self.iterations[-1] == iteration:
+            self.counts[-1] += 1
+            self.amounts[-1] += amount
+        else:
+            self.iterations.append(iteration)
+            self.counts.append(1)
+            self.amounts.append(amount)
+
+
+class PhaseSums:
+    """Those of all phases of one kind. Work that has no iterations is the one iteration 0.
+
+    `spans` is in order of each site's first span. `recurs` says that the phase came between
+    entries of the main loop more than once.
+    """
+
+    def __init__(self, iterations: int = 1, timings: Sequence[Timing] = ()) -> None:
+        self.iterations, self.timings = iterations, timings
+        self.recurs = False
+        self.spans: dict[Site, Series] = {}
+        self.allocations: dict[Site, Series] = {}
+
+    def counts(self, series: Iterable[Series]) -> dict[int, float]:
+        """By iteration, of those that have any."""
+        return self._added(zip(own.iterations, own.counts) for own in series)
+
+    def amounts(self, series: Iterable[Series]) -> dict[int, float]:
+        return self._added(zip(own.iterations, own.amounts) for own in series)
+
+    def _added(self, columns: Iterable[Iterable[tuple[int, float]]]) -> dict[int, float]:
+        sums: dict[int, float] = collections.defaultdict(float)
+        for iteration, value in itertools.chain.from_iterable(columns):
+            if iteration < self.iterations:  # a caller may have cut off the last ones
+                sums[iteration] += value
+        return sums
+
+
+class _Schedule:
+    """Which iteration of which phase each moment belongs to."""
+
+    def __init__(self, phase: str) -> None:
+        self.starts, self.phases, self.iterations = (
+            array("d", [-math.inf]),
+            [phase],
+            array("i", [0]),
+        )
+
+    def begin(self, time: float, phase: str, iteration: int = 0) -> None:
+        """It replaces whatever was to follow."""
+        place = max(bisect.bisect_left(self.starts, time - _EARLY_US), 1)
+        del self.starts[place:], self.phases[place:], self.iterations[place:]
+        self.starts.append(time - _EARLY_US)
+        self.phases.append(phase)
+        self.iterations.append(iteration)
+
+    def at(self, time: float) -> tuple[str, int]:
+        place = bisect.bisect_right(self.starts, time) - 1
+        return self.phases[place], self.iterations[place]
+
+
+def sums_of_whole(phases: Phases, selection: Selection, window: Window) -> dict[str, PhaseSums]:
+    """All that a window holds, warm-up included, as one iteration."""
+    if window.phase or window.steps:
+        periods = union(period for phase in phases.within(window) for period in phase.periods)
+    else:
+        periods = phases.working & (selection.started or phases.working)
+    sums = {WHOLE: PhaseSums(1, [phases.timer.of_work(periods, sleep_is_idle=False)])}
+    _fill(sums, selection, _Schedule(WHOLE))
+    return sums
+
+
+def sums_by_phase(phases: Phases, loops: list[Loop], with_one_off: bool) -> dict[str, PhaseSums]:
+    """The main kind of loop comes first. No phase has the warm-up of a loop."""
+    process, sums = phases.process, {}
+    timed = list(zip(loops, loop_periods(loops, process)))
+    for kind in (TRAIN, INFERENCE):
+        own = [(loop, periods) for loop, periods in timed if loop.kind == kind]
+        iterations = sum(len(loop) - loop.has_warm_up for loop, _ in own)
+        if iterations:
+            timings = [phases.timer.of_loop(*pair, MAX_STEP_GROUPS, False) for pair in own]
+            sums[kind] = PhaseSums(iterations, timings)
+    if not sums:
+        return sums
+    one_off = _add_one_off(sums, phases, loops) if with_one_off else _Schedule(OTHER)
+    _fill(sums, Selection(process), _schedule_of(loops, one_off))
+    return sums
+
+
+def _add_one_off(sums: dict[str, PhaseSums], phases: Phases, loops: list[Loop]) -> _Schedule:
+    """Adds the phases outside loops, and returns their schedule as if there were no loops."""
+    main = [loop for loop in loops if loop.kind == next(iter(sums))]
+    entries = union(period for loop in main for period in zip(loop.since, loop.until))
+    # How often a server's threads are all idle is chance.
+    gaps = array("d") if any(loop.is_serving for loop in main) else entries.ends[:-1]
+    schedule = _Schedule(STARTUP)
+    schedule.begin(min(loop.since[0] for loop in loops), OTHER)
+    if gaps:
+        for number, start in enumerate(gaps):
+            schedule.begin(start, BETWEEN, number)
+        schedule.begin(entries.ends[-1], OTHER)
+        on_clock = union(period for loop in loops for period in zip(loop.starts, loop.finishes))
+        first = min(loop.starts[0] for loop in main)
+        last = max(loop.finishes[-1] for loop in main)
+        periods = phases.process.recorded.between(first, last) - on_clock
+        sums[BETWEEN] = PhaseSums(len(gaps), [phases.timer.of_work(periods, sleep_is_idle=False)])
+        sums[BETWEEN].recurs = len(gaps) > 1
+    if TRAIN in sums and INFERENCE in sums:
+        places = {schedule.at(t) for loop in loops if loop.kind == INFERENCE for t in loop.since}
+        sums[INFERENCE].recurs = sum(phase == BETWEEN for phase, _ in places) > 1
+    sums[STARTUP], sums[OTHER] = PhaseSums(), PhaseSums()
+    return schedule
+
+
+def _schedule_of(loops: list[Loop], one_off: _Schedule) -> _Schedule:
+    """An operator does not say which thread queued it, so the latest iteration to begin has it."""
+    schedule = _Schedule(one_off.phases[0])
+    numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+    last_end, last_to_end = -math.inf, (OTHER, 0)
+    for start, end, phase in heapq.merge(*map(_queueing_periods, loops)):
+        owner = phase, next(numbers[phase])
+        schedule.begin(start, *owner)
+        if end < last_end:
+            schedule.begin(end, *last_to_end)
+        else:
+            last_end, last_to_end = end, owner
+        schedule.begin(last_end, *one_off.at(last_end))
+    return schedule
+
+
+def _queueing_periods(loop: Loop) -> Iterator[tuple[float, float, str]]:
+    starts: Iterable[float] = loop.since
+    if len(set(loop.threads)) > 1 and loop.is_serving:  # without the wait for each request
+        starts = map(operator.sub, loop.until, loop.durations)
+    phases = itertools.chain([_WARM_UP] * loop.has_warm_up, itertools.repeat(loop.kind))
+    return zip(starts, loop.until, phases)
+
+
+def _fill(sums: dict[str, PhaseSums], selection: Selection, schedule: _Schedule) -> None:
+    process = selection.process
+    spans = {phase: own.spans for phase, own in sums.items()}
+    allocations = {phase: own.allocations for phase, own in sums.items()}
+    for tables, data in ((spans, process.operators), (allocations, process.allocations)):
+        table = selection.queued_rows(data)
+        rows = zip(process.queue_times(table), table.durations, table.sites)
+        _add_rows(tables, rows, process.sites, schedule)
+    wanted = {site.number for site in process.sites if site.kind in (Kind.WAIT, Kind.CUSTOM_BODY)}
+    for table in map(selection.called_rows, (*process.threads.values(), process.others)):
+        rows = zip(table.starts, table.durations, table.sites)
+        chosen = itertools.compress(rows, map(wanted.__contains__, table.sites))
+        _add_rows(spans, chosen, process.sites, schedule)
+
+
+def _add_rows(
+    tables: dict[str, dict[Site, Series]],
+    rows: Iterable[tuple[float, float, int]],
+    sites: list[Site],
+    schedule: _Schedule,
+) -> None:
+    starts, since, until = schedule.starts, math.inf, -math.inf
+    for time, amount, number in rows:
+        if not since <= time < until:
+            place = bisect.bisect_right(starts, time)
+            since, until = starts[place - 1], starts[place] if place < len(starts) else math.inf
+            table, iteration = (
+                tables.get(schedule.phases[place - 1]),
+                schedule.iterations[place - 1],
+            )
+        if table is not None:
+            series = table.get(sites[number])
+            if series is None:
+                series = table[sites[number]] = Series(amount)
+            series.add(iteration, amount)
+
+
+def is_of_first_release(process: ProcessRun) -> bool:
+    """Its steps do not name their thread, and its operators do not say when they were queued."""
+    if process.steps or process.process.info.engine != "tap":
+        return 0 in process.steps
+    return max(SpanTable(process.operators).extras, default=0) < 0
+
+
+def mark_to_mark(phases: Phases) -> list[Loop]:
+    """The main kind's steps as the first release divided a run: one loop, whose iterations have
+    all that happened from one step's mark to the next, be it validation or one-off work."""
+    process = phases.process
+    marks = sorted(
+        (*row, thread, entry.follows_pause and not place)
+        for thread, (steps, entries) in find_entries(process).items()
+        for entry in entries
+        if entry.key.kind == phases.main_kind
+        for place, row in enumerate(steps.rows(entry.first, entry.last))
+    )
+    if not marks or not phases.main_kind:
+        return []
+    loop = Loop(LoopKey(phases.main_kind, None, None))
+    unpaused: list[tuple[float, array[float]]] = []
+    for end, length, index, site, thread, follows_pause in marks:
+        if follows_pause or not unpaused:
+            unpaused.append((end - length, array("d")))
+        start, ends = unpaused[-1]
+        loop.since.append(ends[-1] if ends else start)
+        ends.append(end)
+        loop.until.append(end)
+        loop.numbers.append(index)
+        loop.steps.append(site)
+        loop.threads.append(thread)
+    clocks, loop.finished_before = engine_pace(process, unpaused)
+    for clock in clocks:
+        loop.starts += clock[:-1]
+        loop.finishes += clock[1:]
+    loop.durations = array("d", map(operator.sub, loop.finishes, loop.starts))
+    loop.entry_count = len(unpaused)
+    loop.has_warm_up = next(own for own in phases.loops if own.kind == loop.kind).has_warm_up
+    return [loop]

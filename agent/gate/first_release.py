@@ -1,0 +1,105 @@
+"""Makes a profile of the first release comparable with one of this, where that is possible.
+
+That release ended a step at each update, or each call of a model, so it could count several steps
+for one turn of a loop. A trace that is compared with it has been measured from mark to mark.
+"""
+
+from __future__ import annotations
+
+import statistics
+
+from msgspec.structs import replace
+
+from ..analysis.entries import INFERENCE
+from ..analysis.iteration_sums import BETWEEN
+from ..errors import UserError
+from .profile import COUNTS, Origin, Profile, Rate, Work
+
+_WAY_OUT = "Record it again with this mxprof, and write any baseline anew"
+# Work in each of k steps of a turn is 1/k of that in the turn, give or take the run's ends.
+_SAME_STEPS = (2 / 3, 3 / 2)
+_MAX_ERROR = 0.1
+
+
+def reconcile(base: Profile, head: Profile) -> tuple[Profile, Profile, bool]:
+    """Both sides, in the same terms, with a note; and whether their steps can be compared."""
+    if base.is_of_first_release == head.is_of_first_release:
+        return base, head, True
+    old, new = (base, head) if base.is_of_first_release else (head, base)
+    work, steps = _without_other_phases(old.main, new), _steps_in_turn(old, new)
+    if steps is None:
+        what = "found other steps in this program, so only peak memory is compared"
+    elif steps > 1:
+        work = _by_turn(work, steps)
+        what = (
+            f"counted {steps} steps for each turn of the loop, so its counts are multiplied by "
+            f"{steps}, and its times and shapes are not compared"
+        )
+    elif new.capture.per == "run":
+        what = "found fewer kinds of loop, so whole runs are compared"
+    elif INFERENCE in list(new.phases)[1:] or BETWEEN in new.phases:
+        what = "charged work outside the main loop to its steps, so that work is not compared"
+    else:
+        what = "charged all work between two steps to the later one, so no phase is judged apart"
+    note = f"{old.sources[0]} is from mxprof 0.1, which {what}. {_WAY_OUT}."
+    main = next(iter(new.phases))
+    old = replace(old, phases={main: work}, notes=[*old.notes, note])
+    new = replace(new, phases={main: new.main})
+    return (old, new, bool(steps)) if base.is_of_first_release else (new, old, bool(steps))
+
+
+def check_same_steps(one: Profile, other: Profile) -> None:
+    """For two runs of one side."""
+    if one.is_of_first_release != other.is_of_first_release:
+        old, new = (one, other) if one.is_of_first_release else (other, one)
+        if _steps_in_turn(old, new) != 1 or old.phases.keys() != new.phases.keys():
+            raise UserError(
+                f"{old.sources[0]} is from mxprof 0.1, which divided a run into other steps "
+                f"than {new.sources[0]} has; record all runs of a side with the same mxprof"
+            )
+
+
+def _steps_in_turn(old: Profile, new: Profile) -> int | None:
+    """None if it is no whole number. A change of the program leaves some operator's count as it
+    was, such as an update's, while another idea of a step scales them all."""
+    if old.capture.per != new.capture.per or old.capture.processes != new.capture.processes:
+        return None
+    before = old.main.operators
+    ratios = [
+        rate.mean / before[site].mean
+        for site, rate in new.main.operators.items()
+        if rate.usual and site in before and before[site].mean
+    ]
+    if new.capture.per == "run" or not ratios:
+        return 1
+    if min(ratios) < _SAME_STEPS[1] and max(ratios) > _SAME_STEPS[0]:
+        return 1
+    ratio = statistics.median_low(ratios)
+    return round(ratio) if abs(round(ratio) - ratio) <= _MAX_ERROR * ratio else None
+
+
+def _without_other_phases(work: Work, new: Profile) -> Work:
+    """A newer baseline cannot be measured again, and keeps that work apart."""
+
+    def place(site: Origin) -> Origin:
+        return site._replace(layer="") if site.src else site
+
+    tables = {}
+    for table in COUNTS:
+        own, *others = ({*map(place, getattr(phase, table))} for phase in new.phases.values())
+        elsewhere = set().union(*others) - own
+        tables[table] = {s: r for s, r in getattr(work, table).items() if place(s) not in elsewhere}
+    return replace(work, **tables)
+
+
+def _by_turn(work: Work, steps: int) -> Work:
+    def scaled(rate: Rate) -> Rate:
+        # The run's ends leave up to one turn's work in doubt.
+        mean = steps * rate.mean
+        return Rate(mean, mean, rate.burst, 0.0, steps * rate.spread + mean / turns, True)
+
+    turns = max(min(work.steps) // steps, 1)
+    tables = {t: {site: scaled(r) for site, r in getattr(work, t).items()} for t in COUNTS}
+    return replace(
+        work, steps=[max(n // steps, 1) for n in work.steps], shapes={}, times=[], **tables
+    )
