@@ -14,7 +14,7 @@ from typing import Iterable, Iterator, Sequence
 from ..trace.kinds import Kind
 from .entries import INFERENCE, TRAIN, LoopKey, find_entries
 from .loops import Loop
-from .pace import engine_pace
+from .pace import Queued, engine_pace
 from .periods import union
 from .phases import Phases, loop_periods
 from .run import ROUNDING_US, ProcessRun, Site
@@ -236,11 +236,11 @@ def mark_to_mark(phases: Phases) -> list[Loop]:
     if not marks or not phases.main_kind:
         return []
     loop = Loop(LoopKey(phases.main_kind, None, None))
-    unpaused: list[tuple[float, array[float]]] = []
+    unpaused: list[Queued] = []
     for end, length, index, site, thread, follows_pause in marks:
         if follows_pause or not unpaused:
-            unpaused.append((end - length, array("d")))
-        start, ends = unpaused[-1]
+            unpaused.append(Queued(end - length, array("d"), follows_pause))
+        start, ends, _ = unpaused[-1]
         loop.since.append(ends[-1] if ends else start)
         ends.append(end)
         loop.until.append(end)
