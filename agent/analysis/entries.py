@@ -6,7 +6,7 @@ import collections
 import itertools
 import math
 import operator
-from typing import Iterable, Iterator, NamedTuple, Tuple
+from typing import Callable, Iterable, Iterator, NamedTuple, Tuple
 
 from ..trace import Args, kinds
 from ..trace.kinds import Kind
@@ -57,8 +57,12 @@ def find_entries(process: ProcessRun) -> dict[int, ThreadSteps]:
     if max(sizes.values(), default=0) < 2:
         return _as_one_loop(found)
     unwanted = {key for key, size in sizes.items() if size < 2}
-    found = _without(process, found, unwanted)
-    return _without(process, found, _parts_of_training(found, sizes))
+    found = _without(process, found, lambda entry: entry.key in unwanted)
+    parts = _parts_of_training(found, sizes)
+    training = {key._replace(kind=INFERENCE) for key in sizes if key.kind == TRAIN and key.loop}
+    return _without(
+        process, found, lambda e: e.key in parts or (e.key in training and e.last - e.first == 1)
+    )
 
 
 def _key_of(site: Site) -> LoopKey:
@@ -234,13 +238,13 @@ def _parts_of_training(found: dict[int, ThreadSteps], sizes: dict[LoopKey, int])
 
 
 def _without(
-    process: ProcessRun, found: dict[int, ThreadSteps], unwanted: set[LoopKey]
+    process: ProcessRun, found: dict[int, ThreadSteps], is_unwanted: Callable[[Entry], bool]
 ) -> dict[int, ThreadSteps]:
-    if not unwanted:
+    if not any(is_unwanted(entry) for _, entries in found.values() for entry in entries):
         return found
     steps = {}
     for thread, (table, entries) in found.items():
-        kept = (entry for entry in entries if entry.key not in unwanted)
+        kept = itertools.filterfalse(is_unwanted, entries)
         pieces = (table.data[entry.first * ROW.size : entry.last * ROW.size] for entry in kept)
         steps[thread] = SpanTable(b"".join(pieces))
     return _divide_all(process, steps)

@@ -30,6 +30,7 @@ class Loop:
 
     def __init__(self, key: LoopKey) -> None:
         self.kind, self.src = key.kind, key.src
+        self.is_in_library = bool(key.loop and not key.loop.startswith(f"{key.src}-"))
         self.numbers = array("i")  # as in MXPROF_STEPS
         self.threads = array("q")
         self.steps = array("i")  # the number of the step's site

@@ -130,8 +130,10 @@ class Phases:
         for piece in pieces:
             if piece and (piece.total() >= least or not self.loops):
                 timing = time(piece)
-                yield Phase(OTHER, _main_line(timing.evidence), piece, piece.total(), timing)
-                rest -= piece
+                src = _main_line(timing.evidence)
+                if src or not self.loops:
+                    yield Phase(OTHER, src, piece, piece.total(), timing)
+                    rest -= piece
         if rest:
             yield Phase(OTHER, None, rest, rest.total(), time(rest))
 

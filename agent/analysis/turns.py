@@ -9,21 +9,28 @@ apart.
 from __future__ import annotations
 
 import bisect
+import contextlib
 import itertools
 from typing import Iterator, NamedTuple
 
 from ..trace.kinds import Kind
-from .entries import Entry, ThreadSteps
+from .entries import Entry, LoopKey, ThreadSteps
 from .run import ProcessRun, Site, calls_model, is_read
 
 _SAMPLED_TURNS = 7
+_OPENINGS_TRIED = 4
 
 
 class Pattern(NamedTuple):
-    """The calls between two marks of a typical turn."""
+    """The calls between two marks of a typical turn.
+
+    `openings` has the head's first calls, since not every turn makes the very first, each with the
+    number of times that it is in the tail and in the head.
+    """
 
     tail: list[Site]
     head: list[Site]
+    openings: list[tuple[Site, int, int]]
 
 
 class Turn(NamedTuple):
@@ -37,6 +44,9 @@ class Turn(NamedTuple):
 class ThreadTurns:
     def __init__(self, process: ProcessRun, thread: int, steps: ThreadSteps) -> None:
         self._process, self._steps = process, steps.table
+        self._extents: dict[LoopKey, tuple[int, int]] = {}  # from its first entry to its last
+        for key, first, last, _ in steps.entries:
+            self._extents[key] = self._extents.get(key, (first,))[0], last
         self._is_main = thread == process.pid
         self._calls = process.calls(thread)
         self._sites = list(map(process.sites.__getitem__, self._calls.sites))
@@ -55,17 +65,23 @@ class ThreadTurns:
         turns = sorted((self._sites[self._mark(s - 1) : self._mark(s)] for s in sample), key=len)
         if not turns or not (typical := turns[(len(turns) - 1) // 2]):
             return None
-        before = set(self._sites[self._mark(entry.first - 1) : self._mark(entry.first)])
-        after = self._mark(entry.last - 1)
-        after_sites = set(self._sites[after : min(after + len(typical), self._mark(entry.last))])
-        # Where a call is on both sides or on neither, a read is likelier to end a turn.
+        first, last = self._extents[entry.key]
+        before = set(self._sites[self._mark(first - 1) : self._mark(first)])
+        after = self._mark(last - 1)
+        after_sites = set(self._sites[after : min(after + len(typical), self._mark(last))])
+        lines_before, lines_after = ({s.args.src for s in own} for own in (before, after_sites))
+        # Where neither a call nor its line says more, a read is likelier to end a turn.
         votes = (
-            (site in after_sites) - (site in before) or (0.5 if is_read(site) else -0.001)
+            (site in after_sites) - (site in before)
+            or (site.args.src in lines_after) - (site.args.src in lines_before)
+            or (0.5 if is_read(site) else -0.001)
             for site in typical[:-1]
         )
         scores = [0.0, *itertools.accumulate(votes)]
         split = scores.index(max(scores))
-        return Pattern(typical[:split], typical[split:])
+        tail, head = typical[:split], typical[split:]
+        firsts = itertools.islice(dict.fromkeys(head), _OPENINGS_TRIED)
+        return Pattern(tail, head, [(s, tail.count(s), head.count(s)) for s in firsts])
 
     def turns(self, entry: Entry, pattern: Pattern | None, not_before: float) -> Iterator[Turn]:
         """`not_before` is the end of the thread's previous entry."""
@@ -80,7 +96,7 @@ class ThreadTurns:
         has_call = opening < mark and not entry.follows_pause
         begin = starts[opening] if has_call else max(marked_from, not_before)
         slept = asleep[extras[opening]] if has_call else 0.0
-        tail, head = pattern or ([], [])
+        tail, head, _ = pattern or Pattern([], [], [])
         for step in range(entry.first + 1, entry.last):
             next_mark = bisect.bisect_left(starts, marks[step], mark)
             opening = mark + len(tail)
@@ -89,8 +105,10 @@ class ThreadTurns:
             end = marks[step - 1]
             if opening > mark:
                 end = min(max(end, starts[opening - 1] + durations[opening - 1]), marks[step])
-            yield Turn(begin, end, slept)
             has_call = opening < next_mark
+            if has_call and sites[opening].kind is Kind.FETCH:  # which is the `for` itself
+                end = max(end, starts[opening])
+            yield Turn(begin, end, slept)
             begin, slept = (starts[opening], asleep[extras[opening]]) if has_call else (end, 0.0)
             mark = next_mark
         end, after = marks[entry.last - 1], self._after_last_tail(mark, entry, pattern)
@@ -98,14 +116,12 @@ class ThreadTurns:
 
     def _opening(self, first: int, last: int, pattern: Pattern | None) -> int:
         """The call that opens a turn, among those between two marks."""
-        if pattern:
+        for opening, in_tail, _ in pattern.openings if pattern else ():
             place = first - 1
-            try:
-                for _ in range(pattern.tail.count(pattern.head[0]) + 1):
-                    place = self._sites.index(pattern.head[0], place + 1, last)
+            with contextlib.suppress(ValueError):
+                for _ in range(in_tail + 1):
+                    place = self._sites.index(opening, place + 1, last)
                 return place
-            except ValueError:
-                pass
         asleep, extras = self._process.details.asleep, self._calls.extras
         sleepiest = max(range(first, last), key=lambda row: asleep[extras[row]], default=first)
         if first < last and asleep[extras[sleepiest]]:
@@ -115,11 +131,10 @@ class ThreadTurns:
     def _first_opening(self, first: int, last: int, pattern: Pattern | None) -> int:
         if len(self._steps) == 1 and not self._is_main:  # a thread for each request
             return first
-        if pattern:
-            opening = pattern.head[0]
+        for opening, _, in_head in pattern.openings if pattern else ():
             places = [row for row in range(first, last) if self._sites[row] is opening]
             if places:
-                return places[-min(pattern.head.count(opening), len(places))]
+                return places[-min(in_head, len(places))]
         return self._after_last_read(first, last)
 
     def _after_last_read(self, first: int, last: int) -> int:

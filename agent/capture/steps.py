@@ -31,7 +31,7 @@ class _Thread:
 
 class _Local(_thread._local):
     # As in MXNet, greenlets share their thread's.
-    is_recording_gradients = False
+    is_recording_gradients = is_in_train_mode = False
     thread: _Thread | None = None
 
 

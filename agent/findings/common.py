@@ -24,6 +24,10 @@ class Subject(NamedTuple):
     steps: Steps
     workers: int  # the DataLoader workers that it had at a time
 
+    def is_in_library(self, src: str | None) -> bool:
+        """Whether that line calls a library which has the loop, and which the user cannot edit."""
+        return bool(self.phase.loop and self.phase.loop.is_in_library and src == self.phase.src)
+
     def recurring_ms(self, tally: Recurrence) -> float:
         """Its time, with the costliest group of iterations counted as an ordinary one."""
         if tally.count < MIN_TIMES or tally.pieces < min(MIN_TIMES, self.evidence.pieces):

@@ -12,6 +12,15 @@ from ..units import plural, size
 GROWTH_BYTES = 1_000_000
 GROWTH_SHARE = 0.05
 
+_KEEP_LESS = (
+    "Look for a list or a dict that keeps NDArrays from each step. Keep a running sum or Python "
+    "numbers in their place."
+)
+_USE_A_POOL = (
+    "Most steps ran on a new thread, and MXNet keeps a workspace for each thread that has called "
+    "it. Call it from a fixed pool of threads."
+)
+
 
 def of_memory(phase: Phase, curve: Curve, device: str, use: MemoryUse) -> Iterator[Finding]:
     """Memory grows where its lowest level rises steadily through the steps."""
@@ -36,8 +45,7 @@ def of_memory(phase: Phase, curve: Curve, device: str, use: MemoryUse) -> Iterat
         owner.src if owner else None,
         evidence=f"Its lowest level rose steadily from {size(floors[0])} to {size(floors[-1])} "
         f"over {plural(steps.measured, 'step')}.{held}",
-        remedy="Look for a list or a dict that keeps NDArrays from each step. Keep a running "
-        "sum or Python numbers in their place.",
+        remedy=_USE_A_POOL if 2 * steps.threads > steps.count else _KEEP_LESS,
         at_stake_ms=None,
         phase=phase.kind,
         phase_src=phase.src,

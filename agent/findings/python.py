@@ -4,33 +4,49 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from ..analysis.accounting import Gap
 from ..analysis.results import Finding
 from ..units import duration, plural
 from .common import Subject
 
 PYTHON_SHARE = 0.30
+_LEAST_SHARE_OF_PLACE = 0.10
 
 
 def find(subject: Subject) -> Iterator[Finding]:
     time, gaps = subject.time, subject.evidence.gaps
-    if not gaps:
-        return
-    after, before = gap = max(gaps, key=lambda gap: subject.recurring_ms(gaps[gap]))
-    tally = gaps[gap]
-    stake = min(subject.recurring_ms(tally), time.python_ms)
+    recurring = {gap: subject.recurring_ms(tally) for gap, tally in gaps.items()}
+    places = [gap for gap, ms in recurring.items() if time.share(ms) >= _LEAST_SHARE_OF_PLACE]
+    places.sort(key=recurring.__getitem__, reverse=True)
+    stake = min(sum(map(recurring.__getitem__, places)), time.python_ms)
     if time.share(stake) < PYTHON_SHARE:
         return
-    place = " and ".join(
-        f"{word} {src}" for word, src in (("after", after), ("before", before)) if src
+    (after, before), tally = places[0], gaps[places[0]]
+    others = "".join(
+        f" Another {time.share(recurring[gap]):.0%} goes to code {_between(gap)}."
+        for gap in places[1:]
     )
     yield Finding(
         "slow-python",
-        f"Python code {place or 'between MXNet calls'} takes {time.share(stake):.0%} of the time.",
+        f"Python code {_between(places[0])} takes "
+        f"{time.share(min(recurring[places[0]], stake)):.0%} of the time.",
         before or after,
         evidence=f"It ran {plural(tally.count, 'time')}, for "
-        f"{duration(tally.us / 1000 / tally.count)} each, without a call to MXNet.",
-        remedy="Move that code out of the loop, vectorise it, or run it in "
-        f"{'other processes' if subject.steps.serving else 'DataLoader workers'}. "
-        "cProfile or py-spy shows which function it is.",
+        f"{duration(tally.us / 1000 / tally.count)} each, without a call to MXNet.{others}",
+        remedy=f"{_remedy(subject, places[0])} cProfile or py-spy shows which function it is.",
         at_stake_ms=round(stake, 3),
     )
+
+
+def _between(gap: Gap) -> str:
+    if gap[0] and gap[0] == gap[1]:
+        return f"between the MXNet calls of {gap[0]}"
+    sides = (f"{word} {src}" for word, src in zip(("after", "before"), gap) if src)
+    return " and ".join(sides) or "between MXNet calls"
+
+
+def _remedy(subject: Subject, gap: Gap) -> str:
+    if all(map(subject.is_in_library, gap)):
+        return "That line calls a library's loop, so look among its options for workers or a cache."
+    where = "other processes" if subject.steps.serving else "DataLoader workers"
+    return f"Move that code out of the loop, vectorise it, or run it in {where}."

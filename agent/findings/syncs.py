@@ -33,7 +33,9 @@ def find(subject: Subject) -> Iterator[Finding]:
     regular = [
         (src, tally)
         for src, tally in by_line(evidence.calls, can_wait)
-        if tally.count >= least and tally.pieces >= _MOST * evidence.pieces
+        if tally.count >= least
+        and tally.pieces >= _MOST * evidence.pieces
+        and not subject.is_in_library(src)
     ]
     # Without the sync, Python could do its own work while the engine does this step's.
     blocked_ms = min(sum(tally.us for _, tally in regular) / 1000, time.compute_ms)

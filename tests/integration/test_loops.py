@@ -142,6 +142,27 @@ PROGRAMS = {
         """,
         [("train", 8, 2), ("inference", 8, 2)],
     ),
+    "validation with gradients recorded": (
+        """
+        for epoch in range(2):
+            for _ in range(5):  # loop 0
+                train(a, ta)
+            for _ in range(3):  # loop 1
+                with autograd.record(), autograd.predict_mode():
+                    a(x).asnumpy()
+        """,
+        [("train", 10, 2), ("inference", 6, 2)],
+    ),
+    "training in predict mode": (
+        """
+        for _ in range(7):  # loop 0
+            with autograd.record(train_mode=False):
+                loss = a(x)
+            loss.backward(train_mode=False)
+            ta.step(1)
+        """,
+        [("train", 7, 1)],
+    ),
     "pretraining": (
         """
         for _ in range(4):  # loop 0

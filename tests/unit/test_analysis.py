@@ -181,7 +181,7 @@ def test_a_loop_that_never_waits_on_a_saturated_engine_is_compute_bound(tmp_path
     assert (summary["verdict"], summary["findings"]) == ("compute-bound", [])
     assert parts(summary["breakdown"]) == {"compute": 270.9}
     steps = summary["steps"]
-    assert (steps["queueing_ms"], steps["median_ms"], steps["sustained_ms"]) == (2, 30, 30)
+    assert (steps["queueing_ms"], steps["median_ms"], steps["sustained_ms"]) == (2, 30.1, 30.1)
     assert "Python ran ahead" in summary["notes"][0]
 
 

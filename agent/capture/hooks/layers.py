@@ -30,9 +30,11 @@ def install(area: Area) -> None:
         place = place_of(args[0], caller)
         yield place.span, Context(place, None, is_in_helper), args
         if caller is None and not is_in_helper:
-            if this_thread.is_recording_gradients:
+            is_symbolic = len(args) > 1 and hasattr(type(args[1]), "list_arguments")
+            # GluonTS, for one, validates in predict mode with gradients recorded.
+            if this_thread.is_recording_gradients and this_thread.is_in_train_mode:
                 steps.trains_model(place.text)
-            elif not (len(args) > 1 and hasattr(type(args[1]), "list_arguments")):  # a symbol
+            elif not is_symbolic:
                 steps.predicted(place.block_id, place.text)
 
     @area.on_import("mxnet.gluon.block", "mxnet.gluon")  # some cells have calls of their own

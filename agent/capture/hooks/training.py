@@ -34,6 +34,9 @@ def install(area: Area) -> None:
         if this_thread.is_recording_gradients and not (was_recording or context.is_in_helper):
             steps.training_begins()
 
+    def set_training(context: Context, args: Args, kwargs: Kwargs) -> None:
+        this_thread.is_in_train_mode = bool(args[0] if args else kwargs["train_mode"])
+
     def forward(context: Context, args: Args, kwargs: Kwargs) -> Around:
         if not (context.is_in_helper or context.place):
             is_train = args[1] if len(args) > 1 else kwargs.get("is_train")
@@ -85,6 +88,7 @@ def install(area: Area) -> None:
     @area.on_import("mxnet.autograd")
     def autograd(module: ModuleType) -> None:
         patch(module, "set_recording", advice=set_recording)
+        patch(module, "set_training", advice=set_training)
         for name in ("backward", "grad"):
             patch_everywhere(module, name, advice=backward)
 
