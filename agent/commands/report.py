@@ -7,8 +7,10 @@ import argparse
 from ..errors import UserError
 from ..reports.escape import printable
 from ..reports.html import render_report
+from ..reports.phase_summaries import phase_summaries
 from .output import is_same_file, replacing
-from .summary import add_input_arguments, read_input
+from .summary import add_input_arguments, layer_view_of, read_input
+from .window import window_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if is_same_file(args.trace, args.output):
         raise UserError(f"the report would replace the trace {args.trace}; name another with -o")
-    summary = read_input(args)
+    summary, run = read_input(args)
+    of_phases = phase_summaries(run, summary, window_of(args), layer_view_of(args)) if run else {}
     with replacing(args.output) as file:
-        file.write(render_report(summary).encode())
+        file.write(render_report(summary, of_phases).encode())
     print(f"Wrote {printable(args.output)}")
     return 0

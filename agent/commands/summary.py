@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
-
-import msgspec
 
 from ..analysis.layers import GROUPINGS, LayerView
 from ..analysis.results import Summary
-from ..analysis.summary import summarize
+from ..analysis.run_phases import RunPhases, find_phases
+from ..analysis.scan import only_process, scan
+from ..analysis.summary import is_log, summarize, summary_of_run
 from ..errors import UserError
+from ..reports.json_summary import write_json
 from ..reports.progress import reading_progress
 from ..reports.rows import ORDERS, select
 from ..reports.sections import BUILDERS, sections
@@ -50,16 +50,22 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     add_window_options(parser)
 
 
-def read_input(args: argparse.Namespace) -> Summary:
+def layer_view_of(args: argparse.Namespace) -> LayerView:
+    return LayerView(args.layers_by, args.depth)
+
+
+def read_input(args: argparse.Namespace) -> tuple[Summary, RunPhases | None]:
+    """With the model of the run, which gives other windows. A oneDNN log has none."""
     window = window_of(args)
     with reading_progress([args.trace]) as advance:
         trace = Trace(args.trace, advance)
-        summary = summarize(
-            trace, args.pid, args.rank, window, LayerView(args.layers_by, args.depth)
-        )
-    if summary.run.source == "onednn-log" and not window.is_whole:
+        if not is_log(trace):
+            run = find_phases(only_process(scan(trace), args.pid, args.rank))
+            return summary_of_run(run, window, layer_view_of(args)), run
+        summary = summarize(trace)
+    if not window.is_whole:
         raise UserError(f"a oneDNN log has no phases, steps or clock; omit {window.describe()}")
-    return summary
+    return summary, None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,7 +86,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="keep the rows whose name or line contains TEXT, in any case; * and ? are wild",
     )
     parser.add_argument(
-        "--by-shape", action="store_true", help="list each operator's dearest input shapes"
+        "--by-shape",
+        action="store_true",
+        help="list the input shapes on which each operator took most time",
     )
     parser.add_argument(
         "--only",
@@ -92,10 +100,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    whole = read_input(args)
-    summary = select(whole, args.filter, args.sort, args.top if args.format == "json" else None)
+    whole = read_input(args)[0]
+    summary = select(whole, args.filter, args.sort, None)
     if args.format == "json":
-        _write_json(summary)
+        write_json(summary, args.top, sys.stdout)
         return 0
     tables = [
         section
@@ -112,11 +120,3 @@ def run(args: argparse.Namespace) -> int:
         from ..reports.terminal import write_summary
     write_summary(summary, tables, sys.stdout)
     return 0
-
-
-def _write_json(summary: Summary) -> None:
-    document = msgspec.to_builtins(summary)
-    for use in document["memory"].values():
-        del use["curve"]  # It is the report's drawing data; the trace has the real counter.
-    # Unlike msgspec's encoder, this one takes lone surrogates.
-    print(json.dumps(document, indent=1))

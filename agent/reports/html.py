@@ -3,19 +3,54 @@
 from __future__ import annotations
 
 import os
+import re
+from typing import NamedTuple
 
 import jinja2
+from markupsafe import Markup
 
 from .. import __version__, units
 from ..analysis.results import Summary
-from . import charts, escape, sections
+from . import escape, memory_tables, wording
+from .layer_tree import Tile, layer_tree
+from .memory_chart import MemoryChart, memory_chart
+from .phase_strip import phase_strip
+from .sections import sections
+from .step_chart import StepChart, step_chart
+from .table import Section
 
-MAX_ROWS = 1000
+MAX_ROWS, MAX_ROWS_OF_PHASE = 1000, 200
 MAX_MEMORY_CHARTS = 4
 _TEXT_CHARACTERS = 1000
+_ALERTS = ("unfinished", "errors")
+# With more, a phase's periods may be merged ones, and the gaps between them untrue.
+_MAX_EXACT_PERIODS = 100
+_FILE_AND_LINE = re.compile(r"([\w.-]{1,24}:[0-9]{1,9}\b)")
 
 
-def render_report(summary: Summary) -> str:
+class MemoryCard(NamedTuple):
+    """`owners` is the place of the table of who held the peak, among the view's tables."""
+
+    title: str
+    caption: str
+    chart: MemoryChart
+    owners: int | None
+
+
+class View(NamedTuple):
+    """What the page shows for the whole run, or for one phase. `id` begins its elements' ids."""
+
+    id: str
+    summary: Summary
+    alerts: list[Section]
+    step_chart: StepChart | None
+    memory_cards: list[MemoryCard]
+    tiles: list[Tile]
+    tables: list[Section]
+
+
+def render_report(summary: Summary, of_phases: dict[int, Summary]) -> str:
+    """`of_phases` has the summaries of those phases that can be chosen, by their place."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mxprof.reports"),
         autoescape=True,
@@ -24,33 +59,67 @@ def render_report(summary: Summary) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        plain=lambda text: escape.shorten(escape.printable(text), _TEXT_CHARACTERS),
-        duration=units.duration,
-        size=units.size,
+        plain=_plain, wrapped=_wrapped, duration=units.duration, size=units.size
     )
-    tables = list(sections.sections(summary, MAX_ROWS, by_shape=True))
-    # Small staging areas, such as cpu_pinned, get a table but no chart.
-    least = max((use.peak_bytes for use in summary.memory.values()), default=0) / 20
-    curves = [
-        (device, use)
-        for device, use in summary.memory.items()
-        if len(use.curve) > 1 and use.peak_bytes >= least
-    ]
+    environment.globals.update(wording=wording)
     return environment.get_template("report.html").render(
         summary=summary,
         version=__version__,
         file_name=os.path.basename(summary.run.path),
-        facts=sections.describe_run(summary),
-        part_names=sections.PART_NAMES,
-        has_breakdown=any(table.key == "steps" for table in tables),
-        steps_lead=sections.describe_steps(summary),
-        frame=charts,
-        step_chart=charts.step_chart(summary.steps.series) if summary.steps.series else None,
-        memory_charts=[
-            (device, sections.describe_memory(summary, device), charts.memory_chart(use))
-            for device, use in curves[:MAX_MEMORY_CHARTS]
-        ],
-        tiles=charts.icicle(summary.layers),
-        alerts=[table for table in tables if table.key in ("unfinished", "errors")],
-        tables=[table for table in tables if table.key not in ("unfinished", "errors")],
+        strip=phase_strip(summary.phases),
+        whole=_view("run", summary, MAX_ROWS),
+        phase_views={
+            place: _view(f"phase{place}", of_phases[place], MAX_ROWS_OF_PHASE)
+            for place in sorted(of_phases, key=lambda place: summary.phases[place].periods_ms[:1])
+        },
     )
+
+
+def _plain(text: str) -> str:
+    return escape.shorten(escape.printable(text), _TEXT_CHARACTERS)
+
+
+def _wrapped(text: str) -> Markup:
+    """For a narrow screen: a path may break after a slash, but not within `train.py:29`."""
+    pieces = _FILE_AND_LINE.split(_plain(text))
+    return Markup().join(
+        Markup('<span class="line">{}</span>').format(piece)
+        if place % 2
+        else Markup("/<wbr>").join(piece.split("/"))
+        for place, piece in enumerate(pieces)
+    )
+
+
+def _view(name: str, summary: Summary, max_rows: int) -> View:
+    shown = list(sections(summary, max_rows, by_shape=True))
+    tables = [section for section in shown if section.key not in _ALERTS]
+    return View(
+        name,
+        summary,
+        alerts=[section for section in shown if section.key in _ALERTS],
+        step_chart=step_chart(summary.steps),
+        memory_cards=_memory_cards(summary, [section.title for section in tables]),
+        tiles=layer_tree(summary.layers),
+        tables=tables,
+    )
+
+
+def _memory_cards(summary: Summary, titles: list[str]) -> list[MemoryCard]:
+    # Small staging areas, such as cpu_pinned, get a table but no chart.
+    least = max((use.peak_bytes for use in summary.memory.values()), default=0) / 20
+    # A window has no samples from between the entries into its phase.
+    periods = (
+        summary.phases[0].periods_ms if summary.run.window and len(summary.phases) == 1 else []
+    )
+    pairs = zip(periods, periods[1:]) if len(periods) < _MAX_EXACT_PERIODS else ()
+    gaps = [(before[1], after[0]) for before, after in pairs]
+    return [
+        MemoryCard(
+            memory_tables.title(device),
+            wording.describe_memory(summary, device),
+            memory_chart(use, gaps),
+            titles.index(memory_tables.title(device)) if use.at_peak else None,
+        )
+        for device, use in summary.memory.items()
+        if len(use.curve) > 1 and use.peak_bytes >= max(least, 1)
+    ][:MAX_MEMORY_CHARTS]

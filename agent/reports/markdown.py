@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Iterable, Iterator, TextIO
 
-from .. import units
 from ..analysis.results import Summary
-from . import escape
-from .sections import Cell, Section, describe_run
+from . import escape, wording
+from .table import Cell, Section
 
 _CELL_CHARACTERS = 160
 _SENTENCE_CHARACTERS = 1000
@@ -24,20 +23,20 @@ def _plain(text: str, limit: int = _SENTENCE_CHARACTERS) -> str:
 
 def _opening(summary: Summary) -> Iterator[str]:
     yield f"## Profile of {_plain(summary.run.path)}"
-    yield "Run: " + ", ".join(_plain(fact, _CELL_CHARACTERS) for fact in describe_run(summary))
-    if summary.run.source != "onednn-log":
-        yield f"**Verdict: {summary.verdict}.** {_plain(summary.verdict_reason)}"
-    for note in summary.notes:
-        yield f"> Note: {_plain(note)}"
-    yield "### Findings" if summary.findings else "No findings."
+    facts = wording.describe_run(summary)
+    yield "Run: " + ", ".join(_plain(fact, _CELL_CHARACTERS) for fact in facts)
+    for label, text in wording.opening(summary):
+        if label == "Verdict":
+            yield f"**Verdict: {summary.verdict}.** {_plain(summary.verdict_reason)}"
+        else:
+            yield f"> Note: {_plain(text)}" if label == "Note" else f"**{label}:** {_plain(text)}"
+    yield "### Findings" if summary.findings else wording.describe_no_findings(summary)
     for number, finding in enumerate(summary.findings, 1):
-        stake = finding.at_stake_ms
-        at_stake = "" if stake is None else f" Up to {units.duration(stake)} at stake."
-        yield (
-            f"{number}. **{_plain(finding.message)}**{at_stake}\n"
-            f"   - Evidence: {_plain(finding.evidence)}\n"
-            f"   - Remedy: {_plain(finding.remedy)}"
-        )
+        heading = f"{number}. **{_plain(finding.message)}** {wording.describe_stake(finding)}"
+        # An item's lines start under its text, whose place depends on the number's width.
+        indent = " " * len(f"{number}. ")
+        details = (f"{indent}- {k}: {_plain(text)}" for k, text in wording.finding_details(finding))
+        yield "\n".join([heading.rstrip(), *details])
 
 
 def _section(section: Section) -> Iterator[str]:
@@ -53,9 +52,9 @@ def _section(section: Section) -> Iterator[str]:
         for detail in row.details:
             first, *rest = _texts(detail)
             lines.append([f"&emsp;{first}", *rest])
+    if section.rest:
+        lines.append(_texts(section.rest))
     yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    if section.hidden_rows:
-        yield f"And {section.hidden_rows:,} more."
 
 
 def _texts(cells: list[Cell]) -> list[str]:

@@ -14,7 +14,7 @@ Row = TypeVar("Row")
 # For each order, the fields that mean it. A table with none of them keeps its own order.
 ORDERS = {
     "total": (),
-    "count": ("count", "operators", "exec_count"),
+    "count": ("count", "operators", "exec_count", "iterations"),
     "median": ("median_ms",),
     "p95": ("p95_ms",),
     "forward": ("forward_ms",),
@@ -22,7 +22,7 @@ ORDERS = {
     "blocked": ("blocked_ms",),
     "name": ("name", "src"),
 }
-_TABLES = ("operators", "layers", "lines", "waits", "custom_ops", "onednn", "other_spans")
+TABLES = ("operators", "layers", "lines", "waits", "custom_ops", "onednn", "other_spans", "models")
 
 
 def select(summary: Summary, pattern: str | None, order: str, top: int | None) -> Summary:
@@ -30,7 +30,7 @@ def select(summary: Summary, pattern: str | None, order: str, top: int | None) -
     matches = _matcher(pattern or "")
     tables = {
         table: _sorted([row for row in getattr(summary, table) if matches(row)], order)[:top]
-        for table in _TABLES
+        for table in TABLES
     }
     return msgspec.structs.replace(summary, **tables)
 

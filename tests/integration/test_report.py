@@ -1,13 +1,19 @@
 """`mxprof report`, in a real browser with no network."""
 
+import re
+
 import pytest
 from browser import find_browser
+from phased_traces import add_loop, killed_in_python, with_validation
 from playwright.sync_api import expect, sync_playwright
 from synthetic import AWKWARD_TEXT, Builder, awkward, summary_of, training
 
 from harness import TIMEOUT, forked
 from mxprof.commands import main
 from mxprof.reports.escape import printable
+from mxprof.reports.phase_summaries import MAX_PHASES
+
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
 
 
 @pytest.fixture(scope="module")
@@ -30,8 +36,8 @@ def open_report(browser, tmp_path):
     """Also checks that the page asks for nothing but itself, and logs no error."""
     report, requests, complaints = tmp_path / "report.html", [], []
 
-    def open_page(trace, **options):
-        assert main(["report", str(trace), "-o", str(report)]) == 0
+    def open_page(trace, *arguments, **options):
+        assert main(["report", str(trace), "-o", str(report), *arguments]) == 0
         page = browser.new_page(offline=True, **options)
         page.set_default_timeout(TIMEOUT * 1000)
         page.on("request", lambda request: requests.append(request.url))
@@ -43,7 +49,7 @@ def open_report(browser, tmp_path):
     yield open_page
     for context in browser.contexts:
         context.close()
-    assert (requests, complaints) == ([report.as_uri()], [])
+    assert (set(requests), complaints) == ({report.as_uri()}, [])
 
 
 def names(section):
@@ -54,7 +60,7 @@ def test_a_real_run_has_its_verdict_and_charts(open_report, resnet):
     page = open_report(resnet)
     expect(page.locator("#verdict h2")).to_have_text("Compute-bound")
     expect(page.locator("#step-chart .bar")).to_have_count(3)
-    assert page.locator(".memory-chart .highs").bounding_box()["height"] > 100
+    assert page.locator(".memory-chart polygon.highs").bounding_box()["height"] > 100
     expect(page.get_by_role("link", name="Perfetto")).to_be_visible()
     order = ["#verdict", "#findings", "#step-chart", "#layer-tree", "[data-section=operators]"]
     tops = [page.locator(selector).bounding_box()["y"] for selector in order]
@@ -97,9 +103,7 @@ def test_the_layer_tree_is_to_scale_and_zooms(open_report, tmp_path):
 
 
 def test_users_text_stays_text_and_fits_a_phone(open_report, tmp_path):
-    page = open_report(
-        awkward().write(tmp_path / "a&b.json"), viewport={"width": 390, "height": 800}
-    )
+    page = open_report(awkward().write(tmp_path / "a&b.json"), **PHONE)
     assert printable(AWKWARD_TEXT) in names(page.locator("[data-section=operators]"))
     expect(page.locator("img")).to_have_count(0)
     expect(page.locator("[data-section=unfinished]")).to_contain_text(printable(AWKWARD_TEXT))
@@ -116,3 +120,208 @@ def test_the_page_is_whole_without_scripts(open_report, tmp_path):
 def test_an_empty_trace_makes_a_page(open_report, tmp_path):
     page = open_report(Builder().write(tmp_path / "profile.json"))
     expect(page.locator("#verdict")).to_contain_text("no completed work")
+
+
+def test_a_phase_can_be_chosen_and_has_its_own_figures(open_report, tmp_path):
+    page = open_report(with_validation().write(tmp_path / "profile.json"))
+    choices, verdict = page.locator("#phases .choices"), page.locator("#verdict h2")
+    operators = page.locator("[data-section=operators]")
+    assert names(operators) == ["Convolution", "FullyConnected"]
+    expect(page.locator(".finding")).to_contain_text("inference at train.py:20")
+
+    choices.get_by_role("link", name="inference").click()
+    expect(verdict).to_have_text("Input-bound")
+    expect(choices.locator("[aria-current=true]")).to_contain_text("inference")
+    expect(page.locator("#step-chart .bar")).to_have_count(7)
+    expect(page.locator(".finding")).to_contain_text("num_workers")
+    assert names(operators) == ["FullyConnected"]
+
+    page.locator(".strip .train").first.click()
+    expect(verdict).to_have_text("Compute-bound")
+    expect(page.locator("#step-chart .bar")).to_have_count(9)
+    expect(page.locator(".finding")).to_have_count(0)
+    assert names(operators) == ["Convolution"]
+
+    page.go_back()
+    expect(verdict).to_have_text("Input-bound")
+    page.reload()
+    expect(verdict).to_have_text("Input-bound")
+    choices.get_by_role("link", name="startup").press("Enter")
+    expect(page.locator("[data-section=phases]")).to_contain_text("load parameters")
+    choices.get_by_role("link", name="Whole run").click()
+    expect(operators.locator("tbody")).to_have_count(2)
+
+
+def test_of_many_phases_the_longest_can_be_chosen_and_the_page_says_so(open_report, tmp_path):
+    trace = Builder().process()
+    now = add_loop(trace, 0, [1] * 3)
+    for number in range(15):
+        now = add_loop(trace, now, [5 + number] * 3, "inference", 100 + number, first=3 * number)
+    page = open_report(trace.write(tmp_path / "profile.json"))
+    expect(page.locator("#phases .choices a")).to_have_count(1 + MAX_PHASES)
+    expect(page.locator("#phases .choices")).to_contain_text("train at train.py:10")
+    expect(page.locator("#phases")).to_contain_text("--phase KIND@LINE shows any other")
+
+
+def test_a_window_is_named_and_holds_for_each_phase(open_report, tmp_path):
+    page = open_report(with_validation().write(tmp_path / "profile.json"), "--time", "0.627:")
+    expect(page.locator("#window")).to_contain_text("--time 0.627:")
+    page.locator("#phases .choices").get_by_role("link", name="inference").click()
+    expect(page.locator("#verdict")).to_contain_text("4 inference steps")
+
+
+def test_one_slow_step_among_thousands_is_kept_and_can_be_read(open_report, tmp_path):
+    trace = Builder().process()
+    add_loop(trace, 0, [1] * 500 + [14] * 26 + [1] * 1474 + [150] + [1] * 999)
+    chart = open_report(trace.write(tmp_path / "profile.json"), **PHONE).locator("#step-chart")
+    slider, readout = chart.get_by_role("slider"), chart.locator(".readout")
+    expect(chart).to_contain_text("The slowest is step 2,000, at 150 ms.")
+    box = slider.bounding_box()
+    tallest = chart.locator(".maximum").evaluate_all(
+        "bars => bars.map(bar => bar.getBoundingClientRect().toJSON())"
+        ".sort((a, b) => b.height - a.height)[0]"
+    )
+    assert tallest["height"] == pytest.approx(box["height"] / 1.05, abs=1)
+    assert (tallest["x"] - box["x"]) / box["width"] == pytest.approx(2 / 3, abs=0.02)
+
+    slider.press("Home")
+    expect(readout).to_contain_text("Steps 1 to 13: mean 1.00 ms")
+    slider.press("ArrowRight")
+    expect(slider).to_have_attribute("aria-valuetext", re.compile("^Steps 14 to 26"))
+    slider.tap(position={"x": tallest["x"] - box["x"] + 6, "y": 100})
+    expect(readout).to_contain_text("step 2,000 took 150 ms")
+
+
+def test_a_servers_chart_has_latencies_without_the_idle_time(open_report, tmp_path):
+    trace = Builder().process()
+    add_loop(trace, 0, [5] * 10, "inference", asleep=100)
+    page = open_report(trace.write(tmp_path / "profile.json"))
+    expect(page.locator("#verdict dl")).to_contain_text("Median latency5.00 ms")
+    expect(page.locator("#step-chart .readout")).to_contain_text("Request 1: 5.00 ms")
+    expect(page.locator("#step-chart .idle")).to_have_count(0)
+
+
+@pytest.mark.parametrize("is_torn", [False, True])
+def test_a_job_that_was_killed_gets_its_last_call_and_nothing_green(open_report, tmp_path, is_torn):
+    trace = killed_in_python().memory(5120, 1000)
+    path = trace.write(tmp_path / "profile.json")
+    if is_torn:
+        path.write_text(trace.text().partition('"mxprof_process"')[0])
+    page = open_report(path)
+    last_call = page.locator("[data-section=unfinished] td")
+    assert last_call.all_inner_texts() == ["asnumpy", "train.py:12", "100", "5,000"]
+    expect(page.locator(".advice")).to_be_visible()
+    expect(page.locator(".no-findings")).to_have_count(0)
+    page.locator("#phases .choices").get_by_role("link", name="train").click()
+    expect(page.locator("#verdict h2")).to_have_text("Compute-bound")
+    expect(page.locator(".no-findings")).to_have_count(0)
+
+
+def test_only_a_healthy_verdict_is_green_and_any_other_has_advice(open_report, tmp_path):
+    page = open_report(training().write(tmp_path / "profile.json"))
+    expect(page.locator(".no-findings")).to_be_visible()
+    page = open_report(training(communication=200).write(tmp_path / "profile.json"))
+    expect(page.locator("#verdict h2")).to_have_text("Communication-bound")
+    expect(page.locator(".advice")).to_contain_text("ranks")
+    expect(page.locator(".no-findings")).to_have_count(0)
+
+
+def test_on_a_phone_every_figure_is_in_view_and_labels_are_legible(open_report, resnet):
+    page = open_report(resnet, **PHONE)
+    edges = page.locator("td:visible, .tick").evaluate_all(
+        "cells => cells.flatMap(cell => { const box = cell.getBoundingClientRect();"
+        " return [box.left, box.right]; })"
+    )
+    assert 0 <= min(edges) < max(edges) <= 390
+    assert page.locator(".scroll").evaluate_all(
+        "all => all.every(e => e.scrollWidth <= e.clientWidth)"
+    )
+    for table in page.locator("[data-section]").all():
+        name, figure = (table.locator(cell).first.bounding_box() for cell in ("td", "td.main"))
+        assert name["y"] == figure["y"]
+    heights = page.locator(".tick").evaluate_all(
+        "all => all.map(e => e.getBoundingClientRect().height)"
+    )
+    assert min(heights) >= 12
+
+
+def test_on_a_phone_a_line_number_stays_whole(open_report, tmp_path):
+    trace = Builder().process()
+    for length in range(12):
+        trace.operator("dot", 10 * length, 5, src=f"{'package/' * 2}{'x' * length}_model.py:12345")
+    page = open_report(trace.write(tmp_path / "profile.json"), **PHONE)
+    lines = page.locator("[data-section=lines] .line")
+    expect(lines).to_have_text([re.compile(r"_model.py:12345$")] * 12)
+    assert lines.evaluate_all("all => all.map(e => e.getClientRects().length)") == [1] * 12
+
+
+@pytest.mark.parametrize("model", ["net", "a_model_whose_name_is_long_enough_to_be_shortened"])
+def test_the_tree_and_the_table_agree_on_each_layer(open_report, tmp_path, model):
+    trace, block = Builder().process(), f"{model}/{model}_fire"
+    trace.operator("Convolution", 0, 30, layer=f"{block}/{model}_fire_conv")
+    trace.operator("Concat", 30, 20, layer=block).operator("sgd_update", 50, 50)
+    page = open_report(trace.write(tmp_path / "profile.json"))
+    table, detail = page.locator("[data-section=layers]"), page.locator("#layer-detail")
+    convolution, fire = names(table)
+    assert table.locator("td.main").all_inner_texts() == ["30.0%", "20.0%"]
+    page.locator(".icicle").get_by_role("button", name="conv").hover()
+    expect(detail).to_contain_text(f"{convolution}: 30.0 ms (30.0%)")
+    page.locator(".icicle").get_by_role("button", name="Concat").hover()
+    expect(detail).to_contain_text(f"{fire}, its own operators: 20.0 ms (20.0%)")
+
+
+def test_a_zoom_has_a_way_out_and_only_visible_tiles_are_tab_stops(open_report, tmp_path):
+    trace = Builder().process().operator("dot", 0, 950, layer="large")
+    for number in range(10):
+        trace.operator("dot", 950 + 5 * number, 5, layer=f"small/dense{number}")
+    page = open_report(trace.write(tmp_path / "profile.json"))
+    stops = page.locator(".icicle button[tabindex='0']:visible")
+    zoom_out = page.get_by_role("button", name="Zoom out")
+    expect(stops).to_have_text(["All layers", "large", "small"])
+    expect(zoom_out).to_be_hidden()
+    for leave in (zoom_out.click, lambda: page.keyboard.press("Escape")):
+        stops.last.press("Enter")
+        expect(stops).to_have_count(12)
+        leave()
+        expect(stops).to_have_count(3)
+        expect(zoom_out).to_be_hidden()
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        ("f*ted", ["FullyConnected"]),
+        ("_C?nv", ["_backward_Convolution"]),
+        ("*", ["_backward_Convolution", "Convolution", "FullyConnected"]),
+        ("c.nv", []),
+        ("[(\\", []),
+        ("8x64", []),  # The shapes are folded away.
+    ],
+)
+def test_search_has_wildcards_and_looks_only_at_what_is_shown(open_report, tmp_path, words, found):
+    page = open_report(training().write(tmp_path / "profile.json"))
+    section = page.locator("[data-section=operators]")
+    section.get_by_role("searchbox").fill(words)
+    assert names(section) == found
+
+
+def test_after_back_the_search_still_holds(open_report, tmp_path):
+    page = open_report(training().write(tmp_path / "profile.json"))
+    section = page.locator("[data-section=operators]")
+    section.get_by_label("By input shapes").check()
+    section.get_by_role("searchbox").fill("8x64")
+    page.goto("about:blank")
+    page.go_back()
+    expect(section.get_by_role("searchbox")).to_have_value("8x64")
+    expect(section.locator("tbody:visible")).to_have_count(1)
+    expect(section.locator(".detail:visible")).to_contain_text("8x64")
+
+
+def test_the_memory_chart_has_a_legend_and_leads_to_who_held_the_peak(open_report, resnet):
+    page = open_report(resnet)
+    expect(page.locator(".memory-chart .legend li")).to_contain_text(["Highest", "Lowest", "Peak"])
+    owners = page.locator("[data-section=memory]").first
+    expect(owners).not_to_be_in_viewport()
+    page.get_by_role("link", name="Who held the peak").click()
+    expect(owners).to_be_in_viewport()
+    expect(owners).to_contain_text("resnet_training.py")

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from markdown_it import MarkdownIt
+from phased_traces import add_loop, killed_in_python, with_validation
 from synthetic import AWKWARD_TEXT, Builder, awkward, row, training
 
 from harness import clean_env, mxprof
@@ -191,3 +192,103 @@ def test_layers_can_be_read_by_depth_by_type_and_with_equal_models_added_up(run,
     assert layers("--depth", "2") == {"net/stage": 10, "net#2/stage": 10}
     assert layers("--layers-by", "type") == {"Conv2D": 20}
     assert layers("--layers-by", "model", "--depth", "1") == {"net (x2)": 20}
+
+
+def table(text, title):
+    """The cells of a Markdown table's rows."""
+    block = text.partition(f"### {title}\n")[2].partition("\n###")[0]
+    lines = [line for line in block.splitlines() if line.startswith("|")][2:]
+    return [
+        [cell.strip().replace("&emsp;", "> ") for cell in line.split("|")[1:-1]] for line in lines
+    ]
+
+
+def test_the_text_opens_on_the_main_loop_and_lists_the_phases(run, tmp_path):
+    with_validation().write(tmp_path / "profile.json")
+    text = run("summary")
+    assert text.splitlines()[2] == (
+        "Main loop: 10 training steps at train.py:10; median 20.0 ms, p95 20.0 ms, p99 20.0 ms."
+    )
+    assert "   Phase: inference at train.py:20\n" in text
+    assert "Window" not in text
+    rows = {
+        cells[0]: cells[1:] for cells in table(run("summary", "--format", "markdown"), "Phases")
+    }
+    assert rows["train (main)"] == [
+        "train.py:10",
+        "180",
+        "21.0%",
+        "10",
+        *["20.0"] * 3,
+        "compute-bound",
+    ]
+    assert rows["inference"][-1] == "input-bound"
+    assert [
+        rows[name][1] for name in ("startup", "> import", "> load parameters", "> first pass")
+    ] == ["420", "300", "100", "20.0"]
+    assert run("summary", "--phase", "inference").splitlines()[2] == "Window: --phase inference"
+
+
+def test_json_has_the_phases_without_drawing_data(run, tmp_path):
+    with_validation().write(tmp_path / "profile.json")
+    summary = json.loads(run("summary", "--format", "json", "--top", "1"))
+    assert [phase["kind"] for phase in summary["phases"]][:3] == ["startup", "inference", "train"]
+    train = row(summary["phases"], "train", "kind")
+    times = ("wall_ms", "median_ms", "p95_ms", "p99_ms")
+    assert {"src", "iterations", "verdict", "breakdown", *times} <= set(train)
+    assert "series" not in train["steps"]
+    assert len(summary["steps"]["series"]) == 9
+    assert summary["rows_left_out"]["operators"] == 1
+    assert json.loads(run("summary", "--format", "json"))["rows_left_out"] == {}
+
+
+def test_a_server_has_requests_latency_and_idle_time(run, tmp_path):
+    trace = Builder().process()
+    add_loop(trace, 0, [5] * 10, "inference", asleep=95)
+    trace.write(tmp_path / "profile.json")
+    text = run("summary")
+    assert "10 requests at train.py:10; median latency 5.00 ms" in text
+    assert re.search(r"Idle +95.0 +95.0%", text)
+
+
+def test_models_are_listed_where_there_are_several(run, tmp_path):
+    assert "Models" not in run("summary")
+    trace = Builder().process()
+    add_loop(trace, add_loop(trace, 0, [5] * 4, model="small"), [50] * 4, first=4, model="large")
+    trace.write(tmp_path / "profile.json")
+    rows = table(run("summary", "--format", "markdown"), "Models")
+    assert [(cells[0], cells[-2]) for cells in rows] == [("large", "50.0"), ("small", "5.00")]
+
+
+def test_what_is_cut_has_a_row_so_that_the_figures_add_up(run, tmp_path):
+    trace, causes = Builder().process(), [(f"op{n}", "a.py:1", 100 - n) for n in range(8)]
+    for number in range(8):
+        trace.operator("dot", 200 * number, 100 - number, shapes=[[number + 1]])
+    trace.wait(2000, 900, "a.py:2", *causes).wait(3000, 200, "a.py:3").wait(4000, 100, "a.py:4")
+    trace.write(tmp_path / "profile.json")
+    text = run("summary", "--format", "markdown", "--top", "1", "--by-shape")
+    wait, *under, rest = table(text, "Waits")
+    assert [cells[0] for cells in under] == [
+        *("> for op0", "> for op1", "> for op2", "> copying, wake-up and the rest", "> and 5 more")
+    ]
+    assert sum(float(cells[-1]) for cells in under) == float(wait[-1]) == 900
+    assert rest == ["and 2 more", "", "2", "300"]
+    operator, *shapes = table(text, "Operators")
+    assert shapes[-1][:2] == ["> and 3 more", "3"]
+    assert sum(float(cells[2]) for cells in shapes) == float(operator[2])
+
+
+@pytest.mark.parametrize("form", ["text", "markdown"])
+def test_a_killed_job_has_its_last_call_and_advice(run, tmp_path, form):
+    killed_in_python().write(tmp_path / "profile.json")
+    text = run("summary", "--format", form)
+    assert re.search(r"asnumpy[ |]+train.py:12[ |]+100[ |]+5,000", text)
+    assert "Advice:" in text
+    assert "No findings." not in text
+
+
+def test_a_repeated_block_keeps_only_its_copy_number(run, tmp_path):
+    stage = "resnetv10#2/resnetv10/resnetv10_stage4"
+    layer = f"{stage}/resnetv10_stage4#2/resnetv10_stage4/resnetv10_stage4_conv3"
+    Builder().process().operator("Convolution", 0, 5, layer=layer).write(tmp_path / "profile.json")
+    assert " resnetv10#2/stage4/#2/conv3 " in run("summary", "--only", "layers")

@@ -1,7 +1,23 @@
 "use strict";
 
-// The page is complete without this script, which adds sorting, searching and zooming.
+// The whole run can be read without this script. It adds the choice of a phase, sorting,
+// searching, zooming and the reading of single bars.
 const ROWS_AT_FIRST = 12;
+const FINGER_PX = 24;
+const LEAST_TAB_STOP_PX = 12;
+
+// As `summary --filter`: anywhere in the text, in any case, with * and ? wild. The pieces between
+// stars are found one by one, since a single expression could take exponential time.
+function matcher(word) {
+  const source = (piece) => piece.replace(/[\\^$.+()[\]{}|]/g, "\\$&").replaceAll("?", ".");
+  const pieces = word.split("*").map((piece) => new RegExp(source(piece), "iu"));
+  return (text) =>
+    pieces.every((piece) => {
+      const found = piece.exec(text);
+      if (found) text = text.slice(found.index + found[0].length);
+      return found;
+    });
+}
 
 function enhanceTable(section) {
   const table = section.querySelector("table");
@@ -11,15 +27,17 @@ function enhanceTable(section) {
   let limit = ROWS_AT_FIRST;
 
   function refresh() {
-    const words = search ? search.value.toLowerCase().split(/\s+/) : [];
-    let matches = 0;
-    for (const body of table.tBodies) {
-      const text = body.textContent.toLowerCase();
-      body.hidden = !words.every((word) => text.includes(word)) || ++matches > limit;
-    }
     if (showDetails) {
       for (const row of table.querySelectorAll(".detail")) row.hidden = !showDetails.checked;
     }
+    const words = (search ? search.value.split(/\s+/) : []).map(matcher);
+    let matches = 0;
+    for (const body of table.tBodies) {
+      const cells = body.querySelectorAll("tr:not([hidden]) td:not(.number)");
+      const texts = [...cells].map((cell) => cell.textContent);
+      body.hidden = !words.every((word) => texts.some(word)) || ++matches > limit;
+    }
+    if (table.tFoot) table.tFoot.hidden = matches < table.tBodies.length || matches > limit;
     section.querySelector(".no-match").hidden = matches > 0;
     more.hidden = matches <= limit;
     more.textContent = `Show all ${matches} rows`;
@@ -47,31 +65,125 @@ function enhanceTable(section) {
     refresh();
   });
   section.addEventListener("input", refresh);
+  // After Back, the browser fills the controls in again, and fires no event for that.
+  window.addEventListener("pageshow", refresh);
   section.querySelector(".controls").hidden = false;
   refresh();
 }
 
-function enhanceIcicle(icicle) {
-  const tiles = [...icicle.children];
+function enhanceStepChart(slider) {
+  const bars = [...slider.children];
+  const readout = slider.closest("section").querySelector(".readout");
+  let chosen = Number(slider.getAttribute("aria-valuenow"));
 
-  function zoomTo(focus) {
-    const place = (share) => Math.min(Math.max((share - focus.left) / focus.width, 0), 1);
+  function choose(place) {
+    bars[chosen].classList.remove("chosen");
+    chosen = Math.min(Math.max(place, 0), bars.length - 1);
+    bars[chosen].classList.add("chosen");
+    readout.textContent = bars[chosen].dataset.description;
+    slider.setAttribute("aria-valuenow", chosen);
+    slider.setAttribute("aria-valuetext", readout.textContent);
+  }
+
+  function placeAt(x) {
+    const box = slider.getBoundingClientRect();
+    return Math.floor(((x - box.left) / box.width) * bars.length);
+  }
+
+  // A finger covers many narrow bars, and is most likely meant for the tallest.
+  function tallestNear(x) {
+    const reach = Math.floor(((FINGER_PX / 2) * bars.length) / slider.clientWidth);
+    const place = Math.min(Math.max(placeAt(x), 0), bars.length - 1);
+    const near = bars.slice(Math.max(place - reach, 0), place + reach + 1);
+    const taller = (a, b) => (Number(b.dataset.maximum) > Number(a.dataset.maximum) ? b : a);
+    return bars.indexOf(near.reduce(taller, bars[place]));
+  }
+
+  slider.addEventListener("pointerdown", (event) => choose(tallestNear(event.clientX)));
+  slider.addEventListener("pointermove", (event) => choose(placeAt(event.clientX)));
+  slider.addEventListener("keydown", (event) => {
+    const moves = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1 };
+    Object.assign(moves, { PageDown: -10, PageUp: 10, Home: -bars.length, End: bars.length });
+    if (event.key in moves && !event.altKey && !event.metaKey) {
+      event.preventDefault();
+      choose(chosen + moves[event.key]);
+    }
+  });
+  choose(chosen);
+}
+
+function enhanceLayerTree(section) {
+  const icicle = section.querySelector(".icicle");
+  const zoomOut = section.querySelector(".zoom-out");
+  const tiles = [...icicle.children];
+  let zoomed = tiles[0];
+
+  function layOut() {
+    const [from, width] = [Number(zoomed.dataset.left), Number(zoomed.dataset.width)];
+    const place = (share) => Math.min(Math.max((share - from) / width, 0), 1);
+    const pixels = icicle.clientWidth;
     for (const tile of tiles) {
       const left = place(Number(tile.dataset.left));
       const right = place(Number(tile.dataset.left) + Number(tile.dataset.width));
       tile.hidden = right - left < 1e-6;
+      tile.tabIndex = (right - left) * pixels < LEAST_TAB_STOP_PX ? -1 : 0;
       tile.style.left = `${100 * left}%`;
       tile.style.width = `${100 * (right - left)}%`;
     }
+    zoomOut.hidden = width > 1 - 1e-9;
+  }
+
+  function describe(tile) {
+    section.querySelector("#layer-detail").textContent = tile.title;
+  }
+
+  function zoomTo(tile) {
+    zoomed = tile;
+    layOut();
+    describe(tile);
+    tile.focus({ preventScroll: true });
   }
 
   for (const tile of tiles) {
-    const describe = () => (document.getElementById("layer-detail").textContent = tile.title);
-    tile.addEventListener("click", () => zoomTo(tile.dataset));
-    tile.addEventListener("mouseenter", describe);
-    tile.addEventListener("focus", describe);
+    tile.addEventListener("click", () => zoomTo(tile));
+    tile.addEventListener("mouseenter", () => describe(tile));
+    tile.addEventListener("focus", () => describe(tile));
+  }
+  zoomOut.addEventListener("click", () => zoomTo(tiles[0]));
+  section.addEventListener("keydown", (event) => event.key === "Escape" && zoomTo(tiles[0]));
+  new ResizeObserver(layOut).observe(icicle);
+}
+
+function enhance(view) {
+  view.querySelectorAll("[data-section]").forEach(enhanceTable);
+  view.querySelectorAll(".bars").forEach(enhanceStepChart);
+  view.querySelectorAll("#layer-tree").forEach(enhanceLayerTree);
+  return view;
+}
+
+// The address names the view, so Back and a shared link both work. Only one is in the document.
+const views = new Map([["run", enhance(document.getElementById("view"))]]);
+
+function showViewOfAddress() {
+  const target = location.hash.slice(1);
+  const templates = [...document.querySelectorAll("template")];
+  const template = templates.find((each) => each.dataset.view === target.split("-")[0]);
+  const name = template ? template.dataset.view : "run";
+  if (!views.has(name)) {
+    const view = Object.assign(document.createElement("div"), { id: "view" });
+    view.append(template.content);
+    views.set(name, enhance(view));
+  }
+  const shown = document.getElementById("view");
+  if (shown !== views.get(name)) {
+    shown.replaceWith(views.get(name));
+    document.getElementById(target)?.scrollIntoView();
+  }
+  for (const link of document.querySelectorAll("#phases a")) {
+    link.setAttribute("aria-current", link.hash === `#${name}`);
   }
 }
 
-document.querySelectorAll("[data-section]").forEach(enhanceTable);
-document.querySelectorAll(".icicle").forEach(enhanceIcicle);
+document.querySelectorAll(".with-script").forEach((hint) => (hint.hidden = false));
+window.addEventListener("hashchange", showViewOfAddress);
+showViewOfAddress();

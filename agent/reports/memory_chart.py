@@ -1,0 +1,49 @@
+"""Live bytes over time."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .. import units
+from ..analysis.results import MemoryUse
+from .axis import Axis, Tick, time_label
+
+
+class MemoryChart(NamedTuple):
+    """`highs` and `lows` are SVG points: the extremes within each moment.
+
+    `gaps` has the (left, width) of the times that are not shown.
+    """
+
+    highs: str
+    lows: str
+    peak: tuple[float, float]
+    gaps: list[tuple[float, float]]
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+
+
+def memory_chart(use: MemoryUse, gaps_ms: list[tuple[float, float]]) -> MemoryChart:
+    start, end = use.curve[0][0], use.curve[-1][0]
+    x = Axis(start, end)
+    y = Axis(0, 1.08 * max(use.peak_bytes, 1, *(point[2] for point in use.curve)))
+
+    def place(ms: float) -> float:
+        return x.place(min(max(ms, start), end))
+
+    def outline(levels: list[int]) -> str:
+        times = [x.place(point[0]) for point in use.curve]
+        corners = (
+            f"{left},{y.place(level)} {right},{y.place(level)}"
+            for left, right, level in zip(times, [*times[1:], times[-1]], levels)
+        )
+        return f"{times[0]},0 {' '.join(corners)} {times[-1]},0"
+
+    return MemoryChart(
+        highs=outline([high for _, _, high in use.curve]),
+        lows=outline([low for _, low, _ in use.curve]),
+        peak=(place(use.peak_at_ms), y.place(use.peak_bytes)),
+        gaps=[(place(since), round(place(until) - place(since), 2)) for since, until in gaps_ms],
+        x_ticks=x.ticks(time_label, least_gap=1e-3),
+        y_ticks=y.ticks(lambda size: units.size(size).replace(".0 ", " "), least_gap=1),
+    )

@@ -1,0 +1,85 @@
+"""Tables of the processes, and of what went wrong in them."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from ..analysis.notes import describe_end
+from ..analysis.results import Summary
+from .table import (
+    UNKNOWN,
+    Row,
+    Section,
+    count,
+    size,
+    text,
+    time_ms,
+    total_ms,
+)
+
+
+def unfinished(summary: Summary) -> Iterator[Section]:
+    yield Section(
+        "unfinished",
+        "Where the job stood",
+        "These were still open at the last write. No total counts them.",
+        ["In progress", "Kind", "Line", "Layer", "Process", "Open for ms"],
+        "Open for ms",
+        [
+            Row([*map(text, (s.name, s.category, s.src, s.layer, str(s.pid))), time_ms(s.open_ms)])
+            for s in summary.unfinished
+        ],
+    )
+    yield Section(
+        "unfinished",
+        "Last calls",
+        "The last call that the file holds. The calls that were open at its end are lost."
+        if summary.run.torn
+        else "No MXNet call was open at the last write, so the job stood in the code after this.",
+        ["Call", "Line", "Process", "ms before the end"],
+        "ms before the end",
+        [
+            Row([*map(text, (call.name, call.src, str(call.pid))), time_ms(call.before_end_ms)])
+            for call in summary.last_calls
+        ],
+    )
+
+
+def errors(summary: Summary) -> Iterator[Section]:
+    rows = [
+        Row([text(error.name), text(error.src), count(error.count), text(error.message)])
+        for error in summary.errors
+    ]
+    yield Section("errors", "Errors", "", ["Raised in", "Line", "Count", "Message"], "Count", rows)
+
+
+def processes(summary: Summary) -> Iterator[Section]:
+    if len(summary.processes) < 2:
+        return
+    several_hosts = len({row.host for row in summary.processes}) > 1
+    rows = [
+        Row(
+            [
+                text(f"{row.label} on {row.host}" if several_hosts else row.label),
+                count(row.operators),
+                total_ms(row.operator_ms),
+                count(row.steps),
+                time_ms(row.median_step_ms),
+                UNKNOWN if row.peak_bytes is None else size(row.peak_bytes)._replace(of_sum=None),
+                text("straggler" if row.straggler else row.verdict if row.steps else ""),
+                text(describe_end(row)),
+            ]
+        )
+        for row in summary.processes
+    ]
+    columns = [
+        "Process",
+        "Operators",
+        "Operator ms",
+        "Steps",
+        "Step ms",
+        "Peak",
+        "Verdict",
+        "Ended",
+    ]
+    yield Section("processes", "Processes", "", columns, "Operator ms", rows)
