@@ -34,8 +34,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "mxprof(max_syncs, max_ops, max_memory, max_operator_ms): with --mxprof, fail the test "
-        "if its MXNet work goes over a budget",
+        "mxprof(max_blocking_calls, max_syncs, max_ops, max_memory, max_operator_ms): with "
+        "--mxprof, fail the test if its MXNet work goes over a budget",
     )
     if not _is_wanted(config):
         return

@@ -19,7 +19,7 @@ class LineCost(NamedTuple):
     src: str
     operators: int
     operator_ms: float
-    syncs: int
+    blocking_calls: int  # unlike the gate's syncs, with the calls that copy data in
     blocked_ms: float
     bytes_at_peak: int
 
@@ -29,7 +29,8 @@ def _number(value: float) -> str:
 
 
 _BUDGETS: dict[str, tuple[str, Callable[[float], str]]] = {
-    "max_syncs": ("syncs", _number),
+    "max_blocking_calls": ("blocking_calls", _number),
+    "max_syncs": ("blocking_calls", _number),  # its first name
     "max_ops": ("operators", _number),
     "max_memory": ("bytes_at_peak", units.size),
     "max_operator_ms": ("operator_ms", units.duration),

@@ -20,7 +20,7 @@ from . import costs
 _TESTS_SHOWN = 10
 _MAX_NAME = 16_000  # characters, so that the table of names never cuts off the run's number
 _NO_ROOM = "the table of names has no room for more tests. Run fewer in one process, as with -n"
-_FIELDS = ("operator_ms", "operators", "syncs", "blocked_ms", "bytes_at_peak")
+_FIELDS = ("operator_ms", "operators", "blocking_calls", "blocked_ms", "bytes_at_peak")
 
 
 class Profiling:
@@ -101,12 +101,12 @@ class Profiling:
         terminalreporter.section("mxprof: costliest tests")
         write = terminalreporter.write_line
         if self._rows:
-            write(f"{'operators':>10} {'count':>9} {'syncs':>7} {'blocked':>10} {'memory':>10}")
+            write(f"{'operators':>10} {'count':>9} {'blocking':>9} {'blocked':>10} {'memory':>10}")
         else:
             write("No test used MXNet.")
-        for ms, count, syncs, blocked, peak, name in sorted(self._rows)[::-1][:_TESTS_SHOWN]:
+        for ms, count, calls, blocked, peak, name in sorted(self._rows)[::-1][:_TESTS_SHOWN]:
             write(
-                f"{units.duration(ms):>10} {count:>9,.0f} {syncs:>7,.0f} "
+                f"{units.duration(ms):>10} {count:>9,.0f} {calls:>9,.0f} "
                 f"{units.duration(blocked):>10} {units.size(peak):>10}  {printable(name)}"
             )
         for path in dict.fromkeys(self._files):

@@ -34,6 +34,10 @@ def test_syncs(nd):
     for _ in range(3):
         bool(nd.ones(1))  # sync
 
+@pytest.mark.mxprof(max_blocking_calls=1, max_syncs=1)
+def test_copies_in(nd):
+    nd.array([1]).asnumpy()  # copy
+
 @pytest.mark.mxprof(max_ops=2, max_operator_ms=0)
 def test_ops(nd):
     nd.ones(1) + 1 + 1  # operators
@@ -68,13 +72,16 @@ def line_of(marker):
     ],
     ids=["flag", "xdist", "variable"],
 )
-def test_budgets_spans_and_the_dearest_tests(tmp_path, cpu_clock, arguments, variables, conftest):
+def test_budgets_spans_and_the_costliest_tests(tmp_path, cpu_clock, arguments, variables, conftest):
     (tmp_path / "conftest.py").write_text(conftest)
     done = run_pytest(tmp_path, *arguments, **variables, **cpu_clock)
     failed = set(re.findall(r"FAILED test_suite.py::(\w+)", done.stdout))
-    assert failed == {"test_syncs", "test_ops", "test_memory", "test_misspelt"}, done.stdout
+    over = {"test_syncs", "test_copies_in", "test_ops", "test_memory"}
+    assert failed == {*over, "test_misspelt"}, done.stdout
     for message, share, marker in (
         ("max_syncs is 2, but the test used 3", "3", "# sync"),
+        ("max_blocking_calls is 1, but the test used 2", "2", "# copy"),
+        ("max_syncs is 1, but the test used 2", "2", "# copy"),
         ("max_ops is 2, but the test used 3", "3", "# operators"),
         ("max_memory is 3.9 MB, but the test used 4.0 MB", "4.0 MB", "# memory"),
     ):
