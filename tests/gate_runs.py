@@ -33,13 +33,11 @@ def training_run(
     held=1_000_000,
     started=None,
     info=None,
-    first_release=False,
     **ending,
 ):
     """`layers` has (name, width, ms). `peek` and `log` give a step's syncs at those lines.
 
     `speed` scales all times. `noise` scales each layer's, by one factor for the whole run.
-    The `first_release` did not say when an operator was queued, or which thread made a step.
     """
     serial = next(_serials)
     origin = (1_700_000_000 + (serial if started is None else started)) * 10**9
@@ -81,13 +79,12 @@ def training_run(
                 ("Dense", end, {"src": at["forward"], "alloc": alloc}),
                 ("_backward_Dense", end + ms, {"src": at["backward"]}),
             ):
-                queued = {} if first_release else {"queued": (start_ms - dispatched) * 1000}
-                trace.operator(operator, start_ms, ms, **own, **queued, **args)
+                queued = (start_ms - dispatched) * 1000
+                trace.operator(operator, start_ms, ms, queued=queued, **own, **args)
             end += 2 * ms
         call("blocking", "waitall", end - now, src=at["wait"])
         trace.step(step, start, now - start)
-        if not first_release:
-            trace.body[-1]["args"]["thread"] = trace.pid
+        trace.body[-1]["args"]["thread"] = trace.pid
     return trace
 
 

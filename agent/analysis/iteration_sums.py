@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 from array import array
-from typing import Iterable, Iterator, Sequence
+from typing import Iterable, Iterator, Sequence, Tuple
 
 from ..trace.kinds import Kind
 from .entries import INFERENCE, TRAIN, LoopKey, find_entries
@@ -29,6 +29,10 @@ WHOLE = "whole"
 _WARM_UP = "warm-up"
 # A span that starts on a boundary belongs to what follows, however its time was rounded.
 _EARLY_US = ROUNDING_US / 2
+_LEAST_PAUSE_US = 1000 * ROUNDING_US
+
+# A step's row, its thread, and whether it follows a pause.
+_Mark = Tuple[float, float, int, int, int, bool]
 
 
 class Series:
@@ -222,20 +226,19 @@ def is_of_first_release(process: ProcessRun) -> bool:
     return max(SpanTable(process.operators).extras, default=0) < 0
 
 
-def mark_to_mark(phases: Phases) -> list[Loop]:
-    """The main kind's steps as the first release divided a run: one loop, whose iterations have
-    all that happened from one step's mark to the next, be it validation or one-off work."""
+def redivide_at_marks(phases: Phases) -> None:
+    """Replaces the loops by the one that the first release saw. Each of its iterations has all
+    that happened from one step's mark to the next, be it validation or one-off work."""
     process = phases.process
-    marks = sorted(
-        (*row, thread, entry.follows_pause and not place)
-        for thread, (steps, entries) in find_entries(process).items()
-        for entry in entries
-        if entry.key.kind == phases.main_kind
-        for place, row in enumerate(steps.rows(entry.first, entry.last))
-    )
-    if not marks or not phases.main_kind:
-        return []
-    loop = Loop(LoopKey(phases.main_kind, None, None))
+    is_old = is_of_first_release(process)
+    kind, marks = _old_marks(process) if is_old else (phases.main_kind, _marks(phases))
+    phases.main_kind = kind
+    if not kind:
+        phases.loops = []
+        return
+    loop = Loop(LoopKey(kind, None, None))
+    first = next((own for own in phases.loops if own.kind == kind), None)
+    loop.has_warm_up = first.has_warm_up if first and not is_old else marks[0][2] == 0
     unpaused: list[Queued] = []
     for end, length, index, site, thread, follows_pause in marks:
         if follows_pause or not unpaused:
@@ -253,5 +256,26 @@ def mark_to_mark(phases: Phases) -> list[Loop]:
         loop.finishes += clock[1:]
     loop.durations = array("d", map(operator.sub, loop.finishes, loop.starts))
     loop.entry_count = len(unpaused)
-    loop.has_warm_up = next(own for own in phases.loops if own.kind == loop.kind).has_warm_up
-    return [loop]
+    phases.loops = [loop]
+
+
+def _marks(phases: Phases) -> list[_Mark]:
+    return sorted(
+        (*row, thread, entry.follows_pause and not place)
+        for thread, (steps, entries) in find_entries(phases.process).items()
+        for entry in entries
+        if entry.key.kind == phases.main_kind
+        for place, row in enumerate(steps.rows(entry.first, entry.last))
+    )
+
+
+def _old_marks(process: ProcessRun) -> tuple[str | None, list[_Mark]]:
+    """Its operators are placed by these alone, whatever other loops the model can infer."""
+    rows = list(SpanTable(process.steps.get(0, b"")).rows())
+    training = [row for row in rows if process.sites[row[3]].args.kind == TRAIN]
+    thread = next(iter(process.busiest_threads), 0)
+    marks, before = [], math.inf
+    for end, length, index, site in training or rows:
+        marks.append((end, length, index, site, thread, end - length > before + _LEAST_PAUSE_US))
+        before = end
+    return TRAIN if training else INFERENCE if rows else None, marks

@@ -23,7 +23,7 @@ class _Row(NamedTuple):
 def compare_counts(
     kind: str, pair: Pair, lengths: rates.Lengths, tolerance: Tolerance, moved: Container[Origin]
 ) -> Outcome:
-    """The total decides, so that work which only moved is no regression. Sites are then named.
+    """The total decides, so that work which only moved is no regression. Origins are then named.
 
     `moved` has the work that came here from another phase.
     """

@@ -6,6 +6,7 @@ for one turn of a loop. A trace that is compared with it has been measured from 
 
 from __future__ import annotations
 
+import math
 import statistics
 
 from msgspec.structs import replace
@@ -14,16 +15,18 @@ from ..analysis.entries import INFERENCE
 from ..analysis.iteration_sums import BETWEEN
 from ..errors import UserError
 from .profile import COUNTS, Origin, Profile, Rate, Work
+from .rates import ABSENT, ROUNDING
 
 _WAY_OUT = "Record it again with this mxprof, and write any baseline anew"
-# Work in each of k steps of a turn is 1/k of that in the turn, give or take the run's ends.
-_SAME_STEPS = (2 / 3, 3 / 2)
+# The ends of a run keep the ratio of two means from being a whole number.
 _MAX_ERROR = 0.1
 
 
-def reconcile(base: Profile, head: Profile) -> tuple[Profile, Profile, bool]:
+def reconcile(
+    base: Profile, head: Profile, whole_runs_chosen: bool
+) -> tuple[Profile, Profile, bool]:
     """Both sides, in the same terms, with a note; and whether their steps can be compared."""
-    if base.is_of_first_release == head.is_of_first_release:
+    if base.is_of_first_release == head.is_of_first_release or whole_runs_chosen:
         return base, head, True
     old, new = (base, head) if base.is_of_first_release else (head, base)
     work, steps = _without_other_phases(old.main, new), _steps_in_turn(old, new)
@@ -36,7 +39,9 @@ def reconcile(base: Profile, head: Profile) -> tuple[Profile, Profile, bool]:
             f"{steps}, and its times and shapes are not compared"
         )
     elif new.capture.per == "run":
-        what = "found fewer kinds of loop, so whole runs are compared"
+        if new.capture.engine != "tap" or new.main.steps[0] < 2:
+            return base, head, True
+        what = "found no steps in this program, so whole runs are compared"
     elif INFERENCE in list(new.phases)[1:] or BETWEEN in new.phases:
         what = "charged work outside the main loop to its steps, so that work is not compared"
     else:
@@ -64,18 +69,23 @@ def _steps_in_turn(old: Profile, new: Profile) -> int | None:
     was, such as an update's, while another idea of a step scales them all."""
     if old.capture.per != new.capture.per or old.capture.processes != new.capture.processes:
         return None
-    before = old.main.operators
-    ratios = [
-        rate.mean / before[site].mean
-        for site, rate in new.main.operators.items()
-        if rate.usual and site in before and before[site].mean
-    ]
-    if new.capture.per == "run" or not ratios:
-        return 1
-    if min(ratios) < _SAME_STEPS[1] and max(ratios) > _SAME_STEPS[0]:
+    if new.capture.per == "run":
+        return 1 if old.main.steps[0] in (0, 1, new.main.steps[0]) else None
+    before, after = old.main.operators, new.main.operators
+    shared = [site for site in after if after[site].usual and before.get(site, ABSENT).mean]
+    ratios = [after[site].mean / before[site].mean for site in shared]
+    if not ratios or min(ratios) - ROUNDING <= 1 <= max(ratios) + ROUNDING:
         return 1
     ratio = statistics.median_low(ratios)
-    return round(ratio) if abs(round(ratio) - ratio) <= _MAX_ERROR * ratio else None
+    # Or else the program really does all its work more often.
+    had_unlike_steps = any(before[site].burst and not after[site].burst for site in shared)
+    if not had_unlike_steps and not _is_near(old.main.steps[0] / new.main.steps[0], ratio):
+        return 1
+    return round(ratio) if round(ratio) > 1 and _is_near(round(ratio), ratio) else None
+
+
+def _is_near(one: float, other: float) -> bool:
+    return math.isclose(one, other, rel_tol=_MAX_ERROR)
 
 
 def _without_other_phases(work: Work, new: Profile) -> Work:
@@ -100,6 +110,4 @@ def _by_turn(work: Work, steps: int) -> Work:
 
     turns = max(min(work.steps) // steps, 1)
     tables = {t: {site: scaled(r) for site, r in getattr(work, t).items()} for t in COUNTS}
-    return replace(
-        work, steps=[max(n // steps, 1) for n in work.steps], shapes={}, times=[], **tables
-    )
+    return replace(work, shapes={}, times=[], **tables)

@@ -35,7 +35,7 @@ def judge(base: Profile | None, head: Profile, settings: Settings) -> Comparison
     has_same_steps = True
     if base:
         check_alike(base, head, settings.whole_run)
-        base, head, has_same_steps = reconcile(in_terms_of(base, head), head)
+        base, head, has_same_steps = reconcile(in_terms_of(base, head), head, settings.whole_run)
     notes = list(dict.fromkeys(_notes(base, head, settings)))
     head = _without_ignored(head, settings)
     if not head.main.operators:
@@ -123,7 +123,7 @@ def _check_counts(
 
 
 def _moved_into_loop(base: Profile, head: Profile, key: str, kind: str) -> set[Origin]:
-    """The end of an epoch is part of a step unless another loop comes between, and a single
+    """Occasional logging is part of a step unless another loop follows it, and a single
     validation is one-off work until it recurs. Neither is new work."""
     if key in ONE_OFF or key not in head.phases:
         return set()
@@ -231,20 +231,22 @@ def _totals(work: Work) -> dict[tuple[str, str], float]:
 
 def _notes(base: Profile | None, head: Profile, settings: Settings) -> Iterator[str]:
     sides = [base, head] if base else [head]
+    is_mixed = len({side.is_of_first_release for side in sides}) > 1
     if base:
         for name in sorted({*base.environment, *head.environment}):
             old, new = (side.environment.get(name, UNSET) for side in sides)
             if old != new or ALTERNATIVES in old:
                 yield f"The runs differ in {name}: {old} in the base, {new} in the head."
-        if head.capture.per == "step" and len({*base.main.steps, *head.main.steps}) > 1:
+        is_uneven = len({*base.main.steps, *head.main.steps}) > 1
+        if head.capture.per == "step" and is_uneven and not is_mixed:
             yield "The runs differ in length, so occasional work weighs differently in the means."
         if {run.run for run in base.main.times} & {run.run for run in head.main.times}:
             yield "The same run is on both sides."
     capture = head.capture
-    is_mixed = len({side.is_of_first_release for side in sides}) > 1
+    has_missed_steps = is_mixed and max(side.main.steps[0] for side in sides) > 1
     if head.window:
         yield f"Only what {head.window} chooses is compared."
-    if capture.per == "run" and not (settings.whole_run or head.window or is_mixed):
+    if capture.per == "run" and not (settings.whole_run or head.window or has_missed_steps):
         yield "There are no steps after warm-up to divide by, so figures are of whole runs."
     if not capture.python_calls:
         yield "Python's calls were not recorded, so syncs and Python's time are not checked."

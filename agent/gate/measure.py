@@ -50,7 +50,7 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
     is_old = any(map(iteration_sums.is_of_first_release, run.processes.values()))
     if like and not is_old and like.capture.per == "run" and like.main.steps[0] < 2:
         whole_run = True  # it missed the loop
-    parts = _choose_parts(run, whole_run, window, is_old or like is not None)
+    parts = _choose_parts(run, whole_run, window, is_old or (like is not None and not whole_run))
     soundness.check_ends(trace, {part.phases.process.pid for part in parts})
     if not parts:
         raise TraceError(
@@ -88,8 +88,8 @@ def _choose_parts(run: Run, whole_run: bool, window: Window, mark_to_mark: bool)
     # A loader's workers run ahead of the steps, by as much as the scheduler lets them.
     active = {pid: own for pid, own in run.processes.items() if own.operators and not own.is_helper}
     found = find_phases(run._replace(processes=active))
-    for phases in found.by_pid.values() if mark_to_mark and not whole_run else ():
-        phases.loops = iteration_sums.mark_to_mark(phases)
+    for phases in found.by_pid.values() if mark_to_mark else ():
+        iteration_sums.redivide_at_marks(phases)
     selections = found.selections(window)
     with_one_off = window.is_whole and not mark_to_mark
     looping = [
@@ -109,6 +109,8 @@ def _choose_parts(run: Run, whole_run: bool, window: Window, mark_to_mark: bool)
 
 
 def _step_count(phases: Phases) -> int:
+    if 0 in phases.process.steps:  # as in a baseline of the first release
+        return len(SpanTable(phases.process.steps[0]))
     return sum(len(loop) for loop in phases.loops if loop.kind == phases.main_kind)
 
 

@@ -84,8 +84,7 @@ def check_alike(first: Profile, second: Profile, whole_runs_chosen: bool) -> Non
             )
     steps = [side.main.steps[0] for side in (first, second)]
     is_whole = first.capture.per == second.capture.per == "run" and not first.window
-    is_unequal = steps[0] != steps[1] and not (is_mixed and min(steps) < 2)
-    if is_whole and is_unequal and not whole_runs_chosen:
+    if is_whole and steps[0] != steps[1] and not (whole_runs_chosen or is_mixed):
         raise UserError(
             f"{first.sources[0]} has {plural(steps[0], 'step')} and {second.sources[0]} has "
             f"{steps[1]}, and their work cannot be divided by step; record equal runs, "

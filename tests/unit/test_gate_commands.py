@@ -167,6 +167,14 @@ def test_a_baseline_gives_the_result_of_its_traces(run, tmp_path):
     assert others == [direct, direct]
 
 
+def test_a_lone_surrogate_in_a_baseline_becomes_text(run, tmp_path):
+    run("baseline", "head.json")
+    edited = tmp_path / "mxprof-baseline.json"
+    edited.write_text(edited.read_text().replace("asnumpy", r"as\ud800numpy"))
+    found = json.loads(run("diff", "base.json", edited, "--format=json", status=1))
+    assert found["regressions"][0]["name"] == r"as\ud800numpy"
+
+
 def test_the_version_1_fixture_is_read_and_written_unchanged():
     (profile,) = load_all([str(FIXTURE)])
     assert (profile.main.steps, len(profile.main.times)) == ([11, 11, 11], 3)
@@ -228,16 +236,17 @@ def test_a_damaged_baseline_is_refused(run, tmp_path, old, new, cause):
 )
 @given(strategies.randoms(use_true_random=True))
 def test_no_edit_of_a_baseline_gives_a_traceback(tmp_path, capfd, chance):
-    document = json.loads(FIXTURE.read_text())
+    fixture = chance.choice([FIXTURE, FIXTURE.with_name("baseline-v2.json")])
+    document = json.loads(fixture.read_text())
     for _ in range(chance.randint(1, 3)):
-        parent, key = document, chance.choice(["lines", "times", "times", *document])
+        parent, key = document, chance.choice(["lines", "times", [*document][-1], *document])
         while isinstance(parent[key], (dict, list)) and parent[key] and chance.random() < 0.9:
             parent = parent[key]
             key = chance.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
         parent[key] = chance.choice([0, 0, 1e17, 1e-300, "", "x", None, [], {}])
     edited = tmp_path / "edited.json"
     edited.write_text(json.dumps(document))
-    for files in ((FIXTURE, edited), (edited, FIXTURE)):
+    for files in ((fixture, edited), (edited, fixture), (FIXTURE, edited)):
         assert main(["diff", *map(str, files)]) in (0, 1, 2)
     capfd.readouterr()
 
@@ -252,6 +261,11 @@ def test_compare_takes_turns_and_keeps_stdout_for_the_result(run, tmp_path):
     assert (found["verdict"], found["time"]["status"]) == ("pass", "pass")
     assert (tmp_path / "order").read_text().split() == ["base", "head"] * 3
     assert len(list((tmp_path / "kept").iterdir())) == 6
+    copy = 'cp base.json "$MXPROF_OUTPUT"'
+    found = json.loads(
+        run("compare", f"--base={copy}", f"--head={copy}", "-n1", "--steps=2:5", "--format=json")
+    )
+    assert found["head"]["steps"] == [3]
     assert "wrote no trace" in run("compare", "--base=:", "--head=:", "--keep=kept", status=2)
 
 
