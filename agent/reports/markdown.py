@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable, Iterator, TextIO
+from typing import Iterator, TextIO
 
 from ..analysis.results import Summary
 from . import escape, wording
@@ -12,7 +12,7 @@ _CELL_CHARACTERS = 160
 _SENTENCE_CHARACTERS = 1000
 
 
-def write_summary(summary: Summary, sections: Iterable[Section], out: TextIO) -> None:
+def write_summary(summary: Summary, sections: list[Section], out: TextIO) -> None:
     blocks = [*_opening(summary), *(block for s in sections for block in _section(s))]
     out.write("\n\n".join(blocks) + "\n")
 

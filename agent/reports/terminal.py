@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable, TextIO
+from typing import TextIO
 
 from rich.console import Console
 from rich.padding import Padding
@@ -21,7 +21,7 @@ _PIPE_WIDTH = 2000
 _LABEL_STYLES = {"Note": "yellow", "Advice": "bold yellow"}
 
 
-def write_summary(summary: Summary, sections: Iterable[Section], out: TextIO) -> None:
+def write_summary(summary: Summary, sections: list[Section], out: TextIO) -> None:
     console = Console(file=out, width=None if out.isatty() else _PIPE_WIDTH, highlight=False)
     with console.capture() as captured:
         facts = ", ".join(shorten(fact, _CELL_CHARACTERS) for fact in wording.describe_run(summary))
@@ -32,6 +32,8 @@ def write_summary(summary: Summary, sections: Iterable[Section], out: TextIO) ->
         _print_findings(console, summary)
         for section in sections:
             _print_section(console, section)
+        if any(section.rest for section in sections):
+            console.print(Text("\n--top N shows more rows.", "dim"))
     out.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
 
@@ -56,25 +58,55 @@ def _print_section(console: Console, section: Section) -> None:
     console.print(Text("\n") + _plain(section.title, "bold cyan"))
     if section.lead:
         console.print(_plain(section.lead))
-    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
-    lines = [*section.lines(), *filter(None, [section.rest])]
-    for column, heading in enumerate(section.columns):
-        if section.is_numeric(column):
-            widest = max(len(cells[column].text) for cells in lines)
-            least = max(widest, *map(len, heading.split()))
-            narrow = console.width < 120
-            table.add_column(heading, justify="right", width=least if narrow else None)
-        else:
-            table.add_column(heading, overflow="fold")
+    console.print(_table(section, console.width))
 
-    def add_row(cells: list[Cell], indent: str, style: str) -> None:
-        first, *others = (_plain(cell.text, style, _CELL_CHARACTERS) for cell in cells)
-        table.add_row(Text(indent) + first, *others)
 
+def _table(section: Section, room: int) -> Table:
+    lines = [(0, [Cell(heading) for heading in section.columns])]
     for row in section.rows:
-        add_row(row.cells, "", "")
-        for detail in row.details:
-            add_row(detail, "  ", "dim")
+        lines += [(0, row.cells), *((2, detail) for detail in row.details)]
     if section.rest:
-        add_row([Cell(f"{section.rest[0].text} (see --top)"), *section.rest[1:]], "", "dim")
-    console.print(table)
+        lines.append((0, section.rest))
+    texts = [[_plain(cell.text, limit=_CELL_CHARACTERS) for cell in cells] for _, cells in lines]
+    is_narrow = room < 120
+    widths = [max(text.cell_len for text in column) for column in zip(*texts)]
+    numeric = [column for column in range(len(widths)) if section.is_numeric(column)]
+    for column in numeric if is_narrow else ():  # their headings wrap
+        words = map(len, section.columns[column].split())
+        widths[column] = max(*words, *(line[column].cell_len for line in texts[1:]))
+    widths[0] = max(indent + line[0].cell_len for (indent, _), line in zip(lines, texts))
+    stacked = _stacked_columns(widths, numeric, room)
+    gap = 2 if _width(widths, stacked, 2) <= room else 1
+    beside = [column for column in range(1, len(widths)) if column not in stacked]
+
+    def first_cell(indent: int, line: list[Text]) -> Padding:
+        below = (Text("  ") + line[column] for column in stacked if line[column])
+        return Padding.indent(Text("\n").join([line[0], *below]), indent)
+
+    table = Table(box=None, padding=(0, 0, 0, gap), header_style="dim")
+    table.add_column(first_cell(0, texts[0]), overflow="fold")
+    for column in beside:
+        if column in numeric:
+            table.add_column(texts[0][column], justify="right", width=widths[column])
+        else:
+            table.add_column(texts[0][column], overflow="fold")
+    for (indent, _), line in zip(lines[1:], texts[1:]):
+        cells = (line[column] for column in beside)
+        table.add_row(first_cell(indent, line), *cells, style="dim" if indent else "")
+    return table
+
+
+def _stacked_columns(widths: list[int], numeric: list[int], room: int) -> list[int]:
+    """The columns of text that go beneath the first one, so that words need not be broken."""
+    stacked: list[int] = []
+    candidates = [column for column in range(1, len(widths)) if column not in numeric]
+    for column in sorted(candidates, key=lambda column: -widths[column]):
+        if _width(widths, stacked, 1) > room:
+            stacked.append(column)
+    return sorted(stacked)
+
+
+def _width(widths: list[int], stacked: list[int], gap: int) -> int:
+    first = max([widths[0], *(widths[column] + 2 for column in stacked)])
+    others = [width for column, width in enumerate(widths) if column and column not in stacked]
+    return first + sum(others) + gap * (1 + len(others))

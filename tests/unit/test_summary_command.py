@@ -159,7 +159,7 @@ def test_ctrl_c_is_one_line(tmp_path):
 
 
 def test_a_terminal_gets_a_progress_bar_and_lines_that_fit(tmp_path):
-    training(data=30).write(tmp_path / "profile.json")
+    with_validation().write(tmp_path / "profile.json")
     ours, theirs = pty.openpty()
     process = start(tmp_path, "summary", stdout=theirs, stderr=theirs)
     os.close(theirs)
@@ -173,6 +173,8 @@ def test_a_terminal_gets_a_progress_bar_and_lines_that_fit(tmp_path):
     assert text.index("Reading") < text.index("Verdict")
     assert max(map(len, text.splitlines())) <= 80
     assert "…" not in text
+    phases = text.partition("Phases")[2].partition("Operators")[0]
+    assert all(word in phases for word in ("load parameters", "train.py:10", "compute-bound"))
 
 
 def test_layers_can_be_read_by_depth_by_type_and_with_equal_models_added_up(run, tmp_path):
