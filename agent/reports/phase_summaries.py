@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from msgspec.structs import replace
 
 from .. import findings
@@ -10,6 +12,7 @@ from ..analysis.results import Steps, Summary
 from ..analysis.run_phases import RunPhases
 from ..analysis.summary import summary_of_run
 from ..analysis.window import Window
+from ..trace import TraceError
 
 # Each costs a pass over the run's spans, and its tables add to the size of the page.
 MAX_PHASES = 8
@@ -33,9 +36,11 @@ def _of_phase(
     phase = whole.phases[place]
     alike = [p for p in whole.phases if p.kind == phase.kind and phase.src in (None, p.src)]
     if len(alike) == 1:
-        own = summary_of_run(run, window._replace(phase=phase.kind, src=phase.src), layers)
-        if own.main_pid == whole.main_pid:
-            return own
+        # With several processes, the window may find another's phase, or none.
+        with contextlib.suppress(TraceError):
+            own = summary_of_run(run, window._replace(phase=phase.kind, src=phase.src), layers)
+            if own.main_pid == whole.main_pid:
+                return own
     return _without_tables(whole, place)
 
 
@@ -48,8 +53,7 @@ def _without_tables(whole: Summary, place: int) -> Summary:
         verdict_reason=phase.verdict_reason,
         findings=[f for f in whole.findings if (f.phase, f.phase_src) == (phase.kind, phase.src)],
         notes=[
-            f"--phase {phase.kind} cannot tell this phase from others, so it has no tables of "
-            "its own."
+            f"--phase {phase.kind} cannot choose this phase alone, so it has no tables of its own."
         ],
         steps=phase.steps or Steps(),
         breakdown=phase.breakdown,

@@ -36,8 +36,8 @@ def unfinished(summary: Summary) -> Iterator[Section]:
         "The last call that the file holds. The calls that were open at its end are lost."
         if summary.run.torn
         else "No MXNet call was open at the last write, so the job stood in the code after this.",
-        ["Call", "Line", "Process", "ms before the end"],
-        "ms before the end",
+        ["Call", "Line", "Process", "ms before the file ends"],
+        "ms before the file ends",
         [
             Row([*map(text, (call.name, call.src, str(call.pid))), time_ms(call.before_end_ms)])
             for call in summary.last_calls
