@@ -1,6 +1,6 @@
 """Measures how fast `mxprof summary` reads a large trace, and in how much memory.
 
-    python benchmarks/reader.py [--megabytes 1000] [--workload tiny|training]
+    python benchmarks/reader.py [--megabytes 1000] [--workload tiny|training|requests]
 
 A short real run is recorded, and repeated in time until the file has the size asked for.
 The exit status is 1 if a target is missed.
@@ -44,6 +44,13 @@ for _ in range(10):
     trainer.step(8)
     loss.asscalar()
 """,
+    "requests": """
+from mxnet import gluon, nd
+net = gluon.nn.Dense(4, in_units=4)
+net.initialize()
+for _ in range(3000):
+    net(nd.ones((1, 4))).asnumpy()
+""",
 }
 TARGET_EVENTS_PER_SECOND = 500_000
 TARGET_MEGABYTES = 300
@@ -57,8 +64,8 @@ sys.exit(status)
 """
 
 
-def record(folder: Path, workload: str) -> list[str]:
-    (folder / "workload.py").write_text(WORKLOADS[workload])
+def record(folder: Path, program: str) -> list[str]:
+    (folder / "workload.py").write_text(program)
     env = measuring.environment({**measuring.ON, "MXPROF_QUIET": "1"})
     subprocess.run([sys.executable, "workload.py"], cwd=folder, env=env, check=True)
     return (folder / "profile.json").read_text().rstrip().splitlines()
@@ -67,7 +74,7 @@ def record(folder: Path, workload: str) -> list[str]:
 def write_repeated(lines: list[str], path: Path, size: int) -> None:
     """Each copy has later times and step numbers than the one before."""
     events = [line.rstrip(", ") for line in lines[1:-1]]
-    timed = [event for event in events if '"ts":' in event]
+    timed = [e for e in events if '"ts":' in e and not re.search('"cat":"(setup|process)"', e)]
     metadata = [event for event in events if '"ts":' not in event]
     spans = [event for event in map(json.loads, timed) if event["ph"] == "X"]
     period = max(span["ts"] + span["dur"] for span in spans) - min(span["ts"] for span in spans)
@@ -126,7 +133,7 @@ def main() -> int:
     for workload in args.workload or WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "large.json")
-            write_repeated(record(Path(folder), workload), path, args.megabytes * 10**6)
+            write_repeated(record(Path(folder), WORKLOADS[workload]), path, args.megabytes * 10**6)
             runs = [(*measure(path), seconds_to_decode(path)) for _ in range(args.repeats)]
             events, times, peaks, decoding_times = zip(*runs)
             speed = events[0] / statistics.median(times)

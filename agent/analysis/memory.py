@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import bisect
-import collections
-from typing import Iterable
-
-from msgspec import Struct
+from array import array
+from typing import Sequence
 
 from ..trace.events import DeviceMemory
-from .distribution import Distribution
+from .distribution import quantiles
 from .results import MemoryUse, OwnerRow, ms
 from .window import Selection
 
@@ -18,86 +16,62 @@ _FINEST_US = 250.0
 _MAX_LAYERS_OF_OWNER = 5
 
 
-class _Bin(Struct, gc=False):
-    low: float
-    high: float
-    last_ts: float
-    last: float
-
-    def add(self, low: float, high: float, last_ts: float, last: float) -> None:
-        self.low, self.high = min(self.low, low), max(self.high, high)
-        if last_ts >= self.last_ts:
-            self.last_ts, self.last = last_ts, last
-
-
 class Curve:
-    """One counter, in at most `limit` bins that keep their extremes. Samples come in any order."""
+    """One counter's samples, in order of time. It holds each value until the next."""
 
-    def __init__(self, limit: int) -> None:
-        self.peak = self.peak_ts = 0.0
-        self.samples = Distribution()
-        self._limit = limit
-        self._width = _FINEST_US
-        self._bins: dict[int, _Bin] = {}
+    def __init__(self, times: Sequence[float], values: Sequence[float]) -> None:
+        self.times, self.values = times, values
 
-    def add(self, ts: float, value: float) -> None:
-        if (value, -ts) > (self.peak, -self.peak_ts):
-            self.peak, self.peak_ts = value, ts
-        self.samples.extend((value,))
-        self._put(int(ts // self._width), _Bin(value, value, ts, value))
-        while len(self._bins) > self._limit:
-            narrow, self._bins = self._bins, {}
-            self._width *= 2
-            for index, content in narrow.items():
-                self._put(index // 2, content)
+    def peak(self) -> DeviceMemory:
+        highest = max(self.values)
+        return DeviceMemory(int(highest), self.times[self.values.index(highest)])
 
-    def _put(self, index: int, new: _Bin) -> None:
-        known = self._bins.setdefault(index, new)
-        if known is not new:
-            known.add(new.low, new.high, new.last_ts, new.last)
-
-    def points(self) -> list[tuple[float, int, int]]:
-        """(ms, low, high); a flat point marks the level at which a quiet stretch stays."""
-        points = []
-        for index in sorted(self._bins):
-            content = self._bins[index]
-            points.append((ms(index * self._width), int(content.low), int(content.high)))
-            if index + 1 not in self._bins:
-                points.append((ms((index + 1) * self._width), int(content.last), int(content.last)))
+    def points(self, origin: float, bins: int) -> list[tuple[float, int, int]]:
+        """(ms, low, high) of each bin. A flat point marks the level of a quiet stretch."""
+        times, points, first = self.times, [], 0
+        width = max((times[-1] - times[0]) / bins, _FINEST_US)
+        while first < len(times):
+            start = times[0] + (times[first] - times[0]) // width * width
+            last = bisect.bisect_left(times, start + width, first + 1)
+            values = self.values[first:last]
+            points.append((ms(start - origin), int(min(values)), int(max(values))))
+            if last == len(times) or times[last] >= start + 2 * width:
+                points.append((ms(start + width - origin), int(values[-1]), int(values[-1])))
+            first = last
         return points
 
     def floors(self, start: float, end: float, pieces: int) -> list[float]:
         """The lowest value in each of equal pieces of a time; empty unless each has a sample."""
-        lows: dict[int, list[float]] = collections.defaultdict(list)
-        for content in self._bins.values():
-            if start <= content.last_ts < end:
-                lows[int((content.last_ts - start) / (end - start) * pieces)].append(content.low)
-        return [min(lows[piece]) for piece in sorted(lows)] if len(lows) == pieces else []
+        cuts = (start + (end - start) * piece / pieces for piece in range(pieces + 1))
+        rows = [bisect.bisect_left(self.times, cut) for cut in cuts]
+        lows = [min(self.values[a:b]) for a, b in zip(rows, rows[1:]) if a < b]
+        return lows if len(lows) == pieces else []
 
 
-def curves_of(selection: Selection, run_start: float) -> dict[str, Curve]:
-    """By device, on a clock that starts with the run."""
-    process, curves = selection.process, {}
-    for device, (times, values) in process.memory.items():
-        samples: Iterable[tuple[float, float]] = zip(times, values)
-        if not selection.is_whole:
-            samples = _within(selection, sorted(samples))
-        curve = Curve(_HELPERS_BINS if process.is_helper else _BINS)
-        for time, value in samples:
-            curve.add(time - run_start, value)
-        if curve.samples.count:
+def curves_of(selection: Selection) -> dict[str, Curve]:
+    """By device."""
+    curves = {}
+    for device, (times, values) in selection.process.memory.items():
+        order = sorted(range(len(times)), key=times.__getitem__)
+        curve = Curve(*(array("d", map(own.__getitem__, order)) for own in (times, values)))
+        curve = curve if selection.is_whole else _within(selection, curve)
+        if curve.times:
             curves[device] = curve
     return curves
 
 
-def _within(selection: Selection, samples: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    """With the level at which each period begins, since a counter holds until it changes."""
+def _within(selection: Selection, whole: Curve) -> Curve:
+    """With the level at which each period begins."""
     periods = [own for own in (selection.queued, selection.started) if own is not None]
-    kept = [sample for sample in samples if selection.includes(sample[0], sample[0])]
-    for start in (periods[0] & periods[-1]).starts:
-        place = bisect.bisect_left(samples, (start,))
-        kept += [(start, samples[place - 1][1])] if place else []
-    return kept
+    times, values = array("d"), array("d")
+    for start, end in periods[0] & periods[-1]:
+        first, last = bisect.bisect_left(whole.times, start), bisect.bisect_left(whole.times, end)
+        if first:
+            times.append(start)
+            values.append(whole.values[first - 1])
+        times.extend(whole.times[first:last])
+        values.extend(whole.values[first:last])
+    return Curve(times, values)
 
 
 def memory_of_process(
@@ -111,18 +85,18 @@ def memory_of_process(
             is_higher = device not in recorded or memory.peak_bytes > recorded[device].peak_bytes
             if is_higher and selection.includes(memory.peak_ts, memory.peak_ts):
                 recorded[device] = memory
-    uses = {}
+    uses, bins = {}, _HELPERS_BINS if selection.process.is_helper else _BINS
     for device in sorted({*recorded, *curves}):
-        curve = curves.get(device) or Curve(1)
-        memory = recorded.get(device) or DeviceMemory(int(curve.peak), curve.peak_ts + run_start)
-        typical = curve.samples.quantile(0.5)
+        curve = curves.get(device)
+        memory = recorded.get(device) or curves[device].peak()
+        typical = quantiles(curve.values, 0.5)[0] if curve else None
         uses[device] = MemoryUse(
             selection.process.pid,
             peak_bytes=memory.peak_bytes,
             peak_at_ms=ms(memory.peak_ts - run_start),
             typical_bytes=None if typical is None else min(int(typical), memory.peak_bytes),
             at_peak=_owners_by_line(memory),
-            curve=curve.points(),
+            curve=curve.points(run_start, bins) if curve else [],
         )
     return uses
 

@@ -140,7 +140,7 @@ def _add_processes(
     in_a_call = {span.pid for span in summary.unfinished}
     for pid, analysis in analyses.items():
         process = analysis.process
-        curves = curves_of(selections[pid], run_start)
+        curves = curves_of(selections[pid])
         memory = memory_of_process(selections[pid], curves, run_start)
         row = analysis.row(tables.work_by_pid[pid], memory)
         summary.processes.append(row)
