@@ -5,6 +5,7 @@ import json
 import msgspec
 
 from mxprof.analysis.summary import summarize
+from mxprof.analysis.window import Window
 from mxprof.trace import Trace
 
 ENGINE_THREAD, CUSTOM_THREAD, EXTRA_TRACK = 900, 901, 5_000_000
@@ -106,9 +107,9 @@ def compact(value):
     return json.dumps(value, separators=(",", ":"))
 
 
-def summary_of(path):
+def summary_of(path, **window):
     """As `mxprof summary --format json` gives it."""
-    return msgspec.to_builtins(summarize(Trace(path)))
+    return msgspec.to_builtins(summarize(Trace(path), window=Window(**window)))
 
 
 def row(rows, value, key="name"):

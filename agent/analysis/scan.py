@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import math
 import sys
 from array import array
 from typing import Any, Dict, Tuple
@@ -26,6 +27,7 @@ _MAX_EXTRA = 2**31 - 1
 _KEY = ("src", "layer", "backward", "is_async", "shapes", "custom", "via", "user", "launch_only")
 _RARE_KEY = ("phase", "impl", "problem", "kind", "loop", "model", "replaces", "reentered", "error")
 _ENGINE = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
+_INSIDE_CUSTOM_OP = (Kind.SUB_OPERATOR, Kind.CUSTOM_BODY)
 _CALLS = (Kind.DISPATCH, Kind.WAIT, Kind.MODEL_CALL, Kind.FETCH, Kind.PUSH, Kind.COLLECTIVE)
 
 
@@ -210,8 +212,11 @@ class _Scanner:
         for (pid, tid), bodies in self._bodies.items():
             process = processes[pid]
             (process.others if tid in process.threads else process.operators).extend(bodies)
+        inner = {site.number for site in self._sites.by_number if site.kind in _INSIDE_CUSTOM_OP}
         for process in processes.values():
             _put_in_order(process)
+            if inner:
+                _queue_with_custom_ops(process, inner)
         return Run(trace, processes, min([0.0, *(p.start for p in processes.values())]))
 
 
@@ -220,6 +225,18 @@ def _queueing(args: Args) -> int:
     if queued < 0.0:
         return -1 - (args.step & _MAX_EXTRA)
     return int(queued) if queued < _MAX_EXTRA else _MAX_EXTRA
+
+
+def _queue_with_custom_ops(process: ProcessRun, inner: set[int]) -> None:
+    """What a CustomOp does belongs to the iteration that queued it, however much later it runs."""
+    table, sites = SpanTable(process.operators), process.sites
+    began, until, queueing = 0.0, -math.inf, 0
+    for row, (start, length, extra, number) in enumerate(table.rows()):
+        if number in inner and start < until:
+            waited = min(int(queueing + start - began), _MAX_EXTRA)
+            table.extras[row] = waited if queueing >= 0 else queueing
+        elif sites[number].kind is Kind.OPERATOR and sites[number].args.is_async:
+            began, until, queueing = start, max(until, start + length), extra
 
 
 def _put_in_order(process: ProcessRun) -> None:

@@ -6,7 +6,7 @@ import bisect
 import itertools
 import operator
 import struct
-from typing import Iterable, Iterator, Sequence, Tuple, cast
+from typing import Iterable, Iterator, MutableSequence, Sequence, Tuple, cast
 
 # The start, the duration, a number whose meaning depends on the table, and the site's number.
 ROW = struct.Struct("=ddii")
@@ -25,7 +25,7 @@ class SpanTable:
         floats, integers = self.data.cast("d"), self.data.cast("i")
         self.starts = cast(Sequence[float], floats[0::3])
         self.durations = cast(Sequence[float], floats[1::3])
-        self.extras: Sequence[int] = integers[4::6]
+        self.extras = cast(MutableSequence[int], integers[4::6])
         self.sites: Sequence[int] = integers[5::6]
 
     def __len__(self) -> int:

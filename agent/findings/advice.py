@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..analysis.results import Summary
+from ..analysis.window import STARTUP
 
 # For each part of the time: the findings that are about it, and what to say without one.
 _ADVICE = {
@@ -27,13 +28,17 @@ _ADVICE = {
     ),
     "python": (
         ("slow-python", "checkpoints"),
-        "The time is in Python code, but not in one place that recurs. cProfile or py-spy shows "
-        "which functions it is in, and the timeline in Perfetto shows when.",
+        "cProfile or py-spy shows which Python functions take the time, and the timeline in "
+        "Perfetto shows when.",
     ),
 }
 _STOPPED = (
     "The job did not end by itself, so the figures cover only what it had done. If it hangs "
     "outside MXNet again, `py-spy dump --pid PID` shows where."
+)
+_STARTUP = (
+    "The table of start-up shows its parts. `python -X importtime` shows which imports are slow. "
+    "A process that stays up pays for start-up only once."
 )
 _UNSEEN = "Record the program with mxprof to see what Python did while the engine was idle."
 
@@ -49,6 +54,8 @@ def advice(summary: Summary) -> str | None:
     parts = time.parts()
     kinds, text = _ADVICE[max(_ADVICE, key=parts.__getitem__)]
     main = None if summary.main_phase is None else summary.phases[summary.main_phase]
+    if main and main.kind == STARTUP:
+        return _STARTUP
     own = [
         f for f in summary.findings if not main or (f.phase, f.phase_src) == (main.kind, main.src)
     ]

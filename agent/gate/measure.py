@@ -197,7 +197,7 @@ def _peaks(run: Run, parts: list[_Part]) -> dict[str, Peak]:
     peaks: dict[str, Peak] = {}
     for _, selection, _ in parts:
         uses = memory_of_process(selection, {}, run.start) if selection.is_whole else {}
-        uses = uses or memory_of_process(selection, curves_of(selection, run.start), run.start)
+        uses = uses or memory_of_process(selection, curves_of(selection), run.start)
         for device, use in uses.items():
             if use.peak_bytes > (peaks[device].lowest if device in peaks else 0):
                 # Only the run's own peak has owners, and it may be in one side's window alone.

@@ -292,7 +292,12 @@ def script_of(program):
     return SETUP + (TRAINERS if re.search(r"\bta\b", body) else "") + body + "nd.waitall()\n"
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+CORE = ("two optimizers", "epochs with validation", "an update by hand", "a decoder")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.core] * (name in CORE)) for name in PROGRAMS]
+)
 def test_each_loop_has_its_count(tmp_path, name):
     program, expected = PROGRAMS[name]
     run = forked(tmp_path, script_of(program))
