@@ -11,6 +11,7 @@ from typing import Iterable, Optional, Tuple
 
 from ..trace import kinds
 from ..trace.kinds import Kind
+from .periods import Period, Periods, union
 from .run import ROUNDING_US, ProcessRun, Site
 from .span_table import SpanTable
 from .tally import Tally
@@ -39,11 +40,12 @@ class Account:
         self.calls: dict[Site, Tally] = collections.defaultdict(Tally)
         self.own_work: dict[Site, Tally] = collections.defaultdict(Tally)  # copying and saving
         self.gaps: dict[Gap, Tally] = collections.defaultdict(Tally)
+        self.sleeps: dict[Gap, float] = collections.defaultdict(float)  # the part of `gaps`
 
 
 class Accountant:
-    def __init__(self, process: ProcessRun) -> None:
-        self._process = process
+    def __init__(self, process: ProcessRun, loader_threads: list[int]) -> None:
+        self._process, self._loader_threads = process, loader_threads
         self._enclosing: dict[int, list[int]] = {}
 
     def add(
@@ -61,7 +63,7 @@ class Accountant:
         for call_start, length, details, number in calls.rows(first):
             site = sites[number]
             kind = site.kind
-            if details and sleep_is_idle:
+            if details:
                 slept += asleep[details]
             if kind is model_call:
                 continue
@@ -74,7 +76,9 @@ class Accountant:
             if call_end > cursor + ROUNDING_US or call_start >= cursor:
                 gap = call_start - cursor
                 if gap > FRONT_END_US:
-                    _add_gap(account, before, site, gap, slept)
+                    self._add_gap(
+                        account, (before, site), (cursor, call_start), slept, sleep_is_idle
+                    )
                     gap = 0.0
                 elif gap < 0.0:
                     call_start, gap = cursor, 0.0
@@ -107,7 +111,7 @@ class Accountant:
             else:
                 account.communication += us
         if end - cursor > FRONT_END_US:
-            _add_gap(account, before, after, end - cursor, slept)
+            self._add_gap(account, (before, after), (cursor, end), slept, sleep_is_idle)
         else:
             dispatch += end - cursor
         account.dispatch += dispatch
@@ -182,23 +186,43 @@ class Accountant:
                         behind_others += max(cause_us, 0.0) * us / length
         return max(waited - behind_others, 0.0), behind_others
 
-    def loading_on(self, threads: Iterable[int], start: float, end: float) -> float:
+    def loading(self, start: float, end: float) -> float:
         """How long the engine worked for a loader's own threads."""
         total, sites = 0.0, self._process.sites
-        for calls in map(self._process.calls, threads):
+        for calls in map(self._process.calls, self._loader_threads):
             rows = calls.rows(calls.position(start), calls.position(end))
             total += self._loader_waits((sites[n], extra, us, us) for _, us, extra, n in rows)[0]
         return total
 
+    def _add_gap(
+        self,
+        account: Account,
+        calls: tuple[Site | None, Site | None],
+        period: Period,
+        slept: float,
+        sleep_is_idle: bool,
+    ) -> None:
+        length = period[1] - period[0]
+        slept = min(max(slept, 0.0), length)
+        data = min(slept, self._fetching.between(*period).total()) if slept else 0.0
+        idle = (slept - data) * sleep_is_idle
+        account.data += data
+        account.idle += idle
+        account.python += length - data - idle
+        before, after = (site.args.src if site else None for site in calls)
+        account.gaps[before, after].add(1, length - data - idle)
+        account.sleeps[before, after] += slept - data - idle
 
-def _add_gap(
-    account: Account, before: Site | None, after: Site | None, gap: float, slept: float
-) -> None:
-    idle = min(max(slept, 0.0), gap)
-    account.idle += idle
-    account.python += gap - idle
-    lines = (before.args.src if before else None, after.args.src if after else None)
-    account.gaps[lines].add(1, gap - idle)
+    @functools.cached_property
+    def _fetching(self) -> Periods:
+        """When a thread of the program's fetched batches for another, which sleeps if it waits."""
+        sites = self._process.sites
+        return union(
+            (start, start + length)
+            for calls in map(self._process.calls, self._loader_threads)
+            for start, length, _, number in calls.rows()
+            if sites[number].kind is Kind.FETCH
+        )
 
 
 @functools.lru_cache(maxsize=4096)

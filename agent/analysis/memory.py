@@ -7,11 +7,12 @@ from array import array
 from typing import Sequence
 
 from ..trace.events import DeviceMemory
-from .distribution import quantiles
+from .distribution import Distribution
 from .results import MemoryUse, OwnerRow, ms
 from .window import Selection
 
 _BINS, _HELPERS_BINS = 600, 32
+_SAMPLES_AT_ONCE = 2048
 _FINEST_US = 250.0
 _MAX_LAYERS_OF_OWNER = 5
 
@@ -25,6 +26,12 @@ class Curve:
     def peak(self) -> DeviceMemory:
         highest = max(self.values)
         return DeviceMemory(int(highest), self.times[self.values.index(highest)])
+
+    def median(self) -> float | None:
+        distribution = Distribution()
+        for first in range(0, len(self.values), _SAMPLES_AT_ONCE):
+            distribution.extend(self.values[first : first + _SAMPLES_AT_ONCE])
+        return distribution.quantile(0.5)
 
     def points(self, origin: float, bins: int) -> list[tuple[float, int, int]]:
         """(ms, low, high) of each bin. A flat point marks the level of a quiet stretch."""
@@ -52,8 +59,7 @@ def curves_of(selection: Selection) -> dict[str, Curve]:
     """By device."""
     curves = {}
     for device, (times, values) in selection.process.memory.items():
-        order = sorted(range(len(times)), key=times.__getitem__)
-        curve = Curve(*(array("d", map(own.__getitem__, order)) for own in (times, values)))
+        curve = Curve(times, values)
         curve = curve if selection.is_whole else _within(selection, curve)
         if curve.times:
             curves[device] = curve
@@ -89,7 +95,7 @@ def memory_of_process(
     for device in sorted({*recorded, *curves}):
         curve = curves.get(device)
         memory = recorded.get(device) or curves[device].peak()
-        typical = quantiles(curve.values, 0.5)[0] if curve else None
+        typical = curve.median() if curve else None
         uses[device] = MemoryUse(
             selection.process.pid,
             peak_bytes=memory.peak_bytes,

@@ -110,6 +110,7 @@ def about_the_phases(summary: Summary) -> Iterator[str]:
             "Loops ran at the same time on different threads, and share that time in the table "
             "of phases. A window on one of them also has what the others did meanwhile."
         )
+        return
     rest = [phase for place, phase in enumerate(summary.phases) if place != summary.main_phase]
     work = sum(phase.breakdown.engine_busy_ms for phase in summary.phases)
     outside = sum(phase.breakdown.engine_busy_ms for phase in rest if phase.kind != STARTUP)

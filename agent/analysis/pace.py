@@ -11,6 +11,8 @@ from typing import NamedTuple
 from .run import ProcessRun
 from .span_table import SpanTable
 
+_NEARLY_ALL = 0.9
+
 
 class Queued(NamedTuple):
     """When Python began an entry into a loop, and when it ended each of its iterations."""
@@ -35,13 +37,16 @@ def engine_pace(process: ProcessRun, entries: list[Queued]) -> tuple[list[array[
     first, free_from, finished_before = 0, -math.inf, math.inf
     for start, ends, follows_pause in entries:
         own = slice(first + 1, first + 1 + len(ends))
+        # The first iteration also waits for what is left of the work before it.
+        backlog = min(work[first], max(done[first] - max(start, free_from), 0.0))
         first, finished = own.stop, len(ends)
         if process.process.skipped_operators and len(clocks) == len(entries) - 1:
-            finished = _count_finished(counts[own])
-            finished_before = ends[finished - 1] if finished < len(ends) else math.inf
+            finished = _count_finished(counts[own], process.process.skipped_operators)
+            finished_before = [start, *ends][finished] if finished < len(ends) else math.inf
         queueing, first_done, first_work = ends[0] - start, done[own.start], work[own.start]
         if follows_pause and first_done > ends[0] + first_work:  # behind unrecorded iterations
             start = first_done - max(first_work, queueing)
+        work[own.start] += backlog
         clock = _clock(max(start, free_from), ends[:finished], done[own], work[own])
         free_from = clock[-1]
         clocks.append(clock + array("d", [free_from]) * (len(ends) - finished))
@@ -67,10 +72,14 @@ def _work_between(
     return counts, work, done
 
 
-def _count_finished(counts: list[int]) -> int:
+def _count_finished(counts: list[int], skipped: int) -> int:
     """A program that ends without a wait leaves its last iterations in the queue."""
-    usual = min(counts[:2]) if min(counts[:2]) * 2 > counts[0] else max(counts[1:3], default=0)
-    return max((n for n, count in enumerate(counts, 1) if count >= usual), default=1)
+    later = counts[1:] or counts  # the first may do more
+    usual, finished = (sum(later) + skipped) / len(later), len(counts)
+    while finished and skipped >= 1 and counts[finished - 1] < _NEARLY_ALL * usual:
+        finished -= 1
+        skipped -= round(usual) - counts[finished]
+    return 0 if finished == 1 < len(counts) else finished  # set-up may fill the first's count
 
 
 def _clock(

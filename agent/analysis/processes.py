@@ -93,13 +93,14 @@ class ProcessAnalysis:
         sites = self.process.sites
         for loop in (phase.loop for phase in self.phases if phase.loop):
             by_model: dict[str | None, array[float]] = collections.defaultdict(lambda: array("d"))
-            for number, us in zip(loop.steps, loop.durations):
+            for number, us in zip(loop.steps, loop.durations[: loop.measured.stop]):
                 by_model[sites[number].args.model].append(us)
+            counts = collections.Counter(sites[number].args.model for number in loop.steps)
             for name, times in by_model.items():
                 if name:  # each model's first iteration is its warm-up
                     median, p95 = map(ms, quantiles(times[1:] or times, 0.5, 0.95))
                     where = (self.process.pid, loop.kind, loop.src)
-                    yield ModelRow(name, *where, len(times), median, p95, ms(sum(times)))
+                    yield ModelRow(name, *where, counts[name], median, p95, ms(sum(times)))
 
 
 def last_call(process: ProcessRun) -> LastCall | None:

@@ -52,7 +52,7 @@ class CallDetails:
 
 
 class Samples(NamedTuple):
-    """A counter's values, in any order."""
+    """A counter's values. Those of memory are in order of time."""
 
     times: array[float]
     values: array[float]

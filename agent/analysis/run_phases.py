@@ -19,10 +19,11 @@ class RunPhases(NamedTuple):
         """A process without loops, such as a loader's worker, follows the one with the most."""
         if window.is_whole or not self.by_pid:
             return {pid: Selection(process) for pid, process in self.run.processes.items()}
-        leader = max(self.by_pid.values(), key=_weight)
-        if not any(
-            own.within(window) for own in self.by_pid.values() if own.loops or own is leader
-        ):
+        by_weight = sorted(self.by_pid.values(), key=_weight, reverse=True)
+        candidates = (own for own in by_weight if own.loops or not by_weight[0].loops)
+        leader = next((own for own in candidates if own.within(window)), None)
+        if leader is None:
+            leader = by_weight[0]
             self._refuse_if_empty(window, leader)
         shared = leader.selection(window)
         return {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
+import operator
 import sys
 from array import array
 from typing import Any, Dict, Tuple
@@ -243,6 +244,11 @@ def _put_in_order(process: ProcessRun) -> None:
     timed = (process.operators, process.others, *process.threads.values())
     for data in itertools.chain(timed, process.steps.values(), [process.errors]):
         SpanTable(data).sort()
+    for device, (times, values) in process.memory.items():
+        if any(map(operator.gt, times, itertools.islice(times, 1, None))):
+            order = sorted(range(len(times)), key=times.__getitem__)
+            columns = (array("d", map(own.__getitem__, order)) for own in (times, values))
+            process.memory[device] = Samples(*columns)
     for table in filter(None, map(SpanTable, timed)):
         process.start = min(process.start, table.starts[0])
         process.end = max(process.end, max(table.ends()))

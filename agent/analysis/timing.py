@@ -43,12 +43,14 @@ class Evidence:
         self.calls: dict[Site, Recurrence] = collections.defaultdict(Recurrence)
         self.own_work: dict[Site, Recurrence] = collections.defaultdict(Recurrence)
         self.gaps: dict[Gap, Recurrence] = collections.defaultdict(Recurrence)
+        self.sleeps: collections.Counter[Gap] = collections.Counter()
 
     def add(self, account: Account) -> None:
         self.pieces += 1
         _add_piece(self.calls, account.calls)
         _add_piece(self.own_work, account.own_work)
         _add_piece(self.gaps, account.gaps)
+        self.sleeps.update(account.sleeps)
 
     def time_by_line(self) -> dict[str | None, float]:
         """Plain Python counts for no line."""
@@ -76,11 +78,11 @@ class Timing(NamedTuple):
 
 class Timer:
     def __init__(self, process: ProcessRun) -> None:
-        self._process, self._accountant = process, Accountant(process)
-        busiest = process.busiest_threads
+        self._process, busiest = process, process.busiest_threads
         self._likely_threads = list(dict.fromkeys([*busiest[:_THREADS_TRIED], process.pid]))
         stepping = {*process.steps, *busiest[:1]}
-        self._loader_threads = [t for t in busiest if t not in stepping][:_MAX_LOADER_THREADS]
+        loader_threads = [thread for thread in busiest if thread not in stepping]
+        self._accountant = Accountant(process, loader_threads[:_MAX_LOADER_THREADS])
 
     def of_loop(
         self, loop: Loop, periods: Periods, group_count: int, sleep_is_idle: bool
@@ -94,8 +96,9 @@ class Timer:
             first = Periods([(loop.starts[0], loop.finishes[0])])
             steps.warmup = self._of_rows(loop, range(1), first, sleep_is_idle, Evidence())
         measured = slice(rows.start, rows.stop)
-        times = map(ms, quantiles(loop.durations[measured] or loop.durations, 0.5, 0.95, 0.99))
-        steps.median_ms, steps.p95_ms, steps.p99_ms = times
+        if finished := loop.durations[measured] or loop.durations[: rows.stop]:
+            times = map(ms, quantiles(finished, 0.5, 0.95, 0.99))
+            steps.median_ms, steps.p95_ms, steps.p99_ms = times
         if not rows:
             return Timing(Breakdown(), evidence, steps)
         size, cut = -(-len(rows) // group_count), periods.starts[0] if periods else 0.0
@@ -154,7 +157,7 @@ class Timer:
         self, periods: Periods, account: Account, evidence: Evidence, concurrency: float = 1.0
     ) -> Breakdown:
         for start, end in periods if account.data else ():
-            account.loading += self._accountant.loading_on(self._loader_threads, start, end)
+            account.loading += self._accountant.loading(start, end)
         evidence.add(account)
         return break_down(self._process, periods, account, concurrency)
 

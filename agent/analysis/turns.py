@@ -14,7 +14,7 @@ import itertools
 from typing import Iterator, NamedTuple
 
 from ..trace.kinds import Kind
-from .entries import Entry, LoopKey, ThreadSteps
+from .entries import Entry, ThreadSteps
 from .run import ProcessRun, Site, calls_model, is_read
 
 _SAMPLED_TURNS = 7
@@ -44,9 +44,15 @@ class Turn(NamedTuple):
 class ThreadTurns:
     def __init__(self, process: ProcessRun, thread: int, steps: ThreadSteps) -> None:
         self._process, self._steps = process, steps.table
-        self._extents: dict[LoopKey, tuple[int, int]] = {}  # from its first entry to its last
-        for key, first, last, _ in steps.entries:
-            self._extents[key] = self._extents.get(key, (first,))[0], last
+        # Each loop's first and last entry, but not one that a pause cuts if there is another.
+        entries, paused_at = (
+            steps.entries,
+            {steps.table.position(p.start) for p in process.process.pauses},
+        )
+        by_preference = sorted(reversed(entries), key=lambda entry: not entry.follows_pause)
+        self._firsts = {entry.key: entry.first for entry in by_preference}
+        by_preference = sorted(entries, key=lambda entry: entry.last not in paused_at)
+        self._lasts = {entry.key: entry.last for entry in by_preference}
         self._is_main = thread == process.pid
         self._calls = process.calls(thread)
         self._sites = list(map(process.sites.__getitem__, self._calls.sites))
@@ -65,7 +71,7 @@ class ThreadTurns:
         turns = sorted((self._sites[self._mark(s - 1) : self._mark(s)] for s in sample), key=len)
         if not turns or not (typical := turns[(len(turns) - 1) // 2]):
             return None
-        first, last = self._extents[entry.key]
+        first, last = self._firsts[entry.key], self._lasts[entry.key]
         before = set(self._sites[self._mark(first - 1) : self._mark(first)])
         after = self._mark(last - 1)
         after_sites = set(self._sites[after : min(after + len(typical), self._mark(last))])

@@ -14,8 +14,8 @@ _ADVICE = {
     ),
     "data": (
         ("starved-loader",),
-        "The table of source lines shows which fetch waits. If only the first batch is slow, as "
-        "while workers start, a longer run will show less of it.",
+        "The table of source lines shows which fetch is slow. Give it workers, or less to do for "
+        "each sample. If only the first batch is slow, as while workers start, run for longer.",
     ),
     "communication": (
         (),

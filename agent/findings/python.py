@@ -11,6 +11,7 @@ from .common import Subject
 
 PYTHON_SHARE = 0.30
 _LEAST_SHARE_OF_PLACE = 0.10
+_MOSTLY = 0.6
 
 
 def find(subject: Subject) -> Iterator[Finding]:
@@ -22,7 +23,9 @@ def find(subject: Subject) -> Iterator[Finding]:
     if time.share(stake) < PYTHON_SHARE:
         return
     (after, before), tally = places[0], gaps[places[0]]
-    others = "".join(
+    asleep = subject.evidence.sleeps[places[0]] / tally.us
+    others = f" The thread slept for {asleep:.0%} of that." if asleep >= _MOSTLY else ""
+    others += "".join(
         f" Another {time.share(recurring[gap]):.0%} goes to code {_between(gap)}."
         for gap in places[1:]
     )
@@ -33,7 +36,7 @@ def find(subject: Subject) -> Iterator[Finding]:
         before or after,
         evidence=f"It ran {plural(tally.count, 'time')}, for "
         f"{duration(tally.us / 1000 / tally.count)} each, without a call to MXNet.{others}",
-        remedy=f"{_remedy(subject, places[0])} cProfile or py-spy shows which function it is.",
+        remedy=f"{_remedy(subject, places[0], asleep)} cProfile or py-spy shows which function it is.",
         at_stake_ms=round(stake, 3),
     )
 
@@ -45,8 +48,10 @@ def _between(gap: Gap) -> str:
     return " and ".join(sides) or "between MXNet calls"
 
 
-def _remedy(subject: Subject, gap: Gap) -> str:
+def _remedy(subject: Subject, gap: Gap, asleep: float) -> str:
     if all(map(subject.is_in_library, gap)):
         return "That line calls a library's loop, so look among its options for workers or a cache."
+    if asleep >= _MOSTLY:
+        return "It waits for a file, a lock, a queue or a timer. Let another thread do so ahead."
     where = "other processes" if subject.steps.serving else "DataLoader workers"
     return f"Move that code out of the loop, vectorise it, or run it in {where}."

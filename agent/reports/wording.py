@@ -105,6 +105,9 @@ def describe_breakdown(summary: Summary) -> str:
         return f"This covers {wall}{whose}, with no whole step."
     found = f"Only {_count_steps(steps)}" if steps.count else "No steps were"
     covered = "its warm-up" if summary.run.window else "the first dispatch to the last operator"
+    if steps.count > 1 and summary.skipped_operators:
+        unfinished = f"The engine never finished the {_count_steps(steps)}{whose}"
+        return f"{unfinished}, so this covers {covered}."
     return f"{found} found{whose}, so this covers {covered}."
 
 

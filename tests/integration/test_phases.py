@@ -1,5 +1,6 @@
 """Each phase of a real program has its own figures, verdict and findings."""
 
+import collections
 import json
 import statistics
 
@@ -96,8 +97,10 @@ def test_the_headline_is_the_engines_pace_where_python_runs_ahead(summarized, cp
     """,
         **cpu_clock,
     )
-    updates = sorted(span["ts"] for span in run.trace.spans("operator", "multi_sgd_update"))
-    pace = statistics.median(b - a for a, b in zip(updates, updates[1:])) / 1000
+    work = collections.Counter()
+    for span in run.trace.spans("operator"):
+        work[span["args"].get("step", 0)] += span["dur"] / 1000
+    pace = statistics.median(work[step] for step in range(1, 12))
     assert summary["steps"]["median_ms"] == approx(pace, rel=0.1)
     assert summary["verdict"] == "compute-bound"
 
@@ -258,7 +261,7 @@ def test_start_up_has_its_parts_and_the_phases_add_up_to_the_run(tmp_path):
     assert sum(parts.values()) == approx(startup["wall_ms"], abs=0.01)
     length = recording["last_ts"] - min(span["ts"] for span in run.trace.spans())
     assert sum(phase["wall_ms"] for phase in phases) == approx(length / 1000, abs=0.01)
-    assert [phase["wall_ms"] for phase in phases] == sorted((p["wall_ms"] for p in phases))[::-1]
+    assert [phase["wall_ms"] for phase in phases] == sorted(p["wall_ms"] for p in phases)[::-1]
 
 
 def test_a_custom_ops_work_belongs_to_the_step_that_queued_it(summarized, tmp_path):
@@ -280,3 +283,31 @@ def test_a_custom_ops_work_belongs_to_the_step_that_queued_it(summarized, tmp_pa
     """)
     (sine,) = summary_of(run.path, steps=range(2, 5))["custom_ops"]
     assert row(sine["sub_operators"], "sin")["count"] == sine["count"] == 3
+
+
+def test_steps_that_the_engine_never_ran_have_no_time(tmp_path):
+    script = """
+    net, x = dense(2048), nd.ones((2048, 2048))
+    trainer = gluon.Trainer(net.collect_params(), "sgd")
+    for _ in range(10):
+        train(net, trainer, x)
+    """
+    summary = summary_of(profile(tmp_path, SETUP + script).path)
+    steps, products = summary["steps"], {op["name"]: op["count"] for op in summary["operators"]}
+    assert summary["skipped_operators"] and steps["count"] == 10
+    assert steps["measured"] <= products.get("FullyConnected", 0)
+    assert steps["median_ms"] is None or products["FullyConnected"]
+
+
+def test_a_wait_for_the_programs_own_loader_thread_is_a_wait_for_data(summarized):
+    _, summary = summarized("""
+    net, batches = dense(4), queue.Queue()
+    trainer = gluon.Trainer(net.collect_params(), "sgd")
+    slow = gluon.data.SimpleDataset(range(8)).transform(lambda _: time.sleep(0.1) or nd.ones(4))
+    loader = gluon.data.DataLoader(slow, 1)
+    threading.Thread(target=lambda: [batches.put(batch) for batch in loader]).start()
+    for _ in range(8):
+        train(net, trainer, batches.get()).asscalar()
+    """)
+    assert (summary["verdict"], summary["steps"]["count"]) == ("input-bound", 8)
+    assert summary["advice"] and "slow-python" not in kinds(summary)
