@@ -36,7 +36,7 @@ def find(subject: Subject) -> Iterator[Finding]:
         before or after,
         evidence=f"It ran {plural(tally.count, 'time')}, for "
         f"{duration(tally.us / 1000 / tally.count)} each, without a call to MXNet.{others}",
-        remedy=f"{_remedy(subject, places[0], asleep)} cProfile or py-spy shows which function it is.",
+        remedy=f"{_remedy(subject, places[0], asleep)} cProfile or py-spy shows the function.",
         at_stake_ms=round(stake, 3),
     )
 
