@@ -12,7 +12,7 @@ import statistics
 from msgspec.structs import replace
 
 from ..analysis.entries import INFERENCE
-from ..analysis.iteration_sums import BETWEEN
+from ..analysis.iteration_sums import BETWEEN, WHOLE
 from ..errors import UserError
 from .profile import COUNTS, Origin, Profile, Rate, Work
 from .rates import ABSENT, ROUNDING
@@ -26,7 +26,11 @@ def reconcile(
     base: Profile, head: Profile, whole_runs_chosen: bool
 ) -> tuple[Profile, Profile, bool]:
     """Both sides, in the same terms, with a note; and whether their steps can be compared."""
-    if base.is_of_first_release == head.is_of_first_release or whole_runs_chosen:
+    if base.is_of_first_release == head.is_of_first_release:
+        return base, head, True
+    if base.capture.per == head.capture.per == "run":
+        base, head = _without_bytes_of_steps(base), _without_bytes_of_steps(head)
+    if whole_runs_chosen:
         return base, head, True
     old, new = (base, head) if base.is_of_first_release else (head, base)
     work, steps = _without_other_phases(old.main, new), _steps_in_turn(old, new)
@@ -100,6 +104,19 @@ def _without_other_phases(work: Work, new: Profile) -> Work:
         elsewhere = set().union(*others) - own
         tables[table] = {s: r for s, r in getattr(work, table).items() if place(s) not in elsewhere}
     return replace(work, **tables)
+
+
+def _without_bytes_of_steps(profile: Profile) -> Profile:
+    """Only a step's span has the bytes that no other span covers, and there are more steps now."""
+    if Origin() not in profile.main.allocated:
+        return profile
+    allocated = {site: rate for site, rate in profile.main.allocated.items() if site != Origin()}
+    note = (
+        "One side is from mxprof 0.1, which missed some of the bytes that are allocated outside "
+        f"operators, so those are not compared. {_WAY_OUT}."
+    )
+    phases = {WHOLE: replace(profile.main, allocated=allocated)}
+    return replace(profile, phases=phases, notes=[*profile.notes, note])
 
 
 def _by_turn(work: Work, steps: int) -> Work:

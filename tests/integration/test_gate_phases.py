@@ -9,7 +9,7 @@ import json
 
 import pytest
 
-from harness import ROOT, attached
+from harness import ROOT, attached, profile
 from mxprof.commands import main
 
 SCRIPT = "gated_phases.py"
@@ -206,6 +206,12 @@ def test_a_baseline_of_the_first_release_still_catches_validation(record, comman
     head = record("validation validation-sync")
     found = command("diff", RELEASED / "validation.json", head, status=1)
     assert [change["src"] for change in found["regressions"]] == [head.src("# in validation")]
+
+
+def test_bytes_after_the_last_step_of_the_first_release_are_not_new(tmp_path, command):
+    head = profile(tmp_path, SCRIPT, "3", "validation", MXPROF_ENGINE="builtin")
+    found = command("diff", RELEASED / "builtin-engine.json", head)
+    assert any("outside operators" in note for note in found["notes"])
 
 
 @pytest.mark.parametrize("name", ["rare-update", "handwritten+loader+validation"])
