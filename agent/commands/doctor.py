@@ -17,10 +17,12 @@ from typing import Any, Iterator, NamedTuple
 from .. import __version__, variables
 from ..capture import config
 from ..launch import profiled_environment
-from ..reports.escape import markdown, printable
+from ..reports import markdown, terminal
+from ..reports.table import Cell, Row, Section
 from . import EXIT_UNUSABLE, add_format_option
 
 _TIMEOUT_SECONDS = 120
+_CELL_CHARACTERS = 1500
 _PIN_NUMPY = 'Run: pip install "numpy<1.24" (that needs Python 3.11 or older)'
 
 
@@ -39,13 +41,11 @@ def run(args: argparse.Namespace) -> int:
     is_healthy = all(check.status != "problem" for check in checks)
     if args.format == "json":
         print(json.dumps({"ok": is_healthy, "checks": [c._asdict() for c in checks]}, indent=2))
-    elif args.format == "markdown":
-        print("| Check | Status | Detail |\n|---|---|---|")
-        for check in checks:
-            print(f"| {' | '.join(map(markdown, check))} |")
     else:
-        for check in checks:
-            print(f"{check.status:<8}{check.name:<16}{printable(check.detail)}")
+        rows = [Row([Cell(part) for part in check]) for check in checks]
+        section = Section("checks", "Checks", "", ["Check", "Status", "Detail"], "Status", rows)
+        style = markdown if args.format == "markdown" else terminal
+        print(style.table_text(section, _CELL_CHARACTERS))
     return 0 if is_healthy else EXIT_UNUSABLE
 
 

@@ -10,7 +10,8 @@ import msgspec
 
 from .. import units
 from ..gate.results import Change, Comparison, Measure, Side, amount
-from . import escape
+from . import escape, markdown, terminal
+from .table import BLANK, UNKNOWN, Cell, Row, Section
 
 # With these limits, Markdown stays within the 65,536 characters of a pull request's comment.
 _SHOWN_OF_KIND = 5
@@ -49,23 +50,35 @@ def _extent(side: Side, per: str) -> str:
     return f"{runs} of {steps} after warm-up"
 
 
-def _listed(changes: list[Change]) -> Iterator[tuple[str, str]]:
+def _changes(changes: list[Change]) -> Section:
     by_kind: dict[str, list[Change]] = collections.defaultdict(list)
     for change in changes:
         by_kind[change.kind].append(change)
+    rows = []
     for kind, own in by_kind.items():
         shown = own if kind == "budget" else own[:_SHOWN_OF_KIND]
-        yield from ((kind, change.message) for change in shown)
+        messages = [change.message for change in shown]
         if len(own) > len(shown):
-            yield kind, f"and {len(own) - len(shown):,} more; --format json has them all"
+            messages.append(f"and {len(own) - len(shown):,} more; --format json has them all")
+        rows += [Row([Cell(kind), Cell(message)]) for message in messages]
+    return Section("changes", "", "", ["Kind", "Change"], "Change", rows)
 
 
-def _cells(measure: Measure) -> list[str]:
+def _measures(comparison: Comparison) -> Section:
+    rows = [Row([Cell(measure.name), *_figures(measure)]) for measure in comparison.measures]
+    return Section("measures", "", "", ["Measure", "Base", "Head", "Change"], "Head", rows)
+
+
+def _figures(measure: Measure) -> list[Cell]:
     base, head, unit = measure.base, measure.head, measure.unit
     if base is None:
-        return [measure.name, "-", amount(head, unit), ""]
+        return [UNKNOWN, Cell(amount(head, unit), head), BLANK]
     change = "" if base == head else f"{head / base - 1:+.1%}" if base else "new"
-    return [measure.name, amount(base, unit), amount(head, unit), change]
+    return [
+        Cell(amount(base, unit), base),
+        Cell(amount(head, unit), head),
+        Cell(change, head - base),
+    ]
 
 
 def _remarks(comparison: Comparison) -> Iterator[str]:
@@ -82,19 +95,13 @@ def _text(comparison: Comparison) -> Iterator[str]:
 
     yield from map(plain, _sides(comparison))
     yield ""
-    rows = [["", "base", "head", "change"]]
-    rows += [[plain(cell) for cell in _cells(measure)] for measure in comparison.measures]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    for name, *numbers in rows:
-        cells = [name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])]
-        yield f"  {'  '.join(cells)}".rstrip()
+    yield terminal.table_text(_measures(comparison), _SENTENCE_CHARACTERS)
     for title, changes in (
         ("Regressions", comparison.regressions),
         ("Other changes", comparison.changes),
     ):
         if changes:
-            yield f"\n{title}"
-            yield from (f"  {kind:9}  {plain(message)}" for kind, message in _listed(changes))
+            yield f"\n{title}\n{terminal.table_text(_changes(changes), _SENTENCE_CHARACTERS)}"
     yield ""
     yield from map(plain, _remarks(comparison))
     yield f"{_headline(comparison)}."
@@ -104,19 +111,14 @@ def _markdown(comparison: Comparison) -> Iterator[str]:
     def plain(text: str) -> str:
         return escape.markdown(escape.shorten(text, _SENTENCE_CHARACTERS))
 
-    def table(changes: list[Change]) -> Iterator[str]:
-        yield "| Kind | Change |\n| --- | --- |"
-        yield from (f"| {kind} | {plain(message)} |" for kind, message in _listed(changes))
-        yield ""
+    def table(section: Section) -> str:
+        return markdown.table_text(section, _SENTENCE_CHARACTERS) + "\n"
 
     yield f"## mxprof. {_headline(comparison)}\n"
     if comparison.regressions:
-        yield from table(comparison.regressions)
-    yield "| Measure | Base | Head | Change |\n| --- | --: | --: | --: |"
-    for measure in comparison.measures:
-        yield f"| {' | '.join(map(plain, _cells(measure)))} |"
-    yield ""
+        yield table(_changes(comparison.regressions))
+    yield table(_measures(comparison))
     if comparison.changes:
         yield "### Other changes\n"
-        yield from table(comparison.changes)
+        yield table(_changes(comparison.changes))
     yield from (f"- {plain(line)}" for line in (*_remarks(comparison), *_sides(comparison)))

@@ -43,19 +43,22 @@ def _section(section: Section) -> Iterator[str]:
     yield f"### {_plain(section.title)}"
     if section.lead:
         yield _plain(section.lead)
+    yield table_text(section, _CELL_CHARACTERS)
+
+
+def table_text(section: Section, cell_characters: int) -> str:
+    def texts(cells: list[Cell]) -> list[str]:
+        return [_plain(cell.text, cell_characters) for cell in cells]
+
     rule = [
         "--:" if section.is_numeric(column) else "---" for column in range(len(section.columns))
     ]
     lines = [section.columns, rule]
     for row in section.rows:
-        lines.append(_texts(row.cells))
+        lines.append(texts(row.cells))
         for detail in row.details:
-            first, *rest = _texts(detail)
+            first, *rest = texts(detail)
             lines.append([f"&emsp;{first}", *rest])
     if section.rest:
-        lines.append(_texts(section.rest))
-    yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _texts(cells: list[Cell]) -> list[str]:
-    return [_plain(cell.text, _CELL_CHARACTERS) for cell in cells]
+        lines.append(texts(section.rest))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

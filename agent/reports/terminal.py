@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TextIO
 
 from rich.console import Console
@@ -22,7 +23,7 @@ _LABEL_STYLES = {"Note": "yellow", "Advice": "bold yellow"}
 
 
 def write_summary(summary: Summary, sections: list[Section], out: TextIO) -> None:
-    console = Console(file=out, width=None if out.isatty() else _PIPE_WIDTH, highlight=False)
+    console = _console(out)
     with console.capture() as captured:
         facts = ", ".join(shorten(fact, _CELL_CHARACTERS) for fact in wording.describe_run(summary))
         console.print(_plain(summary.run.path, "bold") + _plain(f": {facts}", "dim"))
@@ -35,6 +36,18 @@ def write_summary(summary: Summary, sections: list[Section], out: TextIO) -> Non
         if any(section.rest for section in sections):
             console.print(Text("\n--top N shows more rows.", "dim"))
     out.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+
+
+def table_text(section: Section, cell_characters: int) -> str:
+    """Only the table, to be printed on stdout."""
+    console = _console(sys.stdout)
+    with console.capture() as captured:
+        console.print(_table(section, console.width, cell_characters))
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+def _console(out: TextIO) -> Console:
+    return Console(file=out, width=None if out.isatty() else _PIPE_WIDTH, highlight=False)
 
 
 def _plain(text: str, style: str = "", limit: int = _SENTENCE_CHARACTERS) -> Text:
@@ -61,13 +74,13 @@ def _print_section(console: Console, section: Section) -> None:
     console.print(_table(section, console.width))
 
 
-def _table(section: Section, room: int) -> Table:
+def _table(section: Section, room: int, cell_characters: int = _CELL_CHARACTERS) -> Table:
     lines = [(0, [Cell(heading) for heading in section.columns])]
     for row in section.rows:
         lines += [(0, row.cells), *((2, detail) for detail in row.details)]
     if section.rest:
         lines.append((0, section.rest))
-    texts = [[_plain(cell.text, limit=_CELL_CHARACTERS) for cell in cells] for _, cells in lines]
+    texts = [[_plain(cell.text, limit=cell_characters) for cell in cells] for _, cells in lines]
     is_narrow = room < 120
     widths = [max(text.cell_len for text in column) for column in zip(*texts)]
     numeric = [column for column in range(len(widths)) if section.is_numeric(column)]
