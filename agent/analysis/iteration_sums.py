@@ -116,9 +116,9 @@ def sums_of_whole(phases: Phases, selection: Selection, window: Window) -> dict[
     return sums
 
 
-def sums_by_phase(phases: Phases, loops: list[Loop], with_one_off: bool) -> dict[str, PhaseSums]:
+def sums_by_phase(phases: Phases, window: Window, as_first_release: bool) -> dict[str, PhaseSums]:
     """The main kind of loop comes first. No phase has the warm-up of a loop."""
-    process, sums = phases.process, {}
+    process, loops, sums = phases.process, phases.loops_in(window), {}
     timed = list(zip(loops, loop_periods(loops, process)))
     for kind in (TRAIN, INFERENCE):
         own = [(loop, periods) for loop, periods in timed if loop.kind == kind]
@@ -128,8 +128,9 @@ def sums_by_phase(phases: Phases, loops: list[Loop], with_one_off: bool) -> dict
             sums[kind] = PhaseSums(iterations, timings)
     if not sums:
         return sums
+    with_one_off = window.is_whole and not as_first_release
     one_off = _add_one_off(sums, phases, loops) if with_one_off else _Schedule(OTHER)
-    _fill(sums, Selection(process), _schedule_of(loops, one_off))
+    _fill(sums, Selection(process), _schedule_of(loops, one_off), as_first_release)
     return sums
 
 
@@ -182,13 +183,25 @@ def _queueing_periods(loop: Loop) -> Iterator[tuple[float, float, str]]:
     return zip(starts, loop.until, phases)
 
 
-def _fill(sums: dict[str, PhaseSums], selection: Selection, schedule: _Schedule) -> None:
+def _fill(
+    sums: dict[str, PhaseSums],
+    selection: Selection,
+    schedule: _Schedule,
+    as_first_release: bool = False,
+) -> None:
     process = selection.process
+    # That release charged a CustomOp's inner work to the step in which it ran.
+    inner = (Kind.SUB_OPERATOR, Kind.CUSTOM_BODY) if as_first_release else ()
+    by_start = {site.number for site in process.sites if site.kind in inner}
     spans = {phase: own.spans for phase, own in sums.items()}
     allocations = {phase: own.allocations for phase, own in sums.items()}
     for tables, data in ((spans, process.operators), (allocations, process.allocations)):
         table = selection.queued_rows(data)
-        rows = zip(process.queue_times(table), table.durations, table.sites)
+        times = process.queue_times(table)
+        if by_start:
+            both = zip(times, table.starts, table.sites)
+            times = (start if site in by_start else queued for queued, start, site in both)
+        rows = zip(times, table.durations, table.sites)
         _add_rows(tables, rows, process.sites, schedule)
     wanted = {site.number for site in process.sites if site.kind in (Kind.WAIT, Kind.CUSTOM_BODY)}
     for table in map(selection.called_rows, (*process.threads.values(), process.others)):

@@ -79,18 +79,19 @@ def _check(
     peaks = compare_peaks(base, head, settings) if base.peaks and head.peaks else Outcome()
     if not has_same_steps:
         return [peaks], _skipped("The sides have different steps.")
-    outcomes, allocated, judged = [], [], []
+    # Allocations mostly follow from other changes, so they are shown after those.
+    first, last, judged = [], [], []
     for key in {**head.phases, **base.phases}:
         pair = _pair(base, head, key)
-        found = _check_counts(base, head, key, pair, settings)
+        syncs, operators, allocated = found = _check_counts(base, head, key, pair, settings)
         if _is_judged(key, pair, key in base.phases):
             judged.append(pair)
-            outcomes += [*found[:2], compare_shapes(pair, settings.shapes == "any")]
-            allocated += found[2:]
+            first += [syncs, operators, compare_shapes(pair, settings.shapes == "any")]
+            last.append(allocated)
         else:
-            allocated += (Outcome([], own.regressions + own.changes) for own in found)
+            last += (Outcome([], own.regressions + own.changes) for own in found)
     timed, verdict = compare_times(judged, settings)
-    return [*outcomes, timed, peaks, *allocated], verdict
+    return [*first, timed, peaks, *last], verdict
 
 
 def _pair(base: Profile, head: Profile, key: str) -> Pair:

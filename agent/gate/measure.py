@@ -84,20 +84,18 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
     return profile
 
 
-def _choose_parts(run: Run, whole_run: bool, window: Window, mark_to_mark: bool) -> list[_Part]:
+def _choose_parts(run: Run, whole_run: bool, window: Window, as_first_release: bool) -> list[_Part]:
     # A loader's workers run ahead of the steps, by as much as the scheduler lets them.
     active = {pid: own for pid, own in run.processes.items() if own.operators and not own.is_helper}
     found = find_phases(run._replace(processes=active))
-    for phases in found.by_pid.values() if mark_to_mark else ():
+    for phases in found.by_pid.values() if as_first_release else ():
         iteration_sums.redivide_at_marks(phases)
     selections = found.selections(window)
-    with_one_off = window.is_whole and not mark_to_mark
     looping = [
-        _Part(own, selections[pid], iteration_sums.sums_by_phase(own, loops, with_one_off))
+        _Part(own, selections[pid], iteration_sums.sums_by_phase(own, window, as_first_release))
         for pid, own in found.by_pid.items()
         # Only the tap knows when an operator was queued.
         if not whole_run and own.process.process.info.engine == "tap"
-        if (loops := own.loops_in(window))
     ]
     for kind in (TRAIN, INFERENCE):
         if parts := [part for part in looping if kind in part.sums]:

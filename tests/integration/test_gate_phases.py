@@ -1,7 +1,7 @@
 """The gate on real programs with several phases, in windows, and against the first release.
 
-The files in fixtures/first-release are mxprof 0.1's own, of `gated_phases.py 3 TRAIT...`. Never
-record them again.
+The files in fixtures/first-release are mxprof 0.1's own, most of `gated_phases.py 3 TRAIT...`.
+Never record them again.
 """
 
 import functools
@@ -212,6 +212,17 @@ def test_bytes_after_the_last_step_of_the_first_release_are_not_new(tmp_path, co
     head = profile(tmp_path, SCRIPT, "3", "validation", MXPROF_ENGINE="builtin")
     found = command("diff", RELEASED / "builtin-engine.json", head)
     assert any("outside operators" in note for note in found["notes"])
+
+
+def test_a_custom_op_works_for_the_step_that_queued_it(tmp_path, command):
+    head = attached(tmp_path, "gated_custom_op.py")
+    before, after = totals(command("diff", RELEASED / "custom-op.json", head))["operators a step"]
+    assert before == after
+    command("baseline", head)
+    assert (
+        '{"count": 1, "name": "twice::_mul_scalar"'
+        in (tmp_path / "mxprof-baseline.json").read_text()
+    )
 
 
 @pytest.mark.parametrize("name", ["rare-update", "handwritten+loader+validation"])
