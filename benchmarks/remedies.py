@@ -112,6 +112,33 @@ def loop():
 timed(loop)
 """,
     ),
+    "copies": (
+        "Slice before asnumpy",
+        "ms",
+        """
+net, _ = perceptron(16, 1)
+table, batch = nd.ones((2000, 5000)), nd.ones((8, 16))
+def loop():
+    for _ in range(30):
+        net(batch).asnumpy()
+        table[:4].asnumpy() if REMEDIED else table.asnumpy()[:4]
+timed(loop)
+""",
+    ),
+    "checkpoints": (
+        "Save once in 100 steps, not in 5",
+        "ms",
+        """
+net, step = perceptron(1024, 4)
+batch, table = nd.ones((8, 1024)), nd.ones(20_000_000)
+def loop():
+    for number in range(1, 101):
+        step(batch).wait_to_read()
+        if number % (100 if REMEDIED else 5) == 0:
+            nd.save("table.params", table)
+timed(loop)
+""",
+    ),
     "slow-custom-op": (
         "nd.softmax in place of a CustomOp",
         "ms",

@@ -1,4 +1,4 @@
-"""`wide` is by far the dearest layer, in each mode: eager, hybrid or static."""
+"""`wide` is by far the costliest layer, in each mode: eager, hybrid or static."""
 
 import sys
 
