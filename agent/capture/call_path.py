@@ -19,12 +19,23 @@ Loop = Tuple[int, ...]
 NO_LOOP: Loop = ()
 
 _MAX_FRAMES = 50_000  # of all the positions that are kept
+_MAX_NESTING = 32  # of loops. Each has its own prefix, which a recursion would make quadratic
 
 
 class _Frame(NamedTuple):
     code: CodeType  # which keeps its id from being reused
     line: int
     is_users: bool
+    loops: list[CodeLoop]  # around the running instruction
+
+
+def _describe(frame: FrameType) -> _Frame:
+    """Another thread may clear the tables at any moment."""
+    code, instruction = frame.f_code, frame.f_lasti
+    known = _code_loops.get(id(code)) or _code_loops.setdefault(id(code), (code, loops_of(code)))
+    loops = [loop for loop in known[1] if loop.start <= instruction <= loop.end]
+    own = _Frame(code, frame.f_lineno or 0, source_lines.is_users(frame), loops)
+    return _described.setdefault((id(code), instruction), own)
 
 
 class Position:
@@ -39,24 +50,23 @@ class Position:
         self.drawing: list[Loop] = []  # the loops that are taking their next item
         self._users_depth = 0  # where the path leaves the user's code for good
         for frame in reversed(frames):
-            code, instruction = frame.f_code, frame.f_lasti
-            if id(code) not in _code_loops:
-                _code_loops[id(code)] = code, loops_of(code)
-            path.append(-id(code))
-            for loop in _code_loops[id(code)][1]:
-                if loop.start <= instruction <= loop.end:
-                    path.append(loop.start)
+            code, instruction = id(frame.f_code), frame.f_lasti
+            own = _described.get((code, instruction)) or _describe(frame)
+            path.append(-code)
+            for loop in own.loops:
+                path.append(loop.start)
+                if len(self._loops) < _MAX_NESTING:
                     self._loops[tuple(path)] = loop
                     self.drawing += [tuple(path)] if instruction < loop.body else []
             path.append(instruction)
-            own = _Frame(code, frame.f_lineno or 0, source_lines.is_users(frame))
             self._frames += [own] * (len(path) - len(self._frames))
             self._users_depth = len(path) if own.is_users else self._users_depth
         self.path = tuple(path)
         self.loop = max(self._loops, key=len, default=NO_LOOP)
         self.is_in_nested_loops = len(self._loops) > 1
         self._labels: dict[Loop, tuple[int, int]] = {}
-        self._forks: dict[Position, int] = {}
+        # By path: positions that kept each other would form a chain without end.
+        self._forks: dict[tuple[int, ...], int] = {}
 
     def is_inside(self, loop: Loop) -> bool:
         return not loop or loop in self._loops
@@ -73,14 +83,14 @@ class Position:
 
     def is_another_callback(self, other: Position) -> bool:
         """Whether one instruction called two functions, or a library two parts of the program."""
-        if other is self:
+        if other is self or other.path == self.path:
             return False
-        if other not in self._forks:
+        fork = self._forks.get(other.path)
+        if fork is None:
             if len(self._forks) > 16:
                 self._forks.clear()
             differences = (n for n, (a, b) in enumerate(zip(self.path, other.path)) if a != b)
-            self._forks[other] = next(differences, 0)
-        fork = self._forks[other]
+            fork = self._forks[other.path] = next(differences, 0)
         return self.path[fork] < 0 or self._calls_back(fork)
 
     def is_in_callback(self, loop: Loop) -> bool:
@@ -108,6 +118,7 @@ class Position:
 
 
 _code_loops: dict[int, tuple[CodeType, list[CodeLoop]]] = {}
+_described: dict[tuple[int, int], _Frame] = {}
 _positions: dict[tuple[int, ...], Position] = {}
 _frames_kept = 0
 
@@ -127,6 +138,7 @@ def current() -> Position:
         if _frames_kept > _MAX_FRAMES:
             _frames_kept = 0
             _positions.clear()
+            _described.clear()
             _code_loops.clear()
         _frames_kept += len(key) // 2
         position = _positions[key] = Position(innermost)
