@@ -12,13 +12,14 @@ from array import array
 from typing import Iterable, Iterator, Sequence, Tuple
 
 from ..trace.kinds import Kind
-from .entries import INFERENCE, TRAIN, LoopKey, find_entries
+from .entries import find_entries
 from .loops import Loop
 from .pace import Queued, engine_pace
 from .periods import union
 from .phases import Phases, loop_periods
 from .run import ROUNDING_US, ProcessRun, Site
 from .span_table import SpanTable
+from .thread_steps import INFERENCE, TRAIN, LoopKey
 from .timing import MAX_STEP_GROUPS, Timing
 from .window import OTHER, STARTUP, Selection, Window
 

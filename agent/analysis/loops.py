@@ -9,10 +9,11 @@ import math
 from array import array
 from typing import Any, Iterable, Sequence, Tuple
 
-from .entries import INFERENCE, Entry, LoopKey, ThreadSteps, find_entries
+from .entries import find_entries
 from .pace import Queued, engine_pace
 from .run import ProcessRun
 from .span_table import SpanTable
+from .thread_steps import INFERENCE, Entry, LoopKey, ThreadSteps
 from .turns import Pattern, ThreadTurns
 
 # A loop serves requests where its thread sleeps between turns for this share of its time.

@@ -16,11 +16,11 @@ from typing import Iterable, Iterator
 from msgspec import Struct
 
 from .breakdown import add_up
-from .entries import INFERENCE, TRAIN
 from .loops import Loop, find_loops
 from .periods import Period, Periods, union
 from .results import Steps
 from .run import ProcessRun
+from .thread_steps import INFERENCE, TRAIN
 from .timing import MAX_STEP_GROUPS, Evidence, Timer, Timing, working_period
 from .window import OTHER, STARTUP, Selection, Window
 

@@ -12,13 +12,13 @@ from ..trace.kinds import Kind
 from ..units import duration
 from .breakdown import verdict
 from .distribution import quantiles
-from .entries import TRAIN
 from .phases import Phase, Phases
 from .results import LastCall, MemoryUse, ModelRow, PhaseRow, ProcessRow, ms
 from .run import ProcessRun
 from .span_table import SpanTable
 from .startup import startup_rows
 from .tally import Tally
+from .thread_steps import TRAIN
 from .window import STARTUP, Window
 
 STRAGGLER_RATIO = 1.25

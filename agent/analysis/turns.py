@@ -14,8 +14,8 @@ import itertools
 from typing import Iterator, NamedTuple
 
 from ..trace.kinds import Kind
-from .entries import Entry, ThreadSteps
 from .run import ProcessRun, Site, calls_model, is_read
+from .thread_steps import Entry, ThreadSteps
 
 _SAMPLED_TURNS = 7
 _OPENINGS_TRIED = 4

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ..analysis.entries import TRAIN
 from ..analysis.results import Finding
 from ..analysis.run import Site, is_read
+from ..analysis.thread_steps import TRAIN
 from ..trace import kinds
 from ..units import duration, plural
 from .common import MIN_TIMES, Subject, at, by_line

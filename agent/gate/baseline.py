@@ -12,8 +12,8 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional, Tuple, Union
 import msgspec
 from msgspec import Struct
 
-from ..analysis.entries import INFERENCE, TRAIN
 from ..analysis.iteration_sums import BETWEEN, WHOLE
+from ..analysis.thread_steps import INFERENCE, TRAIN
 from ..analysis.window import OTHER, STARTUP
 from ..errors import UserError
 from ..trace.formats.json_text import escape_lone_surrogates

@@ -11,8 +11,8 @@ import statistics
 
 from msgspec.structs import replace
 
-from ..analysis.entries import INFERENCE
 from ..analysis.iteration_sums import BETWEEN, WHOLE
+from ..analysis.thread_steps import INFERENCE
 from ..errors import UserError
 from .profile import COUNTS, Origin, Profile, Rate, Work
 from .rates import ABSENT, ROUNDING

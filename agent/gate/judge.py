@@ -7,8 +7,8 @@ from typing import Iterator, TypeVar
 
 from msgspec.structs import replace
 
-from ..analysis.entries import INFERENCE
 from ..analysis.iteration_sums import BETWEEN, WHOLE
+from ..analysis.thread_steps import INFERENCE
 from ..errors import UserError
 from .budgets import broken_budgets
 from .counts import compare_counts

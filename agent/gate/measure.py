@@ -8,7 +8,6 @@ import statistics
 from typing import Iterator, NamedTuple
 
 from ..analysis import iteration_sums, notes
-from ..analysis.entries import INFERENCE, TRAIN
 from ..analysis.iteration_sums import WHOLE, PhaseSums
 from ..analysis.memory import curves_of, memory_of_process
 from ..analysis.phases import Phases
@@ -17,6 +16,7 @@ from ..analysis.run_phases import find_phases
 from ..analysis.scan import scan
 from ..analysis.span_table import SpanTable
 from ..analysis.tally import OTHERS
+from ..analysis.thread_steps import INFERENCE, TRAIN
 from ..analysis.window import OTHER, Selection, Window
 from ..capture import config
 from ..trace import Trace, TraceError

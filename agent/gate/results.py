@@ -7,8 +7,8 @@ from typing import Iterable, NamedTuple, TypeVar
 from msgspec import Struct
 
 from .. import units
-from ..analysis.entries import INFERENCE
 from ..analysis.iteration_sums import BETWEEN, WHOLE
+from ..analysis.thread_steps import INFERENCE
 from ..analysis.window import OTHER, STARTUP
 from .profile import Profile, Work
 

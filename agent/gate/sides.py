@@ -7,7 +7,7 @@ from typing import Callable, Sequence
 
 from msgspec.structs import replace
 
-from ..analysis.entries import INFERENCE, TRAIN
+from ..analysis.thread_steps import INFERENCE, TRAIN
 from ..analysis.window import Window
 from ..errors import UserError
 from ..trace import Trace

@@ -1,0 +1,62 @@
+"""Where a loop was left and entered again, with no other loop in between."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from typing import Iterable, Iterator, Tuple
+
+from .run import ProcessRun
+from .span_table import SpanTable
+from .thread_steps import LoopKey
+
+Scope = Tuple[str, str]  # a file, and a function in it
+
+
+def entered_again(
+    process: ProcessRun, thread: int, steps: SpanTable, keys: dict[int, LoopKey]
+) -> Iterator[int]:
+    """Steps after a loader ran out, or after a call of the loop's function outside the loop."""
+    calls, sites = process.calls(thread), process.sites
+    flagged = {number for number in keys if sites[number].args.reentered}
+    again: dict[LoopKey, set[int]] = collections.defaultdict(set)
+    for row in itertools.compress(itertools.count(), map(flagged.__contains__, steps.sites)):
+        again[keys[steps.sites[row]]].add(row)
+    places = {n: _place(process, sites[n].args.src) for n in set(calls.sites)} if keys else {}
+    bodies = {key: _body(process, key) for key in keys.values()}
+    shared = _lines_in_every_loop(filter(None, bodies.values()))
+    telling = {n for n, (scope, line) in places.items() if line not in shared.get(scope, [line])}
+    for call in itertools.compress(itertools.count(), map(telling.__contains__, calls.sites)):
+        row = steps.position(calls.starts[call])
+        body = bodies[keys[steps.sites[row]]] if row < len(steps) else None
+        scope, line = places[calls.sites[call]]
+        if body and scope == body[0] and line not in body[1]:
+            again[keys[steps.sites[row]]].add(row)
+    sizes = collections.Counter(map(keys.__getitem__, steps.sites)) if again else {}
+    for key, rows in again.items():
+        if 2 * len(rows) <= sizes[key]:  # or else it is the loop around it that counts
+            yield from rows
+
+
+def _place(process: ProcessRun, src: str | None) -> tuple[Scope, int]:
+    path, _, line = (src or "").rpartition(":")
+    known = process.lines.get(src or "")
+    return (path, known.function if known else ""), int(line) if _is_line(line) else 0
+
+
+def _body(process: ProcessRun, key: LoopKey) -> tuple[Scope, range] | None:
+    header, _, last = (key.loop or "").rpartition("-")
+    scope, first = _place(process, header)
+    return (scope, range(first, int(last) + 1)) if scope[1] and _is_line(last) else None
+
+
+def _is_line(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10
+
+
+def _lines_in_every_loop(bodies: Iterable[tuple[Scope, range]]) -> dict[Scope, range]:
+    shared: dict[Scope, range] = {}
+    for scope, lines in bodies:
+        known = shared.get(scope, lines)
+        shared[scope] = range(max(known.start, lines.start), min(known.stop, lines.stop))
+    return shared
