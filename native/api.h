@@ -43,9 +43,10 @@ enum flag {
     FLAG_CREATE = 512,    /* of a oneDNN primitive */
     FLAG_LAUNCH_ONLY = 1024,
     FLAG_UNFINISHED = 2048,
-    FLAG_SET_UP = 4096,    /* of an owner: its work is part of no layer */
-    FLAG_REPLACES = 8192,  /* of a step */
-    FLAG_REENTERED = 16384 /* of a step */
+    FLAG_SET_UP = 4096,     /* of an owner: its work is part of no layer */
+    FLAG_REPLACES = 8192,   /* of a step */
+    FLAG_REENTERED = 16384, /* of a step */
+    FLAG_NESTED = 32768     /* of a step */
 };
 
 /* The first four are MXNet's own bits. A mode of 0 records nothing. */

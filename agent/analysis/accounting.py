@@ -7,11 +7,11 @@ import collections
 import functools
 import itertools
 import operator
-from typing import Iterable, Optional, Tuple
+from typing import Iterable, NamedTuple, Optional, Tuple
 
 from ..trace import kinds
 from ..trace.kinds import Kind
-from .periods import Period, Periods, union
+from .periods import Periods, union
 from .run import ROUNDING_US, ProcessRun, Site
 from .span_table import SpanTable
 from .tally import Tally
@@ -24,6 +24,17 @@ _LEAST_CPU_SHARE = 0.25
 
 # The lines of the MXNet calls before and after a stretch of plain Python.
 Gap = Tuple[Optional[str], Optional[str]]
+
+
+class _Gap(NamedTuple):
+    """Plain Python between two calls. It had already lasted for `earlier` at `start`."""
+
+    before: Site | None
+    after: Site | None
+    start: float
+    end: float
+    earlier: float
+    slept: float
 
 
 class Account:
@@ -58,6 +69,8 @@ class Accountant:
         cursor, outer, slept, dispatch = start, Kind.DISPATCH, 0.0, 0.0
         before = sites[calls.sites[first - 1]] if first else None
         after = None
+        # A call or a gap that two periods share is counted in the first.
+        last_end = calls.end(first - 1) if first else start
         in_fetches = []
         dispatches, model_call, wait = Kind.DISPATCH, Kind.MODEL_CALL, Kind.WAIT
         for call_start, length, details, number in calls.rows(first):
@@ -70,24 +83,25 @@ class Accountant:
             if call_start >= end:
                 after = site
                 break
-            call_end = call_start + length
+            call_end, began_here = call_start + length, call_start >= start
             if call_end > end:
                 call_end = end
             if call_end > cursor + ROUNDING_US or call_start >= cursor:
                 gap = call_start - cursor
                 if gap > FRONT_END_US:
-                    self._add_gap(
-                        account, (before, site), (cursor, call_start), slept, sleep_is_idle
-                    )
+                    piece = _Gap(before, site, cursor, call_start, cursor - last_end, slept)
+                    self._add_gap(account, piece, sleep_is_idle)
                     gap = 0.0
                 elif gap < 0.0:
                     call_start, gap = cursor, 0.0
                 dispatch += gap
-                cursor, outer, before, slept = call_end, kind, site, 0.0
+                cursor = last_end = call_end
+                outer, before, slept = kind, site, 0.0
             else:
                 gap, call_start = 0.0, max(call_start, start)
                 if call_end <= call_start:
-                    before = site if cursor == start else before
+                    if cursor == start:
+                        before, last_end = site, max(last_end, call_end)
                     continue
                 if outer is Kind.FETCH:
                     in_fetches.append((site, details, call_end - call_start, length))
@@ -100,18 +114,19 @@ class Accountant:
                     continue
             us = call_end - call_start
             tally = tallies[site]
-            tally.count += 1
+            tally.count += began_here
             tally.us += us + gap
             if kind is dispatches or kind is Kind.PUSH:
                 dispatch += us
             elif kind is wait:
-                dispatch += self._add_wait(account, site, details, us, length)
+                dispatch += self._add_wait(account, site, details, us, length, began_here)
             elif kind is Kind.FETCH:
                 account.data += us
             else:
                 account.communication += us
         if end - cursor > FRONT_END_US:
-            self._add_gap(account, (before, after), (cursor, end), slept, sleep_is_idle)
+            piece = _Gap(before, after, cursor, end, cursor - last_end, slept)
+            self._add_gap(account, piece, sleep_is_idle)
         else:
             dispatch += end - cursor
         account.dispatch += dispatch
@@ -136,7 +151,7 @@ class Accountant:
         )
 
     def _add_wait(
-        self, account: Account, site: Site, number: int, us: float, length: float
+        self, account: Account, site: Site, number: int, us: float, length: float, count: int
     ) -> float:
         """`us` of the wait's `length` lie in the period. Returns those that were hand-over."""
         if us <= 0.0:
@@ -165,7 +180,7 @@ class Accountant:
                 own = min(max(cpu - FRONT_END_US / 2, 0.0) * share / _LEAST_CPU_SHARE, rest)
             elif self._process.process.info.engine != "tap":  # no wait has causes
                 own = min(max(cpu, 0.0) * share, rest)
-            account.own_work[site].add(1, own)
+            account.own_work[site].add(count, own)
             account.copy += own * is_copy
             account.python += own * (not is_copy)
             rest -= own
@@ -194,23 +209,16 @@ class Accountant:
             total += self._loader_waits((sites[n], extra, us, us) for _, us, extra, n in rows)[0]
         return total
 
-    def _add_gap(
-        self,
-        account: Account,
-        calls: tuple[Site | None, Site | None],
-        period: Period,
-        slept: float,
-        sleep_is_idle: bool,
-    ) -> None:
-        length = period[1] - period[0]
-        slept = min(max(slept, 0.0), length)
-        data = min(slept, self._fetching.between(*period).total()) if slept else 0.0
+    def _add_gap(self, account: Account, gap: _Gap, sleep_is_idle: bool) -> None:
+        length = gap.end - gap.start
+        slept = min(max(gap.slept, 0.0), length)
+        data = min(slept, self._fetching.between(gap.start, gap.end).total()) if slept else 0.0
         idle = (slept - data) * sleep_is_idle
         account.data += data
         account.idle += idle
         account.python += length - data - idle
-        before, after = (site.args.src if site else None for site in calls)
-        account.gaps[before, after].add(1, length - data - idle)
+        before, after = (site.args.src if site else None for site in gap[:2])
+        account.gaps[before, after].add(gap.earlier <= FRONT_END_US, length - data - idle)
         account.sleeps[before, after] += slept - data - idle
 
     @functools.cached_property

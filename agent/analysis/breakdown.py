@@ -51,6 +51,11 @@ def break_down(
         rest -= explained
     parts[_part_of_empty_waits(process)] += rest
 
+    if len(process.steps) <= 1:  # or else the work may be another loop's
+        not_idle = min(max(parts["idle"] - (wall - busy), 0.0), parts["idle"])
+        parts["idle"] -= not_idle
+        parts["compute"] += not_idle
+
     # The loader's own operators cannot hide the wait for their batch.
     working = busy - min(parts["data"], busy, account.loading)
     hideable = sum(parts[part] for part in _HIDEABLE)

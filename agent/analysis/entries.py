@@ -7,10 +7,11 @@ import itertools
 import operator
 from typing import Callable, Iterator
 
+from .outer_turns import LEAST_OUTER_TURNS, inner_steps
 from .reentries import entered_again
 from .run import ROUNDING_US, ProcessRun, Site
 from .span_table import ROW, SpanTable
-from .thread_steps import INFERENCE, TRAIN, Entry, LoopKey, ThreadSteps
+from .thread_steps import INFERENCE, TRAIN, Entry, LoopKey, Step, ThreadSteps
 from .unmarked_steps import requests_without_model, with_backward_steps
 
 
@@ -29,13 +30,11 @@ def find_entries(process: ProcessRun) -> dict[int, ThreadSteps]:
             sizes[entry.key] += entry.last - entry.first
     if max(sizes.values(), default=0) < 2:
         return _as_one_loop(found)
-    unwanted = {key for key, size in sizes.items() if size < 2}
-    found = _without(process, found, lambda entry: entry.key in unwanted)
-    parts = _parts_of_training(found, sizes)
-    training = {key._replace(kind=INFERENCE) for key in sizes if key.kind == TRAIN and key.loop}
-    return _without(
-        process, found, lambda e: e.key in parts or (e.key in training and e.last - e.first == 1)
-    )
+    found = _without(process, found, _steps_of(found, lambda entry: sizes[entry.key] < 2))
+    found = _without(process, found, set(_parts_of_training(process, found, sizes)))
+    if not any(key.kind == TRAIN for key in sizes):
+        found = _without(process, found, _parts_of_inference(process, found, sizes))
+    return _without(process, found, inner_steps(process, found))
 
 
 def _key_of(site: Site) -> LoopKey:
@@ -96,25 +95,59 @@ def _as_one_loop(found: dict[int, ThreadSteps]) -> dict[int, ThreadSteps]:
     }
 
 
-def _parts_of_training(found: dict[int, ThreadSteps], sizes: dict[LoopKey, int]) -> set[LoopKey]:
-    """Inference that comes before most updates, as a teacher's does, is part of the iteration."""
-    pairs = collections.Counter(
-        (before.key, entry.key)
-        for _, entries in found.values()
-        for before, entry in zip(entries, entries[1:])
-        if (before.key.kind, entry.key.kind) == (INFERENCE, TRAIN)
-    )
-    return {inner for (inner, outer), count in pairs.items() if count > max(sizes[outer] / 2, 1)}
+def _parts_of_training(
+    process: ProcessRun, found: dict[int, ThreadSteps], sizes: dict[LoopKey, int]
+) -> Iterator[Step]:
+    """Inference before most updates is part of the iteration, as is a trial before the first.
+
+    But a loop of its own that calls the model which is trained is validation.
+    """
+    counts: collections.Counter[tuple[LoopKey, LoopKey]] = collections.Counter()
+    trained = set()
+    for thread, (table, entries) in found.items():
+        for before, entry in zip(entries, entries[1:]):
+            if (before.key.kind, entry.key.kind) == (INFERENCE, TRAIN):
+                in_same_loop = before.key._replace(kind=TRAIN) == entry.key
+                models = {process.sites[table.sites[e.first]].args.model for e in (before, entry)}
+                counts[before.key, entry.key] += in_same_loop or len(models) > 1
+                if in_same_loop and entry.key not in trained and before.last - before.first == 1:
+                    yield thread, before.first
+            trained.add(before.key)
+    parts = {inner for (inner, outer), count in counts.items() if count > max(sizes[outer] / 2, 1)}
+    yield from _steps_of(found, lambda entry: entry.key in parts)
+
+
+def _parts_of_inference(
+    process: ProcessRun, found: dict[int, ThreadSteps], sizes: dict[LoopKey, int]
+) -> set[Step]:
+    """An inner loop before each call of another model, as of a cell before its classifier."""
+    counts: collections.Counter[tuple[LoopKey, LoopKey]] = collections.Counter()
+    for table, entries in found.values():
+        for before, entry in zip(entries, entries[1:]):
+            inner, outer = (process.sites[table.sites[e.first]].args for e in (before, entry))
+            is_inner = inner.nested and before.last - before.first > entry.last - entry.first == 1
+            counts[before.key, entry.key] += is_inner and inner.model != outer.model
+    least = {outer: max(sizes[outer] / 2, LEAST_OUTER_TURNS) for _, outer in counts}
+    parts = {inner for (inner, outer), count in counts.items() if count >= least[outer]}
+    return _steps_of(found, lambda entry: entry.key in parts)
+
+
+def _steps_of(found: dict[int, ThreadSteps], is_chosen: Callable[[Entry], bool]) -> set[Step]:
+    return {
+        (thread, row)
+        for thread, steps in found.items()
+        for entry in filter(is_chosen, steps.entries)
+        for row in range(entry.first, entry.last)
+    }
 
 
 def _without(
-    process: ProcessRun, found: dict[int, ThreadSteps], is_unwanted: Callable[[Entry], bool]
+    process: ProcessRun, found: dict[int, ThreadSteps], unwanted: set[Step]
 ) -> dict[int, ThreadSteps]:
-    if not any(is_unwanted(entry) for _, entries in found.values() for entry in entries):
+    if not unwanted:
         return found
-    steps = {}
-    for thread, (table, entries) in found.items():
-        kept = itertools.filterfalse(is_unwanted, entries)
-        pieces = (table.data[entry.first * ROW.size : entry.last * ROW.size] for entry in kept)
-        steps[thread] = SpanTable(b"".join(pieces))
+    steps = {
+        thread: SpanTable(table.where((thread, row) not in unwanted for row in range(len(table))))
+        for thread, (table, _) in found.items()
+    }
     return _divide_all(process, steps)

@@ -135,7 +135,8 @@ def _is_serving(loop: Loop, sleep_count: float, asleep: float, between: float) -
 
 def _follow_engine(process: ProcessRun, placed: dict[int, list[_Placed]]) -> None:
     """An operator does not say which thread queued it, so only the main loop's is followed."""
-    paced = [[entry for entry in own if not entry[0].is_serving] for own in placed.values()]
+    is_alone = len(placed) == 1
+    paced = [[e for e in own if is_alone or not e[0].is_serving] for own in placed.values()]
     entries = max(paced, key=lambda own: sum(r.stop - r.start for _, r, _ in own), default=[])
     queued = [Queued(loop.since[r.start], loop.until[r], paused) for loop, r, paused in entries]
     clocks, finished_before = engine_pace(process, queued)
@@ -147,6 +148,9 @@ def _follow_engine(process: ProcessRun, placed: dict[int, list[_Placed]]) -> Non
 def _in_order(loop: Loop) -> Loop:
     if not loop.is_serving:
         loop.durations = array("d", map(float.__sub__, loop.finishes, loop.starts))
+    elif loop.finishes != loop.until:  # another thread reads the result
+        lags = map(float.__sub__, loop.finishes, loop.until)
+        loop.durations = array("d", map(float.__add__, loop.durations, lags))
     if len(set(loop.threads)) == 1:
         return loop
     begins = array("d", map(float.__sub__, loop.finishes, loop.durations))

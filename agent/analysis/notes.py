@@ -104,6 +104,11 @@ def about_the_phases(summary: Summary) -> Iterator[str]:
             f"Python ran ahead of the engine, and queued a step in {duration(steps.queueing_ms)}. "
             f"The times given are at the engine's pace, {duration(steps.median_ms)} a step."
         )
+    if summary.verdict == "idle" and steps.threads == 1 and steps.sustained_ms:
+        yield (
+            f"With its sleep, a turn of the loop takes {duration(steps.sustained_ms)} on average. "
+            "If it waits for files and not for requests, read them ahead in other threads."
+        )
     loops = [phase for phase in summary.phases if phase.steps and phase.steps.measured]
     if any(phase.wall_ms < 0.99 * phase.breakdown.wall_ms - 1 for phase in loops):
         yield (

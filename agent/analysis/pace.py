@@ -47,7 +47,7 @@ def engine_pace(process: ProcessRun, entries: list[Queued]) -> tuple[list[array[
         if follows_pause and first_done > ends[0] + first_work:  # behind unrecorded iterations
             start = first_done - max(first_work, queueing)
         work[own.start] += backlog
-        clock = _clock(max(start, free_from), ends[:finished], done[own], work[own])
+        clock = _clock(max(start, free_from), ends[:finished], done[own][:finished], work[own])
         free_from = clock[-1]
         clocks.append(clock + array("d", [free_from]) * (len(ends) - finished))
     return clocks, finished_before

@@ -22,8 +22,8 @@ def entered_again(
     again: dict[LoopKey, set[int]] = collections.defaultdict(set)
     for row in itertools.compress(itertools.count(), map(flagged.__contains__, steps.sites)):
         again[keys[steps.sites[row]]].add(row)
-    places = {n: _place(process, sites[n].args.src) for n in set(calls.sites)} if keys else {}
-    bodies = {key: _body(process, key) for key in keys.values()}
+    places = {n: place_of(process, sites[n].args.src) for n in set(calls.sites)} if keys else {}
+    bodies = {key: lines_of_loop(process, key) for key in keys.values()}
     shared = _lines_in_every_loop(filter(None, bodies.values()))
     telling = {n for n, (scope, line) in places.items() if line not in shared.get(scope, [line])}
     for call in itertools.compress(itertools.count(), map(telling.__contains__, calls.sites)):
@@ -38,15 +38,15 @@ def entered_again(
             yield from rows
 
 
-def _place(process: ProcessRun, src: str | None) -> tuple[Scope, int]:
+def place_of(process: ProcessRun, src: str | None) -> tuple[Scope, int]:
     path, _, line = (src or "").rpartition(":")
     known = process.lines.get(src or "")
     return (path, known.function if known else ""), int(line) if _is_line(line) else 0
 
 
-def _body(process: ProcessRun, key: LoopKey) -> tuple[Scope, range] | None:
+def lines_of_loop(process: ProcessRun, key: LoopKey) -> tuple[Scope, range] | None:
     header, _, last = (key.loop or "").rpartition("-")
-    scope, first = _place(process, header)
+    scope, first = place_of(process, header)
     return (scope, range(first, int(last) + 1)) if scope[1] and _is_line(last) else None
 
 

@@ -26,7 +26,8 @@ _MAX_DEVICES = 256
 _MAX_EXTRA = 2**31 - 1
 
 _KEY = ("src", "layer", "backward", "is_async", "shapes", "custom", "via", "user", "launch_only")
-_RARE_KEY = ("phase", "impl", "problem", "kind", "loop", "model", "replaces", "reentered", "error")
+_STEP_KEY = ("kind", "loop", "model", "replaces", "reentered", "nested")
+_RARE_KEY = ("phase", "impl", "problem", "error", *_STEP_KEY)
 _ENGINE = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
 _INSIDE_CUSTOM_OP = (Kind.SUB_OPERATOR, Kind.CUSTOM_BODY)
 _CALLS = (Kind.DISPATCH, Kind.WAIT, Kind.MODEL_CALL, Kind.FETCH, Kind.PUSH, Kind.COLLECTIVE)
@@ -158,7 +159,7 @@ class _Scanner:
 
     def _add_step(self, process: ProcessRun, span: Span) -> None:
         a, end = span.args, span.ts + span.dur
-        key = (a.kind, a.src, a.loop, a.model, a.replaces, a.reentered)
+        key = (a.kind, a.src, a.loop, a.model, a.replaces, a.reentered, a.nested)
         site = self._step_sites.get(key) or self._sites.in_full(span)
         if len(self._step_sites) < MAX_SITES:
             self._step_sites[key] = site

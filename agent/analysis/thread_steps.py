@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Tuple
 
 from .span_table import SpanTable
 
 TRAIN, INFERENCE = "train", "inference"
+
+Step = Tuple[int, int]  # a thread, and a row of its steps
 
 
 class LoopKey(NamedTuple):

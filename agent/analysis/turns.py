@@ -122,7 +122,9 @@ class ThreadTurns:
 
     def _opening(self, first: int, last: int, pattern: Pattern | None) -> int:
         """The call that opens a turn, among those between two marks."""
-        for opening, in_tail, _ in pattern.openings if pattern else ():
+        for opening, in_tail, in_head in pattern.openings if pattern else ():
+            if in_tail >= in_head:  # an inner loop, whose turns may be more or fewer
+                return self._first_opening(first, last, pattern)
             place = first - 1
             with contextlib.suppress(ValueError):
                 for _ in range(in_tail + 1):

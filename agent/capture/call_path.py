@@ -12,7 +12,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple, Tuple
 
 from . import source_lines
-from .code_loops import CodeLoop, loops_of
+from .code_loops import CodeLoop, call_at, loops_of
 from .native import intern, lib, text_of
 
 Loop = Tuple[int, ...]
@@ -22,8 +22,17 @@ _MAX_FRAMES = 50_000  # of all the positions that are kept
 _MAX_NESTING = 32  # of loops. Each has its own prefix, which a recursion would make quadratic
 
 
+class Label(NamedTuple):
+    """The text ids of the user's line that stands for a loop, and of the loop's own lines."""
+
+    src: int = 0
+    lines: int = 0
+    is_nested: bool = False
+
+
 class _Frame(NamedTuple):
     code: CodeType  # which keeps its id from being reused
+    instruction: int
     line: int
     is_users: bool
     loops: list[CodeLoop]  # around the running instruction
@@ -34,7 +43,9 @@ def _describe(frame: FrameType) -> _Frame:
     code, instruction = frame.f_code, frame.f_lasti
     known = _code_loops.get(id(code)) or _code_loops.setdefault(id(code), (code, loops_of(code)))
     loops = [loop for loop in known[1] if loop.start <= instruction <= loop.end]
-    own = _Frame(code, frame.f_lineno or 0, source_lines.is_users(frame), loops)
+    own = _Frame(
+        code, call_at(code, instruction), frame.f_lineno or 0, source_lines.is_users(frame), loops
+    )
     return _described.setdefault((id(code), instruction), own)
 
 
@@ -58,13 +69,13 @@ class Position:
                 if len(self._loops) < _MAX_NESTING:
                     self._loops[tuple(path)] = loop
                     self.drawing += [tuple(path)] if instruction < loop.body else []
-            path.append(instruction)
+            path.append(own.instruction)
             self._frames += [own] * (len(path) - len(self._frames))
             self._users_depth = len(path) if own.is_users else self._users_depth
         self.path = tuple(path)
         self.loop = max(self._loops, key=len, default=NO_LOOP)
         self.is_in_nested_loops = len(self._loops) > 1
-        self._labels: dict[Loop, tuple[int, int]] = {}
+        self._labels: dict[Loop, Label] = {}
         # By path: positions that kept each other would form a chain without end.
         self._forks: dict[tuple[int, ...], int] = {}
 
@@ -100,26 +111,26 @@ class Position:
     def _calls_back(self, depth: int) -> bool:
         return depth < self._users_depth and not self._frames[depth].is_users
 
-    def label(self, loop: Loop) -> tuple[int, int]:
-        """The text ids of the user's line that stands for the loop, and of its own lines."""
+    def label(self, loop: Loop) -> Label:
         if loop not in self._labels:
             self._labels[loop] = self._make_label(loop)
         return self._labels[loop]
 
-    def _make_label(self, loop: Loop) -> tuple[int, int]:
+    def _make_label(self, loop: Loop) -> Label:
         users = self._frames[self._users_depth - 1]
         src = source_lines.describe(users.code, users.line) if self._users_depth else 0
         if self.is_in_callback(loop):
-            return src, 0
+            return Label(src)
         frame, lines = self._frames[len(loop) - 1], self._loops[loop]
         header = source_lines.describe(frame.code, lines.first_line)
         text = intern(lib.TEXT_SOURCE, f"{text_of(header)}-{lines.last_line}")
-        return header if frame.is_users or not src else src, text
+        is_nested = loop != next(iter(self._loops))
+        return Label(header if frame.is_users or not src else src, text, is_nested)
 
 
 _code_loops: dict[int, tuple[CodeType, list[CodeLoop]]] = {}
 _described: dict[tuple[int, int], _Frame] = {}
-_positions: dict[tuple[int, ...], Position] = {}
+_positions: dict[tuple[int, ...], Position] = {}  # by path, and by what the frames say
 _frames_kept = 0
 
 
@@ -141,5 +152,6 @@ def current() -> Position:
             _described.clear()
             _code_loops.clear()
         _frames_kept += len(key) // 2
-        position = _positions[key] = Position(innermost)
+        new = Position(innermost)
+        position = _positions[key] = _positions.setdefault(new.path, new)
     return position

@@ -17,6 +17,7 @@ _RELATIVE_JUMPS_BACK = frozenset(
 )
 _JUMP_UNIT = 2 if sys.version_info >= (3, 10) else 1
 _EXTENDED_ARG, _FOR_ITER = dis.EXTENDED_ARG, dis.opmap["FOR_ITER"]
+_CACHE, _PRECALL, _CALL = (dis.opmap.get(name, -1) for name in ("CACHE", "PRECALL", "CALL"))
 
 
 class CodeLoop(NamedTuple):
@@ -27,6 +28,16 @@ class CodeLoop(NamedTuple):
     end: int
     first_line: int
     last_line: int
+
+
+def call_at(code: CodeType, offset: int) -> int:
+    """Python 3.11 makes one call from either of two instructions, as it warms up."""
+    data = code.co_code
+    while offset > 0 and data[offset] == _CACHE:
+        offset -= 2
+    if data[offset] == _PRECALL:
+        return offset + 2 * data[offset::2].index(_CALL)
+    return offset
 
 
 def loops_of(code: CodeType) -> list[CodeLoop]:

@@ -100,6 +100,7 @@ class StepCounter:
             self.trained = index = max(self.trained - inner_steps * is_outer, 0)
             self.trained += 1
             self._move_to(index)
+            thread.inference.last = None  # no turn of inference has training in it
             _mark(thread, turns, index, lib.FLAG_REPLACES * is_outer, name)
         if self.window is not None and _ends_turn(turns, outcome):
             self._move_to(self.trained)
@@ -129,8 +130,11 @@ class StepCounter:
         """Returns what to give `fetched`, if a batch comes."""
         thread, at = self._thread(), call_path.current()
         # Another thread that only fetches does so for the main one.
-        if thread.unused_batch == (at, iterator) and thread.is_main:
-            self._infer(at, iterator, 0)
+        if thread.unused_batch and thread.unused_batch[1] == iterator and thread.is_main:
+            before = thread.unused_batch[0]
+            # Python 3.10 tests a `while` once before its loop.
+            if before is at or not before.is_inside(at.loop):
+                self._infer(at, iterator, 0)
         had_left_loop, thread.has_left_loop = thread.has_left_loop, True
         return at, iterator, had_left_loop
 
@@ -159,7 +163,8 @@ def _batch_loop(thread: _Thread, turns: _Kind, at: Position) -> Loop | None:
 def _mark(thread: _Thread, turns: Turns, index: int, flags: int, model: int) -> None:
     flags |= lib.FLAG_REENTERED * (thread.has_left_loop or turns.has_new_model)
     thread.has_left_loop = False
-    lib.mxp_step(index, flags, *turns.label, model)
+    src, lines, is_nested = turns.label
+    lib.mxp_step(index, flags | lib.FLAG_NESTED * is_nested, src, lines, model)
 
 
 def _ends_turn(turns: Turns, outcome: Outcome) -> bool:

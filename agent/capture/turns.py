@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from .call_path import NO_LOOP, Loop, Position
+from .call_path import NO_LOOP, Label, Loop, Position
 
 _MAX_ENSEMBLE = 64
 # As a critic's updates before each of the generator's. A longer loop is a phase of its own.
@@ -41,7 +41,7 @@ class Turns:
     def __init__(self, is_main_thread: bool) -> None:
         self.loop = NO_LOOP
         self.count = 0  # since the loop was another
-        self.label = 0, 0
+        self.label = Label()
         self.last: Position | None = None
         self.closer: Position | None = None
         self.has_new_model = False  # where the turn before had another, as in the next fold

@@ -5,10 +5,13 @@ from __future__ import annotations
 import collections
 from typing import Callable, NamedTuple
 
+from ..analysis.accounting import Gap
 from ..analysis.phases import Phase
 from ..analysis.results import Breakdown, Steps
 from ..analysis.run import ProcessRun, Site
 from ..analysis.timing import Evidence, Recurrence
+from ..trace import kinds
+from ..trace.kinds import Kind
 
 # What happens less often shows no pattern.
 MIN_TIMES = 3
@@ -27,6 +30,24 @@ class Subject(NamedTuple):
     def is_in_library(self, src: str | None) -> bool:
         """Whether that line calls a library which has the loop, and which the user cannot edit."""
         return bool(self.phase.loop and self.phase.loop.is_in_library and src == self.phase.src)
+
+    def saves(self) -> dict[str | None, Site]:
+        """The lines that write checkpoints, each with its costliest call."""
+        calls = self.evidence.calls
+        return {
+            site.args.src: site
+            for site in sorted(calls, key=lambda site: calls[site].us)
+            if site.kind is Kind.WAIT and kinds.is_part_of_saving(site.name, site.args.via)
+        }
+
+    def gaps_in_saving(self) -> set[Gap]:
+        """Where states are pickled, the writing goes on after the last call of MXNet."""
+        saves = {src: site for src, site in self.saves().items() if not self.is_in_library(src)}
+        return {
+            (before, after)
+            for before, after in self.evidence.gaps
+            if before in saves and (before == after or not kinds.writes_file(saves[before].name))
+        }
 
     def recurring_ms(self, tally: Recurrence) -> float:
         """Its time, with the costliest group of iterations counted as an ordinary one."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 from typing import Iterator
 
 from ..analysis.results import Finding
 from ..trace import kinds
-from ..units import duration, plural
+from ..units import duration
 from .common import Subject, at, by_line
 
 COPY_SHARE = 0.30
@@ -20,7 +21,10 @@ def find(subject: Subject) -> Iterator[Finding]:
 
 def _copies(subject: Subject) -> Iterator[Finding]:
     time = subject.time
-    lines = by_line(subject.evidence.own_work, lambda site: not kinds.writes_file(site.name))
+    lines = by_line(
+        subject.evidence.own_work,
+        lambda site: not kinds.is_part_of_saving(site.name, site.args.via),
+    )
     stake = min(sum(subject.recurring_ms(tally) for _, tally in lines), time.copy_ms)
     if time.share(stake) < COPY_SHARE:
         return
@@ -39,19 +43,26 @@ def _copies(subject: Subject) -> Iterator[Finding]:
 
 
 def _checkpoints(subject: Subject) -> Iterator[Finding]:
-    time, work = subject.time, subject.evidence.own_work
-    for src, tally in by_line(work, lambda site: kinds.writes_file(site.name))[:1]:
-        stake = min(tally.us / 1000, time.python_ms + time.compute_ms)
-        if tally.count > 1 and time.share(stake) >= CHECKPOINT_SHARE:
-            site = next(s for s in work if s.args.src == src and kinds.writes_file(s.name))
-            yield Finding(
-                "checkpoints",
-                f"Writing files with {site.args.via or site.name}{at(src)} takes "
-                f"{time.share(stake):.0%} of the time.",
-                src,
-                evidence=f"{plural(tally.count, 'save')} took "
-                f"{duration(tally.us / 1000 / tally.count)} each, without waits for other work.",
-                remedy="Save less often, save only the parameters that change, or save to a "
-                "faster disk.",
-                at_stake_ms=round(stake, 3),
-            )
+    time, evidence, saves = subject.time, subject.evidence, subject.saves()
+    lines: dict[str | None, float] = collections.defaultdict(float)
+    for site, tally in evidence.own_work.items():
+        lines[site.args.src] += tally.us if kinds.is_part_of_saving(site.name, site.args.via) else 0
+    for gap in subject.gaps_in_saving():
+        lines[gap[0]] += evidence.gaps[gap].us
+    stake = min(sum(lines.values()) / 1000, time.python_ms + time.compute_ms + time.copy_ms)
+    calls = sum(evidence.calls[site].count for site in saves.values())
+    if calls > 1 and time.share(stake) >= CHECKPOINT_SHARE:
+        costliest = [(saves[src], lines[src]) for src in sorted(saves, key=lambda s: -lines[s])[:3]]
+        site = costliest[0][0]
+        yield Finding(
+            "checkpoints",
+            f"Writing files with {site.args.via or site.name}{at(site.args.src)} takes "
+            f"{time.share(stake):.0%} of the time.",
+            site.args.src,
+            evidence="Without waits for other work, saving took "
+            + ", ".join(f"{duration(us / 1000)}{at(own.args.src)}" for own, us in costliest)
+            + ".",
+            remedy="Save less often, save only the parameters that change, or save to a faster "
+            "disk.",
+            at_stake_ms=round(stake, 3),
+        )

@@ -20,7 +20,7 @@ def find(subject: Subject) -> Iterator[Finding]:
     stake = min(sum(subject.recurring_ms(tally) for _, tally in fetches), time.data_ms)
     if time.share(stake) < DATA_SHARE:
         return
-    src, tally = fetches[0]
+    src, tally = max(fetches, key=lambda line: subject.recurring_ms(line[1]))
     own = [site for site in calls if site.kind is Kind.FETCH and site.args.src == src]
     loader = max(own, key=lambda site: calls[site].us).name
     yield Finding(
@@ -45,5 +45,5 @@ def _remedy(subject: Subject, loader: str) -> str:
     workers, cores = subject.workers, subject.process.process.info.cores
     if cores and workers >= cores:
         has = f"{plural(workers, 'worker')} on {plural(cores, 'core')}"
-        return f"The loader has {has}, so {_LESS_WORK}"
+        return f"The loader has {has}. More help only if samples wait for I/O. Else {_LESS_WORK}"
     return f"Give the DataLoader more num_workers, or {_LESS_WORK}"

@@ -16,7 +16,10 @@ _MOSTLY = 0.6
 
 def find(subject: Subject) -> Iterator[Finding]:
     time, gaps = subject.time, subject.evidence.gaps
-    recurring = {gap: subject.recurring_ms(tally) for gap, tally in gaps.items()}
+    saving = subject.gaps_in_saving()
+    recurring = {
+        gap: subject.recurring_ms(tally) for gap, tally in gaps.items() if gap not in saving
+    }
     places = [gap for gap, ms in recurring.items() if time.share(ms) >= _LEAST_SHARE_OF_PLACE]
     places.sort(key=recurring.__getitem__, reverse=True)
     stake = min(sum(map(recurring.__getitem__, places)), time.python_ms)
@@ -52,6 +55,6 @@ def _remedy(subject: Subject, gap: Gap, asleep: float) -> str:
     if all(map(subject.is_in_library, gap)):
         return "That line calls a library's loop, so look among its options for workers or a cache."
     if asleep >= _MOSTLY:
-        return "It waits for a file, a lock, a queue or a timer. Let another thread do so ahead."
+        return "Unless it waits for requests, let another thread do that waiting ahead of time."
     where = "other processes" if subject.steps.serving else "DataLoader workers"
     return f"Move that code out of the loop, vectorise it, or run it in {where}."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterator
 
 from ..analysis.results import Finding
-from ..analysis.run import Site, is_read
+from ..analysis.run import Site, calls_model, is_read
 from ..analysis.thread_steps import TRAIN
 from ..trace import kinds
 from ..units import duration, plural
@@ -25,11 +25,14 @@ def find(subject: Subject) -> Iterator[Finding]:
     def can_wait(site: Site) -> bool:
         # A model that reads a value while it predicts, as a search does, needs it at once.
         return (
-            is_read(site) and not kinds.writes_file(site.name) and (trains or not site.args.layer)
+            is_read(site)
+            and not kinds.is_part_of_saving(site.name, site.args.via)
+            and (trains or not site.args.layer)
         )
 
-    # Inference has to read its result once in each step.
-    least = steps.measured * (_MOST if trains else 1 + _MOST)
+    # Inference has to read each result once, and a step may call its model several times.
+    results = max((t.count for site, t in evidence.calls.items() if calls_model(site)), default=0)
+    least = steps.measured * _MOST if trains else max(steps.measured, results) * (1 + _MOST)
     regular = [
         (src, tally)
         for src, tally in by_line(evidence.calls, can_wait)

@@ -42,6 +42,7 @@ class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     model: Optional[str] = None
     replaces: bool = False
     reentered: bool = False
+    nested: bool = False
     queued: float = -1.0  # negative where unknown, as for `cpu`
     cpu: float = -1.0
     asleep: float = 0.0

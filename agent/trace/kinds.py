@@ -93,3 +93,8 @@ def copies_numpy(name: str) -> bool:
 
 def writes_file(wait: str) -> bool:
     return wait in _SAVES
+
+
+def is_part_of_saving(wait: str, via: str | None) -> bool:
+    """An optimizer's states are copied out and pickled."""
+    return writes_file(wait) or (via or "").rpartition(".")[2].startswith("save_")

@@ -128,6 +128,7 @@ static void add_identity(struct buffer *out, const struct span *span) {
     add_member(out, "\"kind\":", span->flags & FLAG_INFERENCE ? "\"inference\"" : "\"train\"");
     if (span->flags & FLAG_REPLACES) buffer_add_text(out, "\"replaces\":true,");
     if (span->flags & FLAG_REENTERED) buffer_add_text(out, "\"reentered\":true,");
+    if (span->flags & FLAG_NESTED) buffer_add_text(out, "\"nested\":true,");
 }
 
 static void add_particulars(struct buffer *out, const struct span *span) {

@@ -273,6 +273,102 @@ PROGRAMS = {
         """,
         [("inference", 5, 5)],
     ),
+    "validation after each update": (
+        """
+        for epoch in range(4):  # loop 0
+            train(a, ta)
+            for _ in range(3):  # loop 1
+                a(x).asnumpy()
+        """,
+        [("train", 4, 4), ("inference", 12, 4)],
+    ),
+    "a call for validation now and then": (
+        """
+        for epoch in range(12):  # loop 0, loop 1
+            train(a, ta)
+            if epoch % 4 == 3:
+                a(x).asnumpy()
+        """,
+        [("train", 12, 3), ("inference", 3, 3)],
+    ),
+    "a trial call in the first turn": (
+        """
+        for epoch in range(2):
+            for trains in (True, False):
+                for number in range(4):
+                    if trains and not epoch + number:
+                        a(x)
+                    train(a, ta) if trains else a(x).asnumpy()
+        """,
+        [("train", 8, 2), ("inference", 8, 2)],
+    ),
+    "several devices": (
+        """
+        for _ in range(7):
+            outputs = [a(part) for part in (x, x)]
+            [output.asnumpy() for output in outputs]
+        """,
+        [("inference", 7, 1)],
+    ),
+    "a cell, and then a classifier": (
+        """
+        for sentence in range(6):  # loop 0
+            state = x
+            for token in range(3):
+                state = a(state)
+            b(state).asnumpy()
+        """,
+        [("inference", 6, 1)],
+    ),
+    "a measurement of throughput": (
+        """
+        for trial in range(5):
+            for _ in range(20):  # loop 0
+                a(x)
+            nd.waitall()
+        """,
+        [("inference", 100, 5)],
+    ),
+    "a read now and then": (
+        """
+        for epoch in range(2):
+            for number in range(12):  # loop 0
+                output = a(x)
+                if number % 3 == 2:
+                    output.asnumpy()
+        """,
+        [("inference", 24, 1)],
+    ),
+    "requests with any number of tokens": (
+        """
+        for request in range(6):
+            time.sleep(0.05)
+            state = x + 1
+            for token in range(request + 2):
+                state = a(state)
+                state.asnumpy()
+        """,
+        [("inference", 6, 1)],
+    ),
+    "a thread with a decoder for each request": (
+        """
+        def handle():
+            for token in range(3):
+                a(x).asnumpy()
+        for _ in range(5):
+            thread = threading.Thread(target=handle)
+            thread.start(), thread.join()
+        """,
+        [("inference", 5, 5)],
+    ),
+    "only fetching": (
+        """
+        batches = iter(loader(100))
+        while next(batches, None) is not None:
+            pass
+        """,
+        [("inference", 100, 1)],
+    ),
     "a module": (
         """
         scores = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2)

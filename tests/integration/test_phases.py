@@ -183,6 +183,20 @@ def test_writing_a_checkpoint_is_no_compute(summarized, cpu_clock):
     assert ("checkpoints", "train", run.src("# saves")) in findings(summary)
 
 
+def test_saving_an_optimizers_states_is_a_checkpoint(summarized, cpu_clock):
+    run, summary = summarized(
+        """
+    net, x = dense(2048), nd.ones((1, 2048))
+    trainer = gluon.Trainer(net.collect_params(), "sgd", {"momentum": 0.9})
+    for turn in range(6):
+        train(net, trainer, x)
+        trainer.save_states("net.states")  # saves
+    """,
+        **cpu_clock,
+    )
+    assert findings(summary) == [("checkpoints", "train", run.src("# saves"))]
+
+
 @pytest.mark.parametrize("is_hybridized", [False, True])
 def test_hybridizing_is_advised_only_where_it_can_be_done(summarized, cpu_clock, is_hybridized):
     _, summary = summarized(

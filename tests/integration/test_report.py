@@ -328,12 +328,12 @@ def test_the_memory_chart_has_a_legend_and_leads_to_who_held_the_peak(open_repor
 
 
 def test_a_phase_that_no_window_chooses_has_its_verdict_and_no_tables(open_report, tmp_path):
-    # A window follows the process with most operators, and the main one is that with most work.
-    trace = Builder().process().span("dispatch", "dot", 0, 1, src="a.py:1").operator("dot", 1, 90)
-    trace.wait(1, 90, "a.py:2", ("dot", "a.py:1", 90)).memory(200, 0)
-    trace.process(200, "subprocess").operator("exp", 0, 1).operator("exp", 2, 1)
+    # `--phase other` would choose the work at the named line too.
+    trace = Builder().process(last_ts=400_000)
+    trace.wait(add_loop(trace, 0, [20] * 3), 90, "a.py:2", ("dot", "a.py:1", 90))
+    add_loop(trace, 150, [20] * 3, first=3, line=30)
     page = open_report(trace.write(tmp_path / "profile.json"))
-    page.locator("#phases .choices").get_by_role("link", name="a.py:2").click()
+    page.locator("#phases .choices").get_by_role("link", name="python-bound").last.click()
     expect(page.locator("#verdict")).to_contain_text("no tables of its own")
-    expect(page.locator("#verdict h2")).to_have_text("Compute-bound")
+    expect(page.locator("#verdict h2")).to_have_text("Python-bound")
     expect(page.locator("[data-section=operators]")).to_have_count(0)

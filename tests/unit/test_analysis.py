@@ -185,6 +185,18 @@ def test_a_loop_that_never_waits_on_a_saturated_engine_is_compute_bound(tmp_path
     assert "Python ran ahead" in summary["notes"][0]
 
 
+def test_a_last_step_that_never_ran_changes_no_other(tmp_path):
+    trace = Builder().process(skipped_operators=3)
+    for index in range(8):
+        now = 50 * index
+        trace.span("dispatch", "CachedOp", now + 49, 1).step(index, now, 50, thread=100)
+        for number in range(1 if index == 7 else 4):
+            trace.operator("dot", now + 50 + number, 1, queued=1000 * number + 500)
+    steps = trace.summary(tmp_path)["steps"]
+    assert (steps["count"], steps["measured"]) == (8, 6)
+    assert [group["max_ms"] for group in steps["series"]] == [50] * 6
+
+
 def test_a_loop_that_never_waits_on_saturated_communication_is_bound_by_it(tmp_path):
     trace = Builder().process()
     for index in range(10):
