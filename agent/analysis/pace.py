@@ -5,10 +5,11 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
+import statistics
 from array import array
 from typing import NamedTuple
 
-from .run import ProcessRun
+from .run import ProcessRun, is_read
 from .span_table import SpanTable
 
 _NEARLY_ALL = 0.9
@@ -41,7 +42,10 @@ def engine_pace(process: ProcessRun, entries: list[Queued]) -> tuple[list[array[
         backlog = min(work[first], max(done[first] - max(start, free_from), 0.0))
         first, finished = own.stop, len(ends)
         if process.process.skipped_operators and len(clocks) == len(entries) - 1:
+            # A read shows that the engine has run the iterations before its own.
+            before_read = min(bisect.bisect_left(ends, _last_read(process)), len(ends) - 1)
             finished = _count_finished(counts[own], process.process.skipped_operators)
+            finished = max(finished, before_read)
             finished_before = [start, *ends][finished] if finished < len(ends) else math.inf
         queueing, first_done, first_work = ends[0] - start, done[own.start], work[own.start]
         if follows_pause and first_done > ends[0] + first_work:  # behind unrecorded iterations
@@ -72,10 +76,19 @@ def _work_between(
     return counts, work, done
 
 
+def _last_read(process: ProcessRun) -> float:
+    reads = {site.number for site in process.sites if is_read(site)}
+    tables = map(SpanTable, process.threads.values())
+    starts = (itertools.compress(t.starts, map(reads.__contains__, t.sites)) for t in tables)
+    return max(itertools.chain.from_iterable(starts), default=-math.inf)
+
+
 def _count_finished(counts: list[int], skipped: int) -> int:
     """A program that ends without a wait leaves its last iterations in the queue."""
     later = counts[1:] or counts  # the first may do more
-    usual, finished = (sum(later) + skipped) / len(later), len(counts)
+    usual, finished = statistics.median(later[: len(later) // 2 + 1]), len(counts)
+    if sum(later) + skipped > 2 * usual * len(later):  # most of them never ran
+        usual = (sum(later) + skipped) / len(later)
     while finished and skipped >= 1 and counts[finished - 1] < _NEARLY_ALL * usual:
         finished -= 1
         skipped -= round(usual) - counts[finished]

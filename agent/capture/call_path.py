@@ -92,6 +92,14 @@ class Position:
         """Whether the program gets here from there without a loop having turned."""
         return self.path > other.path
 
+    def repeats(self, other: Position) -> bool:
+        """Since Python 3.10, a `while` has its first test before the loop, in the same frame."""
+        depth = len(self.loop)
+        return other is self or (
+            self.path[: depth - 1] == other.path[: depth - 1]
+            and self.path[depth + 1 :] == other.path[depth:]
+        )
+
     def is_another_callback(self, other: Position) -> bool:
         """Whether one instruction called two functions, or a library two parts of the program."""
         if other is self or other.path == self.path:

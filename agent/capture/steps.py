@@ -131,9 +131,7 @@ class StepCounter:
         thread, at = self._thread(), call_path.current()
         # Another thread that only fetches does so for the main one.
         if thread.unused_batch and thread.unused_batch[1] == iterator and thread.is_main:
-            before = thread.unused_batch[0]
-            # Python 3.10 tests a `while` once before its loop.
-            if before is at or not before.is_inside(at.loop):
+            if at.repeats(thread.unused_batch[0]):
                 self._infer(at, iterator, 0)
         had_left_loop, thread.has_left_loop = thread.has_left_loop, True
         return at, iterator, had_left_loop

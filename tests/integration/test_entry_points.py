@@ -29,11 +29,12 @@ def test_an_iterator_that_waits_for_the_model_is_not_slow_input(tmp_path, cpu_cl
     script = """
         import mxnet as mx, numpy
         numpy.savetxt("rows.csv", numpy.ones((30, 1)))
-        weight = mx.nd.ones((500, 500))
+        weight = mx.nd.ones((800, 800))
         for batch in mx.io.CSVIter(data_csv="rows.csv", data_shape=(1,), batch_size=1):
             mx.nd.dot(weight * batch.data[0], weight)
         mx.nd.waitall()
     """
     summary = summary_of(forked(tmp_path, script, **cpu_clock).path)
+    assert summary["steps"]["count"] == 30
     assert summary["waits"][0]["calls"] == ["MXDataIterNext"]
     assert (summary["verdict"], summary["findings"]) == ("compute-bound", [])

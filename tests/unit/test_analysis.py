@@ -185,8 +185,9 @@ def test_a_loop_that_never_waits_on_a_saturated_engine_is_compute_bound(tmp_path
     assert "Python ran ahead" in summary["notes"][0]
 
 
-def test_a_last_step_that_never_ran_changes_no_other(tmp_path):
-    trace = Builder().process(skipped_operators=3)
+@pytest.mark.parametrize("after_the_loop", [0, 20])
+def test_a_last_step_that_never_ran_changes_no_other(tmp_path, after_the_loop):
+    trace = Builder().process(skipped_operators=3 + after_the_loop)
     for index in range(8):
         now = 50 * index
         trace.span("dispatch", "CachedOp", now + 49, 1).step(index, now, 50, thread=100)
