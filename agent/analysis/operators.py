@@ -58,6 +58,7 @@ class Operators:
         sums: list[_Times] = [operator]
         if site.args.shapes or site.has_other_shapes:
             sums.append(self._times_of_shapes(operator, site.args.shapes))
+        durations = sorted(durations)  # once, since each distribution would
         for times in sums:
             times.add(count, us)
             times.distribution.extend(durations)

@@ -174,7 +174,7 @@ def loop_periods(loops: list[Loop], process: ProcessRun) -> list[Periods]:
     for loop in loops:
         rows = loop.measured or range(1)
         times = zip(loop.starts[rows.start : rows.stop], loop.finishes[rows.start : rows.stop])
-        own.append(union(times) if loop.entry_count > 1 else Periods(times))
+        own.append(union(times) if len(set(loop.threads)) > 1 else Periods(times))
     if not any(loop.is_serving and loop.entry_count > 1 for loop in loops):
         return own
     waits: list[list[Period]] = [[] for _ in loops]
