@@ -130,9 +130,9 @@ class StepCounter:
         """Returns what to give `fetched`, if a batch comes."""
         thread, at = self._thread(), call_path.current()
         # Another thread that only fetches does so for the main one.
-        if thread.unused_batch and thread.unused_batch[1] == iterator and thread.is_main:
-            if at.repeats(thread.unused_batch[0]):
-                self._infer(at, iterator, 0)
+        unused = thread.unused_batch if thread.is_main else None
+        if unused and unused[1] == iterator and at.repeats(unused[0]):
+            self._infer(at, iterator, 0)
         had_left_loop, thread.has_left_loop = thread.has_left_loop, True
         return at, iterator, had_left_loop
 
