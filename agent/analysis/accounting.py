@@ -157,14 +157,17 @@ class Accountant:
         if us <= 0.0:
             return 0.0
         details, share, rest = self._process.details, us / length, us
+        # Gluon's functions first copy the parameters that they save, with operators.
+        saves_copies = (site.args.via or "").endswith((".save_parameters", ".export"))
         for cause, cause_us in details.waited_for(number):
             cause_us = min(max(cause_us * share, 0.0), rest)
             rest -= cause_us
             part = _part_of_operator(cause.name)
-            if part == "compute":
+            if saves_copies and cause.src == site.args.src and part == "compute":
+                account.python += cause_us
+                account.own_work[site].us += cause_us
+            elif part == "compute":
                 account.compute += cause_us
-                if cause.src == site.args.src and kinds.writes_file(site.name):
-                    account.own_work[site].us += cause_us  # Gluon first copies what it saves
             elif part == "communication":
                 account.communication += cause_us
             else:

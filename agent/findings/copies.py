@@ -49,7 +49,7 @@ def _checkpoints(subject: Subject) -> Iterator[Finding]:
         lines[site.args.src] += tally.us if kinds.is_part_of_saving(site.name, site.args.via) else 0
     for gap in subject.gaps_in_saving():
         lines[gap[0]] += evidence.gaps[gap].us
-    stake = min(sum(lines.values()) / 1000, time.python_ms + time.compute_ms + time.copy_ms)
+    stake = min(sum(lines.values()) / 1000, time.python_ms + time.copy_ms)
     calls = sum(evidence.calls[site].count for site in saves.values())
     if calls > 1 and time.share(stake) >= CHECKPOINT_SHARE:
         costliest = [(saves[src], lines[src]) for src in sorted(saves, key=lambda s: -lines[s])[:3]]

@@ -6,6 +6,7 @@ from typing import Iterable, Iterator
 
 from .. import units
 from ..analysis.results import Summary
+from ..analysis.window import STARTUP
 from . import layer_names
 from .table import (
     BLANK,
@@ -20,6 +21,7 @@ from .table import (
     with_rest,
 )
 
+_NOTABLE_SHARE = 0.3
 _DETAILS_SHOWN = 5
 
 
@@ -71,6 +73,9 @@ def layers(summary: Summary) -> Iterator[Section]:
     lead = f"{summary.layer_coverage:.0%} of the operator time belongs to a layer."
     if summary.largest_outside_layers and summary.layer_coverage < 0.95:
         lead += f" The largest operator outside them is {summary.largest_outside_layers}."
+    startup = sum(p.breakdown.engine_busy_ms for p in summary.phases if p.kind == STARTUP)
+    if summary.steps.measured and startup > _NOTABLE_SHARE * summary.operator_ms:
+        lead += " Much of it came at start-up, in first calls; --steps 1: leaves that out."
     if any(name != shown for name, shown in names.items()):
         lead += " Names leave out repeated prefixes."
     rows = [

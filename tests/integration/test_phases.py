@@ -167,15 +167,19 @@ def test_copies_can_be_the_verdict(summarized, cpu_clock):
     assert findings(summary) == [("copies", "inference", run.src("# copies out"))]
 
 
-def test_writing_a_checkpoint_is_no_compute(summarized, cpu_clock):
+@pytest.mark.parametrize(
+    "save", ["nd.save(name, large.weight.data())", "large.save_parameters(name)"]
+)
+def test_writing_a_checkpoint_is_no_compute(summarized, cpu_clock, save):
     run, summary = summarized(
-        """
-    net, table, x = dense(4), nd.ones(20_000_000), nd.ones((1, 4))
+        f"""
+    net, large, x, name = dense(4), dense(3000), nd.ones((1, 4)), "large.params"
+    nd.waitall()
     trainer = gluon.Trainer(net.collect_params(), "sgd")
     for turn in range(13):
         train(net, trainer, x).asscalar()
         if turn % 4 == 3:
-            nd.save("table.params", table)  # saves
+            {save}  # saves
     """,
         **cpu_clock,
     )
