@@ -75,7 +75,7 @@ def layers(summary: Summary) -> Iterator[Section]:
         lead += f" The largest operator outside them is {summary.largest_outside_layers}."
     startup = sum(p.breakdown.engine_busy_ms for p in summary.phases if p.kind == STARTUP)
     if summary.steps.measured and startup > _NOTABLE_SHARE * summary.operator_ms:
-        lead += " Much of it came at start-up, in first calls; --steps 1: leaves that out."
+        lead += " First calls at start-up weigh on these times; --steps 1: leaves them out."
     if any(name != shown for name, shown in names.items()):
         lead += " Names leave out repeated prefixes."
     rows = [

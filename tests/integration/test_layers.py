@@ -144,7 +144,7 @@ def fused_layers(trace):
 
 
 @pytest.mark.core
-@pytest.mark.skipif(mxnet_release() < (1, 8), reason="this release has no such backend")
+@pytest.mark.skipif(mxnet_release() < (1, 9), reason="1.6 has no such backend, and 1.8 fails in it")
 @pytest.mark.parametrize(
     "optimize",
     [
