@@ -12,6 +12,7 @@ SETUP = """
 import threading, time
 import mxnet as mx
 from mxnet import autograd, gluon, nd
+ones = mx.np.ones if mx.__version__ >= "2" else nd.ones
 
 def model():
     net = gluon.nn.Dense(4, in_units=4)
@@ -29,8 +30,8 @@ def train(net, trainer):
     trainer.step(1)
     return loss
 def loader(count):
-    return gluon.data.DataLoader(gluon.data.ArrayDataset(nd.ones((2 * count, 4))), 2)
-a, b, x = model(), model(), nd.ones((2, 4))
+    return gluon.data.DataLoader(gluon.data.ArrayDataset(ones((2 * count, 4))), 2)
+a, b, x = model(), model(), ones((2, 4))
 """
 TRAINERS = "ta, tb = optimizer(a), optimizer(b)\n"
 
@@ -41,7 +42,7 @@ PROGRAMS = {
         for _ in range(7):  # loop 0
             train(a, ta)
             b(x)
-            train(b, tb).asscalar()
+            train(b, tb).asnumpy()
         """,
         [("train", 7, 1)],
     ),
