@@ -9,7 +9,7 @@ from typing import Callable, Iterator
 
 from .outer_turns import LEAST_OUTER_TURNS, inner_steps
 from .reentries import entered_again
-from .run import ROUNDING_US, ProcessRun, Site
+from .run import LEAST_PAUSE_US, ProcessRun, Site
 from .span_table import ROW, SpanTable
 from .thread_steps import INFERENCE, TRAIN, Entry, LoopKey, Step, ThreadSteps
 from .unmarked_steps import requests_without_model, with_backward_steps
@@ -23,11 +23,12 @@ def find_entries(process: ProcessRun) -> dict[int, ThreadSteps]:
     if not steps:
         steps = {thread: requests_without_model(process, thread) for thread in process.threads}
     found = _divide_all(process, steps)
-    found = _divide_all(process, {t: with_backward_steps(process, t, s) for t, s in found.items()})
+    more = {thread: with_backward_steps(process, thread, own) for thread, own in found.items()}
+    found.update(_divide_all(process, {t: s for t, s in more.items() if s is not found[t].table}))
     sizes: collections.Counter[LoopKey] = collections.Counter()
     for _, entries in found.values():
         for entry in entries:
-            sizes[entry.key] += entry.last - entry.first
+            sizes[entry.key] += entry.size
     if max(sizes.values(), default=0) < 2:
         return _as_one_loop(found)
     found = _without(process, found, _steps_of(found, lambda entry: sizes[entry.key] < 2))
@@ -72,9 +73,9 @@ def _divide(process: ProcessRun, thread: int, steps: SpanTable) -> Iterator[Entr
     sites, ends = process.sites, steps.starts
     keys = {number: _key_of(sites[number]) for number in set(steps.sites)}
     paused = {steps.position(pause.until) for pause in process.process.pauses if pause.until}
-    if process.step_ends:  # the first release shows a pause only as a gap between two steps
+    if process.step_ends:
         gaps = map(operator.sub, map(operator.sub, ends[1:], steps.durations[1:]), ends)
-        paused.update(row for row, gap in enumerate(gaps, 1) if gap > 1000 * ROUNDING_US)
+        paused.update(row for row, gap in enumerate(gaps, 1) if gap > LEAST_PAUSE_US)
     changes = itertools.compress(itertools.count(1), map(operator.ne, steps.sites[1:], steps.sites))
     other_loops = (row for row in changes if keys[steps.sites[row - 1]] != keys[steps.sites[row]])
     again = entered_again(process, thread, steps, keys)
@@ -110,7 +111,7 @@ def _parts_of_training(
                 in_same_loop = before.key._replace(kind=TRAIN) == entry.key
                 models = {process.sites[table.sites[e.first]].args.model for e in (before, entry)}
                 counts[before.key, entry.key] += in_same_loop or len(models) > 1
-                if in_same_loop and entry.key not in trained and before.last - before.first == 1:
+                if in_same_loop and entry.key not in trained and before.size == 1:
                     yield thread, before.first
             trained.add(before.key)
     parts = {inner for (inner, outer), count in counts.items() if count > max(sizes[outer] / 2, 1)}
@@ -125,7 +126,7 @@ def _parts_of_inference(
     for table, entries in found.values():
         for before, entry in zip(entries, entries[1:]):
             inner, outer = (process.sites[table.sites[e.first]].args for e in (before, entry))
-            is_inner = inner.nested and before.last - before.first > entry.last - entry.first == 1
+            is_inner = inner.nested and before.size > entry.size == 1
             counts[before.key, entry.key] += is_inner and inner.model != outer.model
     least = {outer: max(sizes[outer] / 2, LEAST_OUTER_TURNS) for _, outer in counts}
     parts = {inner for (inner, outer), count in counts.items() if count >= least[outer]}

@@ -16,8 +16,8 @@ from .entries import find_entries
 from .loops import Loop
 from .pace import Queued, engine_pace
 from .periods import union
-from .phases import Phases, loop_periods
-from .run import ROUNDING_US, ProcessRun, Site
+from .phases import Phases, loop_periods, queueing_periods
+from .run import LEAST_PAUSE_US, ROUNDING_US, ProcessRun, Site
 from .span_table import SpanTable
 from .thread_steps import INFERENCE, TRAIN, LoopKey
 from .timing import MAX_STEP_GROUPS, Timing
@@ -30,7 +30,6 @@ WHOLE = "whole"
 _WARM_UP = "warm-up"
 # A span that starts on a boundary belongs to what follows, however its time was rounded.
 _EARLY_US = ROUNDING_US / 2
-_LEAST_PAUSE_US = 1000 * ROUNDING_US
 
 # A step's row, its thread, and whether it follows a pause.
 _Mark = Tuple[float, float, int, int, int, bool]
@@ -138,7 +137,7 @@ def sums_by_phase(phases: Phases, window: Window, as_first_release: bool) -> dic
 def _add_one_off(sums: dict[str, PhaseSums], phases: Phases, loops: list[Loop]) -> _Schedule:
     """Adds the phases outside loops, and returns their schedule as if there were no loops."""
     main = [loop for loop in loops if loop.kind == next(iter(sums))]
-    entries = union(period for loop in main for period in zip(loop.since, loop.until))
+    entries = queueing_periods(main)
     # How often a server's threads are all idle is chance.
     gaps = array("d") if any(loop.is_serving for loop in main) else entries.ends[:-1]
     schedule = _Schedule(STARTUP)
@@ -165,7 +164,7 @@ def _schedule_of(loops: list[Loop], one_off: _Schedule) -> _Schedule:
     schedule = _Schedule(one_off.phases[0])
     numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
     last_end, last_to_end = -math.inf, (OTHER, 0)
-    for start, end, phase in heapq.merge(*map(_queueing_periods, loops)):
+    for start, end, phase in heapq.merge(*map(_queued_iterations, loops)):
         owner = phase, next(numbers[phase])
         schedule.begin(start, *owner)
         if end < last_end:
@@ -176,7 +175,7 @@ def _schedule_of(loops: list[Loop], one_off: _Schedule) -> _Schedule:
     return schedule
 
 
-def _queueing_periods(loop: Loop) -> Iterator[tuple[float, float, str]]:
+def _queued_iterations(loop: Loop) -> Iterator[tuple[float, float, str]]:
     starts: Iterable[float] = loop.since
     if len(set(loop.threads)) > 1 and loop.is_serving:  # without the wait for each request
         starts = map(operator.sub, loop.until, loop.durations)
@@ -290,6 +289,6 @@ def _old_marks(process: ProcessRun) -> tuple[str | None, list[_Mark]]:
     thread = next(iter(process.busiest_threads), 0)
     marks, before = [], math.inf
     for end, length, index, site in training or rows:
-        marks.append((end, length, index, site, thread, end - length > before + _LEAST_PAUSE_US))
+        marks.append((end, length, index, site, thread, end - length > before + LEAST_PAUSE_US))
         before = end
     return TRAIN if training else INFERENCE if rows else None, marks

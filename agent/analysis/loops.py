@@ -93,7 +93,7 @@ def _patterns(process: ProcessRun, found: dict[int, ThreadSteps]) -> dict[LoopKe
     for thread, steps in found.items():
         for entry in steps.entries:
             known = longest.setdefault(entry.key, (thread, entry))[1]
-            if entry.last - entry.first > known.last - known.first:
+            if entry.size > known.size:
                 longest[entry.key] = thread, entry
     threads = {thread for thread, _ in longest.values()}
     turns = {thread: ThreadTurns(process, thread, found[thread]) for thread in threads}
@@ -104,7 +104,7 @@ def _add_entry(loop: Loop, thread: int, steps: ThreadSteps, entry: Entry) -> Non
     loop.entry_count += 1
     loop.numbers.extend(steps.table.extras[entry.first : entry.last])
     loop.steps.extend(steps.table.sites[entry.first : entry.last])
-    loop.threads.extend(itertools.repeat(thread, entry.last - entry.first))
+    loop.threads.extend(itertools.repeat(thread, entry.size))
 
 
 def _add_turns(

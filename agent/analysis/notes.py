@@ -16,6 +16,8 @@ LAUNCH_TIMES = (
     "MXNET_EXEC_BULK_EXEC_TRAIN, _INFERENCE and _MAX_NODE_TRAIN to 0 to time the kernels."
 )
 
+# A pool ends its workers by signal as a matter of course.
+_POOLED_ROLES = ("DataLoader worker", "multiprocessing")
 _MAX_NAMED = 3
 _AHEAD = 1.5
 _NOTABLE_SHARE = 0.3
@@ -74,12 +76,10 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
 
 
 def _about_ends(processes: list[ProcessRow]) -> Iterator[str]:
-    # A pool ends its workers by signal as a matter of course.
     unusual = [
         process
         for process in processes
-        if process.role not in ("DataLoader worker", "multiprocessing")
-        and process.ended in (None, "signal", "exception")
+        if process.role not in _POOLED_ROLES and process.ended in (None, "signal", "exception")
     ]
     for process in unusual[:_MAX_NAMED]:
         if process.ended is None:
@@ -92,8 +92,7 @@ def _about_ends(processes: list[ProcessRow]) -> Iterator[str]:
 
 
 def was_stopped(process: ProcessRow, summary: Summary) -> bool:
-    """A pool ends its workers by signal as a matter of course."""
-    is_pooled = process.role in ("DataLoader worker", "multiprocessing")
+    is_pooled = process.role in _POOLED_ROLES
     return summary.run.source == "mxprof" and not is_pooled and process.ended in (None, "signal")
 
 

@@ -86,7 +86,6 @@ class _After:
         self, key: LoopKey, entries: list[tuple[int, Entry]], threads: Iterable[_Between]
     ) -> None:
         by_thread = {own.thread: own for own in threads}
-        self._count = sum(entry.last - entry.first for _, entry in entries)
         self._entered = {(thread, entry.first) for thread, entry in entries}
         ends = {(thread, entry.last) for thread, entry in entries}
         paused = {(thread, entry.first) for thread, entry in entries if entry.follows_pause}
@@ -130,5 +129,5 @@ class _After:
             len(self._read) >= max(len(self._other_loop), LEAST_OUTER_TURNS - 1)
             and not self._reads_inside
         )
-        is_small = 1.5 <= self._count / len(openers) <= _MAX_CALLS_FOR_A_READ
+        is_small = 1.5 <= len(self._steps) / len(openers) <= _MAX_CALLS_FOR_A_READ
         return openers if recurs and is_small else set()

@@ -82,10 +82,10 @@ class Phases:
         started = Periods([window.period(self._run_start)]) if window.time else None
         queued = None
         if window.steps or window.phase in (TRAIN, INFERENCE):
-            queued = _queueing_periods(self.loops_in(window._replace(time=None)))
+            queued = queueing_periods(self.loops_in(window._replace(time=None)))
         elif window.phase:
             everything = Periods([(-math.inf, math.inf)])
-            queued = everything - _queueing_periods(self.loops)
+            queued = everything - queueing_periods(self.loops)
             before = Periods([(-math.inf, self._startup_end)])
             queued = queued & before if window.phase == STARTUP else queued - before
             if window.src and window.phase == OTHER:
@@ -93,7 +93,7 @@ class Phases:
         return Selection(self.process, queued, started)
 
     def _loop_phases(self, loops: list[Loop]) -> Iterator[Phase]:
-        periods = loop_periods(loops, self.process)
+        periods = self._loop_periods if loops is self.loops else loop_periods(loops, self.process)
         walls = _shares_of_time(periods)
         in_detail = heapq.nlargest(_LOOPS_IN_DETAIL, range(len(loops)), key=walls.__getitem__)
         for place, loop in enumerate(loops):
@@ -104,8 +104,12 @@ class Phases:
             yield Phase(loop.kind, loop.src, periods[place], walls[place], timing, loop)
 
     @functools.cached_property
+    def _loop_periods(self) -> list[Periods]:
+        return loop_periods(self.loops, self.process)
+
+    @functools.cached_property
     def _looping(self) -> Periods:
-        return union(itertools.chain(*loop_periods(self.loops, self.process)))
+        return union(itertools.chain(*self._loop_periods))
 
     @functools.cached_property
     def working(self) -> Periods:
@@ -139,11 +143,7 @@ class Phases:
 
     def _between_loops(self, periods: Periods) -> Iterable[Periods]:
         """What follows the same loop each time, as at the end of an epoch, is one phase."""
-        by_end = {
-            end: place
-            for place, own in enumerate(loop_periods(self.loops, self.process))
-            for end in own.ends
-        }
+        by_end = {end: place for place, own in enumerate(self._loop_periods) for end in own.ends}
         pieces: dict[int | None, list[Period]] = collections.defaultdict(list)
         for start, end in periods:
             pieces[by_end.get(start) if end < self.process.end else None].append((start, end))
@@ -208,7 +208,7 @@ def _shares_of_time(periods: list[Periods]) -> list[float]:
     return walls
 
 
-def _queueing_periods(loops: list[Loop]) -> Periods:
+def queueing_periods(loops: list[Loop]) -> Periods:
     return union(period for loop in loops for period in zip(loop.since, loop.until))
 
 

@@ -23,6 +23,8 @@ from .span_table import SpanTable
 HELPER_ROLES = ("DataLoader worker", "server", "scheduler")
 # Times have three decimals, so sums of them can be off by this much.
 ROUNDING_US = 0.002
+# The first release shows a pause only as a gap between two steps.
+LEAST_PAUSE_US = 1000 * ROUNDING_US
 
 
 class Site(Struct, eq=False, gc=False):

@@ -8,6 +8,7 @@ from ..trace import TraceError
 from ..units import duration
 from .phases import Phases
 from .run import Run
+from .thread_steps import TRAIN
 from .window import Selection, Window
 
 
@@ -70,4 +71,4 @@ def find_phases(run: Run) -> RunPhases:
 def _weight(phases: Phases) -> tuple[bool, bool, int, int]:
     process = phases.process
     iterations = sum(map(len, phases.loops))
-    return not process.is_helper, phases.main_kind == "train", iterations, len(process.operators)
+    return not process.is_helper, phases.main_kind == TRAIN, iterations, len(process.operators)

@@ -27,6 +27,10 @@ class Entry(NamedTuple):
     last: int
     follows_pause: bool
 
+    @property
+    def size(self) -> int:
+        return self.last - self.first
+
 
 class ThreadSteps(NamedTuple):
     table: SpanTable

@@ -66,7 +66,7 @@ class ThreadTurns:
     def pattern(self, entry: Entry) -> Pattern | None:
         """None for an entry of one step, or without calls."""
         # The second turn may still be making things for the first time.
-        steps = range(entry.first + 1 + (entry.last - entry.first > 2), entry.last)
+        steps = range(entry.first + 1 + (entry.size > 2), entry.last)
         sample = steps[:: len(steps) // _SAMPLED_TURNS + 1]
         turns = sorted((self._sites[self._mark(s - 1) : self._mark(s)] for s in sample), key=len)
         if not turns or not (typical := turns[(len(turns) - 1) // 2]):

@@ -38,7 +38,7 @@ def with_backward_steps(process: ProcessRun, thread: int, steps: ThreadSteps) ->
         return table
     # The first release took each of these turns for inference, where it had a batch.
     data = bytearray(b"" if process.step_ends and not training else table.data)
-    count = sum(entry.last - entry.first for entry in training)
+    count = sum(entry.size for entry in training)
     data += _new_steps(process, TRAIN, sites[number].args.src, unmarked[number], count)
     SpanTable(data).sort()
     return SpanTable(data)

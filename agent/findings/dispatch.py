@@ -6,7 +6,7 @@ import collections
 from typing import Iterator
 
 from ..analysis.results import Finding
-from ..analysis.run import Site
+from ..analysis.run import Site, is_read
 from ..analysis.window import STARTUP
 from ..trace import kinds
 from ..trace.kinds import Kind
@@ -75,8 +75,7 @@ def _models_past_hybridizing(subject: Subject) -> set[str | None]:
     return {
         _model(site)
         for site, tally in subject.evidence.calls.items()
-        if site.name == kinds.HYBRID_CALL
-        or (site.kind is Kind.WAIT and kinds.is_sync(site.name) and subject.recurring_ms(tally))
+        if site.name == kinds.HYBRID_CALL or (is_read(site) and subject.recurring_ms(tally))
     }
 
 

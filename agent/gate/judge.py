@@ -183,11 +183,7 @@ def _without_ignored(profile: Profile, settings: Settings) -> Profile:
 
     def work_of(work: Work) -> Work:
         return replace(
-            work,
-            operators=kept(work.operators),
-            syncs=kept(work.syncs),
-            allocated=kept(work.allocated),
-            shapes=kept(work.shapes),
+            work.with_tables(kept),
             times=[times_of(run) for run in work.times],
         )
 

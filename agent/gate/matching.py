@@ -38,12 +38,8 @@ def in_terms_of(profile: Profile, reference: Profile, mark: str = REMOVED) -> Pr
 
     def work_of(work: Work) -> Work:
         return replace(
-            work,
-            operators=renamed(work.operators),
-            syncs=renamed(work.syncs),
-            allocated=renamed(work.allocated),
+            work.with_tables(renamed),
             copying=frozenset(map(line, work.copying)),
-            shapes=renamed(work.shapes),
             times=[
                 replace(
                     run,

@@ -4,9 +4,21 @@ Figures are for one step, or for the whole run where `Capture.per` is `run`. msg
 annotations at run time, so they use `typing`'s spellings, which Python 3.8 can evaluate.
 """
 
-from typing import Dict, FrozenSet, Iterator, List, Literal, NamedTuple, Optional, Tuple
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    FrozenSet,
+    Iterator,
+    List,
+    Literal,
+    NamedTuple,
+    Optional,
+    Tuple,
+)
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 # The exact measures, as fields of `Work`.
 COUNTS = ("operators", "syncs", "allocated")
@@ -112,6 +124,10 @@ class Work(Struct):
     shapes: Dict[Origin, Inputs] = {}
     times: List[Times] = []
     recurs: bool = False
+
+    def with_tables(self, change: Callable[[Dict[Origin, Any]], Dict[Origin, Any]]) -> "Work":
+        """A copy in which `change` has been applied to each table that is by origin."""
+        return replace(self, **{name: change(getattr(self, name)) for name in (*COUNTS, "shapes")})
 
 
 class Profile(Struct):
