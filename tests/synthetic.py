@@ -1,6 +1,7 @@
 """Builds traces with known contents, in the layout of docs/trace-format.md."""
 
 import json
+import re
 
 import msgspec
 
@@ -28,7 +29,7 @@ class Builder:
             **other_data,
         }
         self.head, self.body, self.tail = [], [], []
-        self.stays = {}
+        self.stays, self.infos, self.frames = {}, {}, {}
         self.pid = None
 
     def process(self, pid=100, role="main", rank=None, **stay):
@@ -37,11 +38,51 @@ class Builder:
         info = {"role": role, "rank": rank, "engine": "tap", "host": self.other_data["host"]}
         self.head.append(self._metadata("process_name", name=role))
         self.head.append(self._metadata("mxprof_info", **info))
+        self.infos[pid] = self.head[-1]["args"]
         self.stays[pid] = self._metadata("mxprof_process", **{"ended": "exit", "status": 0, **stay})
         return self
 
     def _metadata(self, event_name, **args):
         return {"ph": "M", "name": event_name, "pid": self.pid, "tid": self.pid, "args": args}
+
+    def frame(self, number, function, **args):
+        """One frame, exactly as given."""
+        self.head.append(self._metadata("mxprof_frame", id=number, function=function, **args))
+        return self
+
+    def stack(self, *frames):
+        """The id of a stack in this process. Its frames come outermost first.
+
+        Each is "function path:line", or "function path:first_line:line"; `first_line` is 1 by
+        default. A `*` before the function makes it a generator. A path in `mxnet/` is MXNet's, and
+        one in `lib/` a library's. A name in parentheses is a root that is no function.
+        """
+        self.infos[self.pid]["stacks"] = True
+        number = None
+        for text in frames:
+            key = (self.pid, number, text)
+            if key not in self.frames:
+                self.frames[key] = len(self.frames) + 1
+                parent = {} if number is None else {"parent": number}
+                self.frame(self.frames[key], **_frame_args(text), **parent)
+            number = self.frames[key]
+        return number
+
+    def sample(self, start, duration, stack, state="running", tid=None):
+        """`stack` is an id. With None for `start`, it is a sum of samples off the timeline."""
+        self.infos[self.pid].setdefault("sample_rate", 200)
+        event = self._metadata("mxprof_sample", us=round(duration * 1000, 3), state=state)
+        event["args"].update({} if stack is None else {"stack": stack})
+        event["args"].update({} if start is None else {"from": round(start * 1000, 3)})
+        (self.tail if start is None else self.body).append({**event, "tid": tid or self.pid})
+        return self
+
+    def samples(self, start, duration, stack, state="running", tid=None, every=1.0):
+        """Fills a stretch of time with samples."""
+        count = max(round(duration / every), 1)
+        for place in range(count):
+            self.sample(start + place * duration / count, duration / count, stack, state, tid)
+        return self
 
     def span(self, cat, name, start, duration, tid=None, **args):
         event = {"ph": "X", "cat": cat, "name": name, "pid": self.pid, "tid": tid or self.pid}
@@ -85,7 +126,7 @@ class Builder:
         return self
 
     def events(self):
-        body = sorted(self.body, key=lambda event: event["ts"] + event.get("dur", 0))
+        body = sorted(self.body, key=_end)
         return [*self.head, *body, *self.stays.values(), *self.tail]
 
     def document(self):
@@ -101,6 +142,23 @@ class Builder:
 
     def summary(self, folder):
         return summary_of(self.write(folder / "profile.json"))
+
+
+def _end(event):
+    if event["ph"] == "M":
+        return event["args"]["from"] + event["args"]["us"]
+    return event["ts"] + event.get("dur", 0)
+
+
+def _frame_args(text):
+    if text.startswith("("):
+        return {"function": text}
+    star, function, path, first, line = re.fullmatch(
+        r"(?s)(\*?)(.*) (\S*?)(?::(\d+))?:(\d+)", text
+    ).groups()
+    owner = {"mxnet": "mxnet", "lib": "library"}.get(path.partition("/")[0], "user")
+    args = {"function": function, "path": path, "line": int(line), "first_line": int(first or 1)}
+    return {**args, "owner": owner, **({"generator": True} if star else {})}
 
 
 def compact(value):

@@ -68,9 +68,8 @@ def curves_of(selection: Selection) -> dict[str, Curve]:
 
 def _within(selection: Selection, whole: Curve) -> Curve:
     """With the level at which each period begins."""
-    periods = [own for own in (selection.queued, selection.started) if own is not None]
     times, values = array("d"), array("d")
-    for start, end in periods[0] & periods[-1]:
+    for start, end in selection.periods():
         first, last = bisect.bisect_left(whole.times, start), bisect.bisect_left(whole.times, end)
         if first:
             times.append(start)

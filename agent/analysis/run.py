@@ -19,6 +19,7 @@ from ..trace.events import Args, Cause
 from ..trace.kinds import Kind
 from .periods import Periods
 from .span_table import SpanTable
+from .stacks import FrameTree, StacksById
 
 HELPER_ROLES = ("DataLoader worker", "server", "scheduler")
 # Times have three decimals, so sums of them can be off by this much.
@@ -53,7 +54,7 @@ class CallDetails:
         return zip(self.causes[first:last], self.cause_us[first:last])
 
 
-class Samples(NamedTuple):
+class Readings(NamedTuple):
     """A counter's values. Those of memory are in order of time."""
 
     times: array[float]
@@ -66,10 +67,17 @@ class ProcessRun:
     operators, allocations: the microseconds spent in the queue, or else -1 - the step's serial
     threads, others: the number of the call's details
     steps: the step's index. A step's row starts where its span ends.
+    samples: the place of its state in STATES
+
+    A stack is no part of a site, so however many there are, they cannot split or crowd out sites.
     """
 
-    def __init__(self, process: Process, sites: list[Site], lines: dict[str, SourceLine]) -> None:
+    def __init__(
+        self, process: Process, sites: list[Site], lines: dict[str, SourceLine], tree: FrameTree
+    ) -> None:
         self.process, self.sites, self.lines = process, sites, lines
+        self.stacks = StacksById(process.frames, tree)
+        self.samples: dict[int, bytearray] = {}  # by thread
         self.operators = bytearray()  # all that the engine ran
         self.threads: dict[int, bytearray] = {}  # Python's calls
         self.steps: dict[int, bytearray] = {}  # by thread, which is 0 where the trace does not say
@@ -78,8 +86,8 @@ class ProcessRun:
         self.errors = bytearray()
         self.details = CallDetails()
         self.step_ends: dict[int, float] = {}  # by serial, where operators do not say more
-        self.memory: dict[str, Samples] = {}
-        self.rss = Samples(array("d"), array("d"))
+        self.memory: dict[str, Readings] = {}
+        self.rss = Readings(array("d"), array("d"))
         self.start, self.end = math.inf, -math.inf
 
     @property

@@ -6,6 +6,7 @@ import collections
 import itertools
 import math
 import operator
+import struct
 import sys
 from array import array
 from typing import Any, Dict, Tuple
@@ -13,10 +14,11 @@ from typing import Any, Dict, Tuple
 from msgspec.structs import replace
 
 from ..trace import Counter, Span, Trace, TraceError, kinds
-from ..trace.events import Args, Cause
+from ..trace.events import NO_STACK, STATES, Args, Cause, Sample
 from ..trace.kinds import Kind
-from .run import ROUNDING_US, ProcessRun, Run, Samples, Site
-from .span_table import ROW, SpanTable
+from .run import ROUNDING_US, ProcessRun, Readings, Run, Site
+from .span_table import ROW, ROW_WITH_STACK, SpanTable
+from .stacks import FrameTree
 from .tally import OTHERS
 
 MAX_SITES_WITH_SHAPES = 50_000
@@ -35,8 +37,13 @@ _CALLS = (Kind.DISPATCH, Kind.WAIT, Kind.MODEL_CALL, Kind.FETCH, Kind.PUSH, Kind
 
 def scan(trace: Trace, with_allocations: bool = False) -> Run:
     scanner = _Scanner(trace, with_allocations)
-    for spans, counters in trace.batches():
-        scanner.add_spans(spans)
+    for spans, counters in trace.batches(scanner.add_sample):
+        try:
+            scanner.add_spans(spans)
+        except struct.error:
+            raise TraceError(
+                trace.path, "the id of a stack is out of range; record the trace again"
+            ) from None
         for counter in counters:
             scanner.add_counter(counter)
     return scanner.finish()
@@ -98,7 +105,7 @@ class _Sites(Dict[Tuple[Any, ...], Site]):
 class _Scanner:
     def __init__(self, trace: Trace, with_allocations: bool) -> None:
         self._trace, self._with_allocations = trace, with_allocations
-        self._sites = _Sites()
+        self._sites, self._tree = _Sites(), FrameTree()
         self._step_sites: dict[tuple[object, ...], Site] = {}
         self._causes: dict[tuple[str, str | None, str], Cause] = {}
         self._processes: dict[int, ProcessRun] = {}
@@ -109,13 +116,13 @@ class _Scanner:
     def _process(self, pid: int) -> ProcessRun:
         if pid not in self._processes:
             self._processes[pid] = ProcessRun(
-                self._trace.processes[pid], self._sites.by_number, self._trace.lines
+                self._trace.processes[pid], self._sites.by_number, self._trace.lines, self._tree
             )
         return self._processes[pid]
 
     def add_spans(self, spans: list[Span]) -> None:
         # This loop sees every span, so the common kinds are handled in place.
-        sites, pack, with_allocations = self._sites, ROW.pack, self._with_allocations
+        sites, pack, with_allocations = self._sites, ROW_WITH_STACK.pack, self._with_allocations
         pid = tid = None
         for span in spans:
             if span.pid != pid:
@@ -127,19 +134,19 @@ class _Scanner:
             ]  # fmt: skip
             kind = site.kind
             if kind in _ENGINE:
-                process.operators += pack(span.ts, span.dur, _queueing(a), site.number)
+                process.operators += pack(span.ts, span.dur, _queueing(a), site.number, a.stack)
             elif kind in _CALLS and a.custom is None:
                 if span.tid != tid:
                     tid = span.tid
                     calls = process.threads.setdefault(tid, bytearray())
                 details = self._add_details(process, a) if a.asleep or kind is Kind.WAIT else 0
-                calls += pack(span.ts, span.dur, details, site.number)
+                calls += pack(span.ts, span.dur, details, site.number, a.stack)
             elif kind is Kind.STEP:
                 self._add_step(process, span)
             elif kind is not Kind.LAYER_CALL:
                 self._add_rare(process, span, site)
             if a.error is not None:
-                process.errors += pack(span.ts, 0.0, 0, sites.in_full(span).number)
+                process.errors += ROW.pack(span.ts, 0.0, 0, sites.in_full(span).number)
             if with_allocations and a.alloc:
                 self._add_allocation(process, span, site)
 
@@ -177,16 +184,22 @@ class _Scanner:
         else:
             table = process.others
             site = self._sites.in_full(span) if site.kind is Kind.PRIMITIVE else site
-        table += ROW.pack(span.ts, span.dur, details, site.number)
+        table += ROW_WITH_STACK.pack(span.ts, span.dur, details, site.number, span.args.stack)
 
     def _add_allocation(self, process: ProcessRun, span: Span, site: Site) -> None:
         time, queueing, size = span.ts, 0, min(max(span.args.alloc, 0), 2**62)
+        stack = NO_STACK if site.kind is Kind.STEP else span.args.stack
         if site.kind in _ENGINE or site.kind is Kind.BULK:
             queueing = _queueing(span.args)
         elif site.kind is Kind.STEP:  # bytes that no other span covers, whatever the step's line
             time += span.dur - ROUNDING_US
             site = self._sites.in_full(replace(span, args=Args()))
-        process.allocations += ROW.pack(time, size, queueing, site.number)
+        process.allocations += ROW_WITH_STACK.pack(time, size, queueing, site.number, stack)
+
+    def add_sample(self, pid: int, tid: int, sample: Sample) -> None:
+        samples = self._process(pid).samples.setdefault(tid, bytearray())
+        state = STATES.index(sample.state)
+        samples += ROW_WITH_STACK.pack(sample.start, sample.us, state, 0, sample.stack)
 
     def add_counter(self, counter: Counter) -> None:
         process = self._process(counter.pid)
@@ -195,14 +208,14 @@ class _Scanner:
             device = counter.name.replace("Memory: ", "", 1)
             if device not in process.memory:
                 device = device if len(process.memory) < _MAX_DEVICES else OTHERS
-                process.memory.setdefault(device, Samples(array("d"), array("d")))
-            samples = process.memory[device]
+                process.memory.setdefault(device, Readings(array("d"), array("d")))
+            readings = process.memory[device]
         elif counter.cat == kinds.PROCESS_COUNTER and counter.name == "RSS":
-            samples = process.rss
+            readings = process.rss
         else:
             return
-        samples.times.append(counter.ts)
-        samples.values.append(counter.args.bytes)
+        readings.times.append(counter.ts)
+        readings.values.append(counter.args.bytes)
 
     def finish(self) -> Run:
         trace = self._trace
@@ -243,13 +256,13 @@ def _queue_with_custom_ops(process: ProcessRun, inner: set[int]) -> None:
 
 def _put_in_order(process: ProcessRun) -> None:
     timed = (process.operators, process.others, *process.threads.values())
-    for data in itertools.chain(timed, process.steps.values(), [process.errors]):
+    for data in (*timed, *process.steps.values(), *process.samples.values(), process.errors):
         SpanTable(data).sort()
     for device, (times, values) in process.memory.items():
         if any(map(operator.gt, times, itertools.islice(times, 1, None))):
             order = sorted(range(len(times)), key=times.__getitem__)
             columns = (array("d", map(own.__getitem__, order)) for own in (times, values))
-            process.memory[device] = Samples(*columns)
+            process.memory[device] = Readings(*columns)
     for table in filter(None, map(SpanTable, timed)):
         process.start = min(process.start, table.starts[0])
         process.end = max(process.end, max(table.ends()))

@@ -1,4 +1,4 @@
-"""Spans in 24 bytes each, so that a whole run fits in memory."""
+"""Spans in 32 bytes each, so that a whole run fits in memory."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ import struct
 from typing import Iterable, Iterator, MutableSequence, Sequence, Tuple, cast
 
 # The start, the duration, a number whose meaning depends on the table, and the site's number.
-ROW = struct.Struct("=ddii")
+ROW = struct.Struct("=ddii8x")
+# The same row with its last field: the id of its stack. Steps and errors have none.
+ROW_WITH_STACK = struct.Struct("=ddiiq")
 Row = Tuple[float, float, int, int]
 
 _ROWS_SORTED_AT_ONCE = 32_768
@@ -18,21 +20,27 @@ _ROWS_SORTED_AT_ONCE = 32_768
 class SpanTable:
     """A view of packed rows. Each column is a sequence, and none is a copy."""
 
-    __slots__ = ("data", "durations", "extras", "sites", "starts")
+    __slots__ = ("data", "durations", "extras", "sites", "stacks", "starts")
 
     def __init__(self, data: bytes | bytearray | memoryview = b"") -> None:
         self.data = memoryview(data)
         floats, integers = self.data.cast("d"), self.data.cast("i")
-        self.starts = cast(Sequence[float], floats[0::3])
-        self.durations = cast(Sequence[float], floats[1::3])
-        self.extras = cast(MutableSequence[int], integers[4::6])
-        self.sites: Sequence[int] = integers[5::6]
+        self.starts = cast(Sequence[float], floats[0::4])
+        self.durations = cast(Sequence[float], floats[1::4])
+        self.extras = cast(MutableSequence[int], integers[4::8])
+        self.sites: Sequence[int] = integers[5::8]
+        self.stacks: Sequence[int] = self.data.cast("q")[3::4]
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def rows(self, first: int = 0, last: int | None = None) -> Iterator[Row]:
         return ROW.iter_unpack(self.data[first * ROW.size : last and last * ROW.size])
+
+    def rows_with_stacks(
+        self, first: int = 0, last: int | None = None
+    ) -> Iterator[tuple[float, float, int, int, int]]:
+        return ROW_WITH_STACK.iter_unpack(self.data[first * ROW.size : last and last * ROW.size])
 
     def end(self, row: int) -> float:
         return self.starts[row] + self.durations[row]

@@ -62,6 +62,11 @@ class Selection(NamedTuple):
             self.started is None or started in self.started
         )
 
+    def periods(self) -> Periods:
+        """When Python's part of the window ran."""
+        limits = [own for own in (self.queued, self.started) if own is not None]
+        return limits[0] & limits[-1] if limits else Periods([(-math.inf, math.inf)])
+
     def queued_rows(self, data: bytearray) -> SpanTable:
         """Of a table of the engine's work."""
         table = SpanTable(data)

@@ -9,6 +9,8 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple, Type, Union
 from msgspec import Struct, ValidationError, convert, field
 
 FORMAT_VERSION = 1
+NO_STACK = -1
+RUNNING, GIL, ASLEEP = STATES = ("running", "gil", "asleep")
 
 Shapes = Tuple[Optional[Tuple[int, ...]], ...]
 
@@ -24,6 +26,7 @@ class Cause(Struct, frozen=True, gc=False):
 
 class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     src: Optional[str] = None
+    stack: int = NO_STACK
     layer: Optional[str] = None
     shapes: Optional[Shapes] = None
     step: int = 0
@@ -81,6 +84,7 @@ class Metadata(Struct, tag_field="ph", tag="M"):
     name: str
     pid: int = 0
     args: Dict[str, Any] = {}
+    tid: Any = 0  # only a sample's is read
 
 
 # No analysis needs these. Without fields, the decoder skips their text.
@@ -153,6 +157,8 @@ class Info(Struct):
     parent_pid: Optional[int] = None
     cores: Optional[int] = None
     settings: Dict[str, str] = {}
+    stacks: bool = False
+    sample_rate: float = 0.0
 
 
 class Owner(Struct):
@@ -161,11 +167,19 @@ class Owner(Struct):
     layer: Optional[str] = None
 
 
+class StackOwner(Struct):
+    bytes: int
+    stack: int = NO_STACK
+    layer: Optional[str] = None
+    operator: Optional[str] = None
+
+
 class DeviceMemory(Struct):
     peak_bytes: int = 0
     peak_ts: float = 0.0
     live_bytes: int = 0
     at_peak: Tuple[Owner, ...] = ()
+    stacks_at_peak: Tuple[StackOwner, ...] = ()
 
 
 class Recording(Struct):
@@ -177,6 +191,7 @@ class Recording(Struct):
     last_ts: float = 0.0
     dropped_events: int = 0
     lost_names: int = 0
+    lost_stacks: bool = False
     skipped_operators: int = 0
     truncated: bool = False
     memory: Dict[str, DeviceMemory] = {}
@@ -190,6 +205,7 @@ class SpanSum(Struct):
     count: int
     total_us: float
     src: Optional[str] = None
+    stack: int = NO_STACK
     layer: Optional[str] = None
     custom: Optional[str] = None
     backward: bool = False
@@ -225,6 +241,28 @@ class SourceLine(Struct):
     digest: Union[str, int] = ""
 
 
+class Frame(Struct, gc=False):
+    """An `mxprof_frame` event."""
+
+    id: int
+    function: str = ""
+    parent: Optional[int] = None
+    path: str = ""
+    line: int = 0
+    first_line: int = 0
+    owner: str = ""
+    generator: bool = False
+
+
+class Sample(Struct, gc=False):
+    """An `mxprof_sample` event. `start` is None for a sum of those that are not in the timeline."""
+
+    us: float
+    state: str = RUNNING
+    stack: int = NO_STACK
+    start: Optional[float] = field(default=None, name="from")
+
+
 class Process(Struct):
     """What the metadata says of one pid. `recordings` is empty where the file's tail is lost."""
 
@@ -233,6 +271,9 @@ class Process(Struct):
     recordings: Dict[int, Recording] = {}
     pauses: List[Pause] = []
     layer_types: Dict[str, str] = {}
+    frames: Dict[int, Frame] = {}
+    has_unread_frames: bool = False
+    sample_sums: List[Sample] = []
 
     @property
     def last_recording(self) -> Recording:
@@ -245,6 +286,10 @@ class Process(Struct):
     @property
     def lost_names(self) -> int:
         return self.last_recording.lost_names  # a process counts on from recording to recording
+
+    @property
+    def lost_stacks(self) -> bool:
+        return self.has_unread_frames or any(own.lost_stacks for own in self.recordings.values())
 
     @property
     def skipped_operators(self) -> int:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any, Callable, Iterator
 
 import msgspec
 
 from .events import (
     MALFORMED,
+    STATES,
     Batch,
     Counter,
     Event,
+    Frame,
     Header,
     Info,
     LayerType,
@@ -19,6 +22,7 @@ from .events import (
     Pause,
     Process,
     Recording,
+    Sample,
     SourceLine,
     Span,
     SpanSum,
@@ -35,6 +39,8 @@ from .source import Source, TraceError, peek
 # Over 30,000 years in microseconds, and an exabyte: no sum of such numbers overflows.
 MAX_NUMBER = 1e18
 MAX_UNFINISHED = 10_000
+# Of one process. That is three times what capture writes for one recording.
+MAX_FRAMES = 250_000
 
 
 def open_parser(source: Source, chunks: Iterator[bytes], salvage: bool = False) -> Parser:
@@ -89,6 +95,7 @@ class Trace:
         self._chunks = self._source.chunks()
         self._builtin = BuiltinEvents()
         self._is_of_mxnet = False
+        self._on_sample: Callable[[int, int, Sample], None] | None = None
 
     @property
     def dropped_events(self) -> int:
@@ -108,7 +115,11 @@ class Trace:
         """The file's text, for a caller that finds in `head()` that it is no trace."""
         return self._chunks
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(
+        self, on_sample: Callable[[int, int, Sample], None] | None = None
+    ) -> Iterator[Batch]:
+        """`on_sample` gets each sample of the timeline, after its process's and thread's ids."""
+        self._on_sample = on_sample
         parser = open_parser(self._source, self._chunks, self._salvage)
         if isinstance(parser, LineParser):
             stream = parser.events(self._convert)
@@ -177,7 +188,11 @@ class Trace:
 
     def _note(self, event: Metadata) -> None:
         try:
-            if event.name == "mxprof_info":
+            if event.name == "mxprof_sample":
+                self._add_sample(event)
+            elif event.name == "mxprof_frame":
+                self._add_frame(self._process(event.pid), msgspec.convert(event.args, Frame))
+            elif event.name == "mxprof_info":
                 self._process(event.pid).info = msgspec.convert(event.args, Info)
                 self._is_of_mxnet = True
             elif event.name == "mxprof_process":
@@ -186,7 +201,8 @@ class Trace:
                 for memory in recording.memory.values():
                     sizes = (owner.bytes for owner in memory.at_peak)
                     self._check_range(event.name, memory.peak_ts, memory.peak_bytes, *sizes)
-                    self._check_range(event.name, memory.live_bytes)
+                    sizes = (owner.bytes for owner in memory.stacks_at_peak)
+                    self._check_range(event.name, memory.live_bytes, *sizes)
                 self._process(event.pid).recordings[recording.number] = recording
             elif event.name == "mxprof_totals":
                 total = msgspec.convert({**event.args, "pid": event.pid}, SpanSum)
@@ -205,6 +221,26 @@ class Trace:
                 self.lines[line.src] = line
         except (msgspec.ValidationError, UnicodeError) as error:
             raise malformed(self._source, _describe(event.name), error) from None
+
+    def _add_sample(self, event: Metadata) -> None:
+        sample, process = msgspec.convert(event.args, Sample), self._process(event.pid)
+        self._check_range(event.name, sample.start or 0.0, sample.us, sample.stack)
+        if sample.us < 0.0:
+            raise self._out_of_range(event.name)
+        if sample.state not in STATES:  # a later release may know more
+            return
+        if sample.start is None:
+            process.sample_sums.append(sample)
+        elif self._on_sample:
+            self._on_sample(event.pid, msgspec.convert(event.tid, int), sample)
+
+    def _add_frame(self, process: Process, frame: Frame) -> None:
+        if len(process.frames) >= MAX_FRAMES:
+            process.has_unread_frames = True
+        elif frame.id >= 0:
+            frame.function, frame.path = sys.intern(frame.function), sys.intern(frame.path)
+            frame.owner = sys.intern(frame.owner)
+            process.frames[frame.id] = frame
 
     def _process(self, pid: int) -> Process:
         if pid not in self.processes:

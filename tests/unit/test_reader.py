@@ -342,7 +342,7 @@ def test_memory_grows_by_a_fraction_of_the_file(path, monkeypatch):
 
     peak_and_size(10)  # fills the caches
     (small_peak, small_size), (peak, size) = peak_and_size(1000), peak_and_size(3000)
-    assert peak - small_peak < 0.3 * (size - small_size)
+    assert peak - small_peak < 0.35 * (size - small_size)
 
 
 def test_reading_imports_nothing_of_the_capture(path):

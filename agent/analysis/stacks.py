@@ -1,0 +1,111 @@
+"""The one tree of Python frames of a run, which every table, finding and report shares.
+
+Equal stacks are one object, whichever process had them, so they compare and hash by identity.
+"""
+
+from __future__ import annotations
+
+from typing import Dict, Iterator, NamedTuple, Optional
+
+from msgspec import Struct
+
+from ..trace.events import Frame
+
+USER, LIBRARY, MXNET = "user", "library", "mxnet"
+# The root of frames whose callers the file lacks.
+LOST_FRAMES = "(lost frames)"
+# Capture writes no deeper stack, so only a damaged file has one.
+MAX_DEPTH = 1100
+
+
+class Function(NamedTuple):
+    """`path` and `owner` are empty for a root that is no function, such as `(outer frames)`."""
+
+    name: str
+    path: str = ""
+    first_line: int = 0
+    owner: str = ""
+    is_generator: bool = False
+
+    @property
+    def src(self) -> str | None:
+        return f"{self.path}:{self.first_line}" if self.path else None
+
+
+class Stack(Struct, eq=False, gc=False):
+    """The innermost frame of a stack. A root has `depth` 1."""
+
+    parent: Stack | None
+    function: Function
+    line: int
+    depth: int
+
+    @property
+    def src(self) -> str | None:
+        """The line that was running."""
+        path, line = self.function.path, self.line or self.function.first_line
+        return f"{path}:{line}" if path else None
+
+    @property
+    def label(self) -> str:
+        return f"{self.function.name} ({self.src})" if self.src else self.function.name
+
+    def outwards(self) -> Iterator[Stack]:
+        """Itself, and then its callers."""
+        frame: Stack | None = self
+        while frame:
+            yield frame
+            frame = frame.parent
+
+    def frames(self) -> list[Stack]:
+        """Outermost first."""
+        return list(self.outwards())[::-1]
+
+    def labels(self) -> list[str]:
+        return [frame.label for frame in self.frames()]
+
+    def __repr__(self) -> str:
+        return f"<Stack {self.label}>"
+
+
+class FrameTree:
+    def __init__(self) -> None:
+        self._stacks: dict[tuple[Stack | None, Function, int], Stack] = {}
+        self._functions: dict[Function, Function] = {}
+
+    def child(self, parent: Stack | None, function: Function, line: int = 0) -> Stack:
+        if parent and parent.depth >= MAX_DEPTH:
+            parent = self.lost()
+        function = self._functions.setdefault(function, function)
+        key = (parent, function, line)
+        if key not in self._stacks:
+            self._stacks[key] = Stack(parent, function, line, parent.depth + 1 if parent else 1)
+        return self._stacks[key]
+
+    def lost(self) -> Stack:
+        return self.child(None, Function(LOST_FRAMES))
+
+
+class StacksById(Dict[int, Optional[Stack]]):
+    """One process's stacks, by the ids in the file. An id without a frame gives None.
+
+    Look ids up only once the whole file is read, since a frame may be in its tail.
+    """
+
+    def __init__(self, frames: dict[int, Frame], tree: FrameTree) -> None:
+        super().__init__()
+        self._frames, self._tree = frames, tree
+
+    def __missing__(self, wanted: int) -> Stack | None:
+        if wanted not in self._frames:
+            return None
+        chain: dict[int, Frame] = {}
+        number: int | None = wanted
+        while number in self._frames and number not in self and number not in chain:
+            chain[number] = self._frames[number]
+            number = chain[number].parent
+        stack = None if number is None else self.get(number) or self._tree.lost()
+        for number, frame in reversed(chain.items()):
+            named = (frame.function, frame.path, frame.first_line, frame.owner, frame.generator)
+            stack = self[number] = self._tree.child(stack, Function(*named), frame.line)
+        return stack
