@@ -23,6 +23,7 @@ def make_span(
 def set_locator(
     classify: Callable[[FrameType], int],
     describe: Callable[[CodeType, int], int],
+    identify: Callable[[FrameType], int] | None,
     report_failure: Callable[[str, Exception], None],
     /,
 ) -> None: ...

@@ -46,7 +46,8 @@ enum flag {
     FLAG_SET_UP = 4096,     /* of an owner: its work is part of no layer */
     FLAG_REPLACES = 8192,   /* of a step */
     FLAG_REENTERED = 16384, /* of a step */
-    FLAG_NESTED = 32768     /* of a step */
+    FLAG_NESTED = 32768,    /* of a step */
+    FLAG_FOR = 1024         /* of a step, which is never FLAG_LAUNCH_ONLY */
 };
 
 /* The first four are MXNet's own bits. A mode of 0 records nothing. */
@@ -95,6 +96,45 @@ void mxp_task_end(uint64_t task);
 void mxp_counter(uint32_t domain, uint32_t name, int64_t value);
 void mxp_process_sample(uint64_t rss, uint64_t cpu_ns);
 void mxp_marker(uint32_t domain, uint32_t name, char scope);
+
+/* Source files. Paths are UTF-8, and a folder ends with a slash. */
+enum { MAX_PATH_SIZE = 4096 };
+enum folder {
+    FOLDER_RUN, /* paths below it become relative, so that two checkouts compare */
+    FOLDER_AGENT,
+    FOLDER_MXNET,
+    FOLDER_STANDARD_LIBRARY,
+    FOLDER_SCRIPTS,
+    FOLDER_KINDS
+};
+enum code_owner { OWNER_USER, OWNER_LIBRARY, OWNER_MXNET, OWNER_AGENT, OWNER_KINDS };
+void mxp_set_folder(enum folder folder, const char *path);
+/* For code without a file that runs in this dictionary. Any other such code is a library's. */
+void mxp_set_owner_of_globals(uintptr_t globals, enum code_owner owner);
+/* `name` has room for MAX_PATH_SIZE bytes. */
+void mxp_name_file(const char *filename, char *name);
+bool mxp_is_library(const char *filename);
+/* The id by which stacks hold a function, or 0 where there is no room. */
+uint32_t mxp_function(const char *name, const char *filename, uint32_t first_line,
+                      uint32_t code_flags, uintptr_t globals);
+
+/* The interpreter. agent/capture/python_layouts.py explains the members. */
+enum line_table_format { LINE_STARTS, LINE_RANGES, LINE_LOCATIONS };
+struct mxp_field {
+    uint32_t offset, size;
+};
+struct mxp_python_layout {
+    uint32_t interpreter_threads, thread_pthread, thread_frame, cframe_frame;
+    uint32_t frame_size, frame_caller, frame_code, frame_globals, frame_instruction;
+    struct mxp_field frame_is_generators, frame_may_be_root;
+    uint32_t code_size, code_flags, code_first_line, code_filename, code_name, code_line_table;
+    uint32_t code_bytecode, code_local_count, code_stack_size, instruction_size;
+    enum line_table_format line_table_format;
+    uintptr_t code_type, string_type, bytes_type;
+};
+void mxp_set_python_layout(const struct mxp_python_layout *layout);
+/* `rate` is in samples a second. A forked child starts its own. */
+bool mxp_start_sampler(uint32_t rate);
 
 /* Adds what _native.pyi declares to the module mxprof._native. */
 bool mxp_export_calls(void);

@@ -27,7 +27,7 @@ class Label(NamedTuple):
 
     src: int = 0
     lines: int = 0
-    is_nested: bool = False
+    flags: int = 0  # for its steps
 
 
 class _Frame(NamedTuple):
@@ -133,7 +133,8 @@ class Position:
         header = source_lines.describe(frame.code, lines.first_line)
         text = intern(lib.TEXT_SOURCE, f"{text_of(header)}-{lines.last_line}")
         is_nested = loop != next(iter(self._loops))
-        return Label(header if frame.is_users or not src else src, text, is_nested)
+        flags = lib.FLAG_NESTED * is_nested | lib.FLAG_FOR * (lines.body > lines.start)
+        return Label(header if frame.is_users or not src else src, text, flags)
 
 
 _code_loops: dict[int, tuple[CodeType, list[CodeLoop]]] = {}

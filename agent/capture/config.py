@@ -35,8 +35,11 @@ _RECORDED = (
     "MXPROF_STEPS",
     "MXPROF_MAX_SIZE",
     "MXPROF_ENGINE",
+    "MXPROF_STACKS",
+    "MXPROF_SAMPLE_RATE",
 )
 _MIN_SIZE = 10_000
+_MAX_SAMPLE_RATE = 10_000
 
 
 class Config(NamedTuple):
@@ -48,6 +51,8 @@ class Config(NamedTuple):
     quiet: bool = False
     disabled: bool = False
     engine: str = "tap"
+    stacks: bool = True
+    sample_rate: int = 100
 
 
 def _mode(text: str) -> int:
@@ -81,6 +86,16 @@ def _size(text: str) -> int:
     raise ValueError("a size of 10kB or more, such as 500MB or 2GB")
 
 
+def _sample_rate(text: str) -> int:
+    if variables.parse_switch(text) is False:
+        return 0
+    match = re.fullmatch(r"\+?([0-9]{1,2}[,_]000|[0-9]{1,5})(?:\.0*)? ?(?:hz|/s)?", text.lower())
+    rate = int(re.sub("[,_]", "", match[1])) if match else -1
+    if not 0 <= rate <= _MAX_SAMPLE_RATE:
+        raise ValueError(f"a whole number of samples a second, from 0 to {_MAX_SAMPLE_RATE}")
+    return rate
+
+
 def _switch(text: str) -> bool:
     switch = variables.parse_switch(text)
     if switch is None:
@@ -97,6 +112,8 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "MXPROF_QUIET": ("quiet", _switch),
     variables.DISABLE: ("disabled", _switch),
     "MXPROF_ENGINE": ("engine", _choice({"tap": "tap", "builtin": "builtin"})),
+    "MXPROF_STACKS": ("stacks", _switch),
+    "MXPROF_SAMPLE_RATE": ("sample_rate", _sample_rate),
 }
 
 

@@ -13,7 +13,6 @@ from . import native, run_totals
 from .messages import say
 from .output import Output
 from .steps import StepCounter
-from .tap import Tap
 
 _quote = copy_function(shlex.quote)
 _OPERATORS_SHOWN = 5
@@ -21,13 +20,15 @@ _NAME_WIDTH = 40
 _STAYED_PAUSED = "MXPROF_START=paused is set, and mx.profiler.set_state('run') was never called."
 
 
-def show(output: Output, tap: Tap, steps: StepCounter, stayed_paused: bool) -> None:
+def show(
+    output: Output, engine: str, missing: list[str], steps: StepCounter, stayed_paused: bool
+) -> None:
     health = native.health()  # first, since it brings the totals up to now
     sums, operators = run_totals.sums(), run_totals.operators()
     if stayed_paused and not (operators or sums.waits.count):  # a child may have recorded
         caveats = [_STAYED_PAUSED]
     else:
-        caveats = [*_children(sums), *_caveats(tap, steps, bool(sums.children))]
+        caveats = [*_children(sums), *_caveats(engine, missing, steps, bool(sums.children))]
     lines = [*_operators(operators, sums), _waits(sums), *caveats, *_files(output, health, sums)]
     say("".join(f"mxprof: {printable(line)}\n" for line in lines))
 
@@ -68,10 +69,12 @@ def _children(sums: Any) -> Iterator[str]:
         )
 
 
-def _caveats(tap: Tap, steps: StepCounter, has_children: bool) -> Iterator[str]:
-    if tap.engine == "builtin":
+def _caveats(
+    engine: str, missing: list[str], steps: StepCounter, has_children: bool
+) -> Iterator[str]:
+    if engine == "builtin":
         yield "Operator times come from MXNet's built-in profiler."
-    yield from tap.missing
+    yield from missing
     found = steps.trained or steps.inferred
     if steps.window is not None and found <= steps.window.start:
         # Each process counts its own steps.

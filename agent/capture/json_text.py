@@ -14,13 +14,13 @@ def from_json(text: str) -> Any:
 
 
 def to_json(value: Any, indent: str = "", margin: str = "\n") -> str:
-    """Takes dicts, lists, strings, finite numbers and None."""
+    """Takes dicts, lists, strings, finite numbers, booleans and None."""
     if isinstance(value, str):
         text = encode_basestring(value)
         # Lone surrogates, which strict parsers reject, become visible escapes.
         return text if text.isascii() else "".join(map(_without_surrogate, text))
     if not isinstance(value, (dict, list)):
-        return "null" if value is None else repr(value)
+        return "null" if value is None else repr(value).lower()
     inner, outer, colon = (margin + indent, margin, ": ") if indent and value else ("", "", ":")
     if isinstance(value, list):
         return f"[{','.join(inner + to_json(item, indent, inner) for item in value)}{outer}]"

@@ -83,6 +83,8 @@ class Output:
             "rank": identity.rank,
             "engine": self._description["engine"],
             "missing": self._description["missing"] + [_OPENED_LATE] * self._has_stalled,
+            "stacks": self._config.stacks,
+            "sample_rate": self._description["sample_rate"],
             "versions": {
                 "mxnet": self._description["mxnet"],
                 "python": python,

@@ -9,10 +9,11 @@ from types import ModuleType
 
 from .. import variables
 from ..originals import os
-from . import config, exit_summary, identity, process_use, run_totals, source_lines
+from . import config, exit_summary, identity, process_use, python_layouts, run_totals, source_lines
 from .messages import guarded, warn
 from .native import lib
 from .output import Output
+from .sampler import Sampler
 from .steps import StepCounter
 from .tap import Tap
 
@@ -66,6 +67,7 @@ class Session:
             None if self.identity.is_server else self.config.steps, self._apply
         )
         self.tap = Tap(base, self.config.engine, late)
+        self.sampler = Sampler(self.config.sample_rate, python_layouts.install())
         self.hooked_areas: set[str] = set()
         self._kinds = self.config.mode
         self._is_running = not self.config.paused
@@ -78,8 +80,12 @@ class Session:
     def _shows_summary(self) -> bool:
         return not (self.config.quiet or self.identity.has_profiled_ancestor)
 
+    @property
+    def missing(self) -> list[str]:
+        return self.tap.missing + self.sampler.missing
+
     def start(self, python_start: int) -> None:
-        source_lines.install(self.run.folder)
+        source_lines.install(self.run.folder, self.base, self.config.stacks)
         os.environ[variables.PARENT] = str(os.getpid())
         if self._shows_summary:
             run_totals.create(self.run)
@@ -102,13 +108,19 @@ class Session:
         self._start_recording(0)
 
     def _start_recording(self, process_start: int) -> None:
+        self.sampler.start()
         self._choose_source()
         self.set_running(self._is_running)
         if not self.mode:
             lib.mxp_begin_paused(process_start)
 
     def _choose_source(self) -> None:
-        self.output.describe(**self.tap.description())
+        self.output.describe(
+            engine=self.tap.engine,
+            missing=self.missing,
+            mxnet=self.base.__version__,
+            sample_rate=self.sampler.rate,
+        )
         if self.tap.engine == "builtin":
             if not lib.mxp_builtin_start():
                 warn("MXNet's own profiler cannot be started, so no operator is timed")
@@ -160,4 +172,6 @@ class Session:
             self.output.open()
         lib.mxp_end(ending, status)
         if ending != lib.END_EXEC and self._shows_summary:
-            exit_summary.show(self.output, self.tap, self.steps, self._stayed_paused)
+            exit_summary.show(
+                self.output, self.tap.engine, self.missing, self.steps, self._stayed_paused
+            )

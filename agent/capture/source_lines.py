@@ -1,59 +1,74 @@
-"""Tells native/python/locate.c whose code a frame runs, and what to call its line."""
+"""Tells native/python/locate.c whose code a frame runs, and what to call its function and line."""
 
 from __future__ import annotations
 
 import sys
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from zlib import crc32
 
 from .. import _native
 from ..originals import os
 from .json_text import to_json
 from .messages import report_failure
-from .native import encode, intern, lib
+from .native import encode, ffi, intern, lib
 
-_USER, _LIBRARY, _MXNET, _AGENT, _KINDS = range(5)
-
-_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
-_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
-_SCRIPTS_FOLDER = os.path.dirname(sys.executable or os.sep)
 _MAX_FILE_SIZE = 16 * 2**20
 _folder = ""
 
 
-def install(folder: str) -> None:
-    """Paths below `folder` become relative, so that two checkouts compare."""
+def install(folder: str, mxnet_base: ModuleType, with_stacks: bool) -> None:
     global _folder
-    _folder = os.path.join(folder, "")
-    _native.set_locator(_classify, describe, report_failure)
+    _folder = folder
+    folders = {
+        lib.FOLDER_RUN: folder,
+        lib.FOLDER_AGENT: os.path.dirname(os.path.dirname(__file__)),
+        lib.FOLDER_MXNET: os.path.dirname(str(mxnet_base.__file__)),
+        lib.FOLDER_STANDARD_LIBRARY: os.path.dirname(os.__file__),
+        lib.FOLDER_SCRIPTS: os.path.dirname(sys.executable or ""),
+    }
+    for kind, path in folders.items():
+        lib.mxp_set_folder(kind, _as_bytes(os.path.join(path, "")))
+    main = getattr(sys.modules.get("__main__"), "__dict__", {})
+    # What `python -c` or a prompt runs is the user's, unless it only starts a spawned child.
+    starter = main.get("spawn_main", main.get("main"))
+    if not (
+        type(starter) is FunctionType and str(starter.__module__).startswith("multiprocessing.")
+    ):
+        lib.mxp_set_owner_of_globals(id(main), lib.OWNER_USER)
+    _native.set_locator(_classify, describe, _identify if with_stacks else None, report_failure)
+
+
+def _as_bytes(text: str) -> bytes:
+    """As the sampler reads it."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+def _identify(frame: FrameType) -> int:
+    code = frame.f_code
+    names = _as_bytes(code.co_name), _as_bytes(code.co_filename)
+    return int(lib.mxp_function(*names, code.co_firstlineno, code.co_flags, id(frame.f_globals)))
 
 
 def _classify(frame: FrameType) -> int:
     code = frame.f_code
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     if package == "mxnet":
-        return _MXNET + _KINDS * intern(lib.TEXT_SOURCE, _qualified_name(frame))
+        return int(
+            lib.OWNER_MXNET + lib.OWNER_KINDS * intern(lib.TEXT_SOURCE, _qualified_name(frame))
+        )
     if package in ("mxprof", "wrapt"):
-        return _AGENT
+        return int(lib.OWNER_AGENT)
     path = code.co_filename
     if path == "<string>":
         if any(name.startswith("multiprocessing.") for name in code.co_names):
-            return _LIBRARY  # the command that starts a spawned child
+            return int(lib.OWNER_LIBRARY)  # the command that starts a spawned child
         path = str(frame.f_globals.get("__file__"))
-    return _LIBRARY if _is_library(path) else _USER
+    return int(lib.OWNER_LIBRARY if lib.mxp_is_library(_as_bytes(path)) else lib.OWNER_USER)
 
 
 def is_users(frame: FrameType) -> bool:
-    return _classify(frame) == _USER
-
-
-def _is_library(path: str) -> bool:
-    return (
-        path.startswith((_STANDARD_LIBRARY, "<frozen "))
-        or any(folder in path for folder in _PACKAGE_FOLDERS)
-        or os.path.dirname(path) == _SCRIPTS_FOLDER  # `pytest`, say
-    )
+    return bool(_classify(frame) == lib.OWNER_USER)
 
 
 def _qualified_name(frame: FrameType) -> str:
@@ -69,12 +84,12 @@ def _qualified_name(frame: FrameType) -> str:
 
 def describe(code: CodeType, line: int) -> int:
     """The text id of `path:line`."""
-    path = code.co_filename
+    written = ffi.new("char[]", lib.MAX_PATH_SIZE)
+    lib.mxp_name_file(_as_bytes(code.co_filename), written)
+    path = ffi.string(written).decode("utf-8", "surrogateescape")
+    name = f"{path}:{line}"
     if not path.startswith("<"):
-        # Python 3.8 keeps the script's path as it was typed, and the program may have moved since.
-        in_run_folder = os.path.join(_folder, path)
-        path = os.path.abspath(in_run_folder if os.path.exists(in_run_folder) else path)
-    name = f"{path[len(_folder) :] if path.startswith(_folder) else path}:{line}"
+        path = os.path.join(_folder, path)
     src = intern(lib.TEXT_SOURCE, name)
     note = {"src": name, "function": code.co_name, "digest": _digest(path, line)}
     lib.mxp_describe_text(src, b"mxprof_line", encode(to_json(note)), lib.NO_TEXT)

@@ -161,8 +161,8 @@ def _batch_loop(thread: _Thread, turns: _Kind, at: Position) -> Loop | None:
 def _mark(thread: _Thread, turns: Turns, index: int, flags: int, model: int) -> None:
     flags |= lib.FLAG_REENTERED * (thread.has_left_loop or turns.has_new_model)
     thread.has_left_loop = False
-    src, lines, is_nested = turns.label
-    lib.mxp_step(index, flags | lib.FLAG_NESTED * is_nested, src, lines, model)
+    src, lines, loop_flags = turns.label
+    lib.mxp_step(index, flags | loop_flags, src, lines, model)
 
 
 def _ends_turn(turns: Turns, outcome: Outcome) -> bool:

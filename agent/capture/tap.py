@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from types import ModuleType
-from typing import Any, Callable
+from typing import Callable
 
 from ..originals import os
 from .messages import guarded, warn
@@ -78,6 +78,3 @@ class Tap:
         covered = self._hooked | (_ENGINE_HOOKS if is_builtin else 0)
         lacks = [lack for bit, lack in _DETAILS.values() if lack and not covered & bit]
         return [*(_FALLBACK_LACKS if is_builtin else ()), *lacks, *[_LATE] * self._late]
-
-    def description(self) -> dict[str, Any]:
-        return {"engine": self.engine, "missing": self.missing, "mxnet": self._base.__version__}

@@ -27,7 +27,7 @@ void costs_add_span(struct map *tests, const struct span *span, bool is_executio
 size_t costs_copy(struct costs *costs, struct mxp_line_cost *rows, size_t capacity) {
     const struct owner *owner;
     for (size_t position = 0; (owner = map_next(&costs->memory.owners, &position));) {
-        struct mxp_line_cost *line = line_of(costs, owner->src);
+        struct mxp_line_cost *line = line_of(costs, owner->key.src);
         if (line) line->bytes_at_peak = owner_at_peak(owner);
     }
     if (costs->lines.count <= capacity) {

@@ -4,8 +4,17 @@
 
 #include <stdint.h>
 
-enum lane_kind { LANE_STEPS, LANE_TESTS, LANE_ASYNC, LANE_TASKS, LANE_GREENLETS, LANE_KINDS };
+enum lane_kind {
+    LANE_STEPS,
+    LANE_TESTS,
+    LANE_ASYNC,
+    LANE_TASKS,
+    LANE_GREENLETS,
+    LANE_STACKS,
+    LANE_KINDS
+};
 enum { LANES_OF_A_KIND = 10000, FIRST_LANE_TID = 5000000 };
+enum { STACKS_LANE_TID = FIRST_LANE_TID + LANE_STACKS * LANES_OF_A_KIND };
 
 struct lanes {
     uint64_t free_from[LANE_KINDS][LANES_OF_A_KIND];
@@ -28,8 +37,8 @@ static inline void lane_release(struct lanes *lanes, uint32_t tid, uint64_t end)
 }
 
 static inline const char *lane_name(uint32_t tid) {
-    static const char *const names[] = {"steps", "tests", "asynchronous operators", "tasks",
-                                        "greenlets"};
+    static const char *const names[] = {"steps", "tests",     "asynchronous operators",
+                                        "tasks", "greenlets", "stacks"};
     return names[(tid - FIRST_LANE_TID) / LANES_OF_A_KIND];
 }
 

@@ -3,10 +3,11 @@
 #include "base/heap.h"
 
 #define COALESCE_WITHIN MILLISECOND
+enum { MAX_STACK_OWNERS = 16384 };
 
 struct block {
     struct device *device;
-    struct owner *owner, *test_owner;
+    struct owner *owner, *stack_owner, *test_owner;
     uint64_t size;
     uint32_t late_frees;
 };
@@ -35,6 +36,7 @@ static void observe(struct memory *memory, struct device *device, uint64_t now) 
     if (!memory->is_recorded) return;
     struct sample sample = {now, device->usage.live};
     if (usage_observe(&device->usage)) device->peak_time = now;
+    usage_observe(&device->by_stack);
     device->stats.min =
         device->stats.count++ ? earlier(device->stats.min, sample.bytes) : sample.bytes;
     device->stats.max = later(device->stats.max, sample.bytes);
@@ -58,22 +60,38 @@ static struct device *device_for(struct memory *memory, uint32_t packed) {
 static void change(struct memory *memory, const struct block *block, int64_t bytes, uint64_t now) {
     accrue_stats(memory, block->device, now);
     owner_change(block->owner, bytes);
+    owner_change(block->stack_owner, bytes);
     observe(memory, block->device, now);
     if (!block->test_owner) return;
     owner_change(block->test_owner, bytes);
     usage_observe(block->test_owner->usage);
 }
 
+static struct owner *owner_by_stack(struct usage *usage, const struct origin *origin,
+                                    uint32_t operator_name) {
+    struct owner_key key = {
+        .layer = origin->layer, .stack = origin->stack, .operator_name = operator_name};
+    /* Stacks alone are bounded, but not their products with layers. */
+    if (usage->owners.count >= MAX_STACK_OWNERS) key = (struct owner_key){.stack = origin->stack};
+    return usage_owner(usage, key);
+}
+
 void memory_allocate(struct memory *memory, const struct record *record,
-                     const struct origin *origin, struct usage *test) {
+                     const struct origin *origin, uint32_t operator_name, struct usage *test) {
     struct device *device = device_for(memory, record->device);
-    struct owner *owner = device ? usage_owner(&device->usage, origin->src, origin->layer) : NULL;
-    struct block *block = owner ? map_obtain(&memory->blocks, record->id, sizeof *block) : NULL;
+    if (!device) return;
+    struct owner *owner =
+        usage_owner(&device->usage, (struct owner_key){.src = origin->src, .layer = origin->layer});
+    struct owner *stack_owner = owner_by_stack(&device->by_stack, origin, operator_name);
+    struct block *block =
+        owner && stack_owner ? map_obtain(&memory->blocks, record->id, sizeof *block) : NULL;
     if (!block) return;
     /* MXNet reports a free after the fact, so another thread may get the address first. */
     if (block->size) change(memory, block, -(int64_t)block->size, record->time);
-    *block = (struct block){device, owner, test ? usage_owner(test, origin->src, 0) : NULL,
-                            record->value, block->late_frees + (block->size != 0)};
+    *block = (struct block){
+        device,        owner,
+        stack_owner,   test ? usage_owner(test, (struct owner_key){.src = origin->src}) : NULL,
+        record->value, block->late_frees + (block->size != 0)};
     change(memory, block, (int64_t)block->size, record->time);
 }
 
@@ -107,7 +125,7 @@ void memory_flush(struct memory *memory) {
 void memory_forget_peaks(struct memory *memory, uint64_t now) {
     struct device *device;
     for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
-        device->usage.peak = 0;
+        device->usage.peak = device->by_stack.peak = 0;
         accrue_stats(memory, device, now);
         observe(memory, device, now);
     }

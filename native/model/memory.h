@@ -12,7 +12,8 @@ struct sample {
 struct device {
     uint32_t name;
     struct counter counter;
-    struct usage usage;
+    struct usage usage;    /* by line and layer */
+    struct usage by_stack; /* the same bytes, by stack, layer and operator */
     uint64_t peak_time;
     uint64_t window_start; /* 0 where no value awaits writing */
     struct sample highest, last;
@@ -30,7 +31,7 @@ struct memory {
 
 /* `test` is the usage of the test that owns the block, or NULL. */
 void memory_allocate(struct memory *memory, const struct record *record,
-                     const struct origin *origin, struct usage *test);
+                     const struct origin *origin, uint32_t operator_name, struct usage *test);
 void memory_free(struct memory *memory, const struct record *record);
 void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now);
 

@@ -2,6 +2,7 @@
 
 #include "base/heap.h"
 #include "model/operators.h"
+#include "model/samples.h"
 #include "model/waits.h"
 
 static struct span span_from(const struct record *record, uint32_t tid) {
@@ -81,8 +82,10 @@ static void allocate(struct timeline *timeline, struct track *track, const struc
         timeline->unclaimed_bytes += bytes;
         track->unclaimed = (struct unclaimed_bytes){owner->src, owner->step, bytes};
     }
+    uint32_t operator_name =
+        in_operator && op_is_real(track->stack[track->depth - 1].op) ? span->name : NO_TEXT;
     struct costs *costs = costs_of(&timeline->tests, owner->test);
-    memory_allocate(&timeline->memory, record, owner, costs ? &costs->memory : NULL);
+    memory_allocate(&timeline->memory, record, owner, operator_name, costs ? &costs->memory : NULL);
 }
 
 static void set_mode(struct timeline *timeline, const struct record *record) {
@@ -94,6 +97,7 @@ static void set_mode(struct timeline *timeline, const struct record *record) {
     } else if (!record->value && !timeline->paused_at) {
         timeline->paused_at = record->id ? earlier(record->id, record->time) : record->time;
         timeline->process.sampled_at = 0;
+        samples_end_all(timeline, timeline->paused_at);
     }
     memory_set_recorded(&timeline->memory, record->value & MODE_MEMORY, record->time);
 }
@@ -193,8 +197,10 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     if (ring_number >= timeline->track_count) timeline->track_count = ring_number + 1;
     /* While nothing is recorded the file stays still, so that the program can read it. */
     bool is_memory = record->kind == REC_ALLOC || record->kind == REC_FREE;
-    if (timeline->memory.is_recorded || !is_memory) timeline->has_changed = true;
-    timeline->process.active_at = record->time;
+    if (record->kind != REC_SAMPLE) { /* an idle program is sampled too */
+        if (timeline->memory.is_recorded || !is_memory) timeline->has_changed = true;
+        timeline->process.active_at = record->time;
+    }
     switch ((enum record_kind)record->kind) {
         // clang-format off
     case REC_THREAD: begin_thread(timeline, track, (uint32_t)record->id); break;
@@ -221,6 +227,7 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     case REC_STEP: add_step(timeline, track, record); break;
     case REC_COUNTER: add_counter(timeline, record); break;
     case REC_PRIMITIVE: add_primitive(timeline, track, record); break;
+    case REC_SAMPLE: samples_add(timeline, record); break;
     case REC_FOREIGN: add_foreign_span(timeline, record); break;
     case REC_MARKER: timeline->sink->marker(timeline->sink, record, track->tid); break;
         // clang-format on

@@ -48,6 +48,7 @@ struct timeline {
     struct graph graph;
     struct process_use process;
     struct map totals, tests, tasks, async_ops, suspended;
+    struct map samples; /* the latest of each thread */
     size_t open_waits, track_count;
     size_t longest_queue;           /* since no wait was open */
     uint64_t now;                   /* records are applied up to this time */

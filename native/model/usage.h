@@ -5,6 +5,7 @@
 #ifndef MXPROF_USAGE_H
 #define MXPROF_USAGE_H
 
+#include "base/hash.h"
 #include "base/map.h"
 
 struct usage {
@@ -12,19 +13,24 @@ struct usage {
     struct map owners;
 };
 
+/* `stack` is a stack, and the rest are text ids. Each usage tells owners apart by some of them. */
+struct owner_key {
+    uint32_t src, layer, stack, operator_name;
+};
+
 struct owner {
     struct usage *usage;
-    uint32_t src, layer;
+    struct owner_key key;
     uint64_t live, saved, saved_in_epoch;
 };
 
-static inline struct owner *usage_owner(struct usage *usage, uint32_t src, uint32_t layer) {
-    struct owner *owner =
-        map_obtain(&usage->owners, ((uint64_t)src << 32 | layer) + 1, sizeof *owner);
+static inline struct owner *usage_owner(struct usage *usage, struct owner_key key) {
+    uint64_t hash = hash_pair((uint64_t)key.src << 32 | key.layer,
+                              (uint64_t)key.stack << 32 | key.operator_name);
+    struct owner *owner = map_obtain(&usage->owners, hash | 1, sizeof *owner);
     if (!owner) return NULL;
     owner->usage = usage;
-    owner->src = src;
-    owner->layer = layer;
+    owner->key = key;
     return owner;
 }
 

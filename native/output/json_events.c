@@ -3,9 +3,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/json.h"
+#include "model/lanes.h"
+#include "stacks/tree.h"
 
-enum { MAX_OWNERS = 50, KEPT_PLACES = 61 };
+enum { MAX_OWNERS = 50, PEAK_TO_SMALLEST_OWNER = 1000, KEPT_PLACES = 61 };
 
 static const char OPENING[] =
     "{\"displayTimeUnit\":\"ms\",\"otherData\":{\"format\":\"mxprof\",\"format_version\":1,";
@@ -86,6 +89,10 @@ static inline void add_member(struct buffer *out, const char *key, const char *j
     buffer_add_text(out, ",");
 }
 
+static inline void add_stack_member(const struct json_out *to, const char *key, uint32_t stack) {
+    if (stack) add_number_member(to->text, key, to->first_frame_id + stack);
+}
+
 static void add_shapes(struct buffer *out, const uint64_t *words, const uint64_t *end) {
     buffer_add_text(out, "\"shapes\":[");
     while (words < end) {
@@ -117,8 +124,10 @@ static void add_causes(struct buffer *out, const struct map *causes) {
 }
 
 /* The members by which totals are grouped. */
-static void add_identity(struct buffer *out, const struct span *span) {
+static void add_identity(const struct json_out *to, const struct span *span) {
+    struct buffer *out = to->text;
     add_text_member(out, "\"src\":", span->origin.src);
+    add_stack_member(to, "\"stack\":", span->origin.stack);
     add_text_member(out, "\"layer\":", span->origin.layer);
     if (span->category == CAT_DISPATCH || span->category == CAT_BLOCKING)
         add_text_member(out, "\"custom\":", span->origin.custom);
@@ -129,6 +138,7 @@ static void add_identity(struct buffer *out, const struct span *span) {
     if (span->flags & FLAG_REPLACES) buffer_add_text(out, "\"replaces\":true,");
     if (span->flags & FLAG_REENTERED) buffer_add_text(out, "\"reentered\":true,");
     if (span->flags & FLAG_NESTED) buffer_add_text(out, "\"nested\":true,");
+    if (span->flags & FLAG_FOR) buffer_add_text(out, "\"for\":true,");
 }
 
 static void add_particulars(struct buffer *out, const struct span *span) {
@@ -173,7 +183,7 @@ void json_span(const struct json_out *to, const struct span *span) {
     buffer_add_text(out, ",\"dur\":");
     json_microseconds(out, elapsed(since_origin(to, span->start), since_origin(to, span->end)));
     buffer_add_text(out, ",\"args\":{");
-    add_identity(out, span);
+    add_identity(to, span);
     add_particulars(out, span);
     if (is_python_call(span->category) && span->asleep)
         add_duration_member(out, "\"asleep\":", span->asleep);
@@ -248,6 +258,63 @@ void json_note(const struct json_out *to, const struct text_note *note) {
     buffer_add_text(to->text, "},\n");
 }
 
+static void add_string_member(struct buffer *out, const char *key, const char *text) {
+    buffer_add_text(out, key);
+    json_string(out, text, strlen(text));
+    buffer_add_text(out, ",");
+}
+
+void json_frame(const struct json_out *to, uint32_t id) {
+    static const char *const owners[] = {"\"user\"", "\"library\"", "\"mxnet\""};
+    struct buffer *out = to->text;
+    const struct frame *frame = tree_frame(id);
+    const struct function *function = tree_function(frame->at.function);
+    open_metadata(to, "mxprof_frame", to->pid);
+    add_stack_member(to, "{\"id\":", id);
+    add_stack_member(to, "\"parent\":", frame->parent);
+    add_string_member(out, "\"function\":", function->name);
+    if (function->path) {
+        add_string_member(out, "\"path\":", function->path);
+        add_number_member(out, "\"line\":", frame->at.line);
+        add_number_member(out, "\"first_line\":", function->first_line);
+        add_member(out, "\"owner\":", owners[function->owner]);
+        if (function->is_generator) buffer_add_text(out, "\"generator\":true");
+    }
+    close_list(out, "}},\n");
+}
+
+void json_stack(const struct json_out *to, uint32_t stack, uint64_t time) {
+    struct buffer *out = to->text;
+    uint32_t ids[MAX_STACK_IDS];
+    buffer_add_text(out, "{\"ph\":\"i\",\"cat\":\"stack\",\"s\":\"t\",\"name\":\"stack ");
+    json_unsigned(out, to->first_frame_id + stack);
+    buffer_add_text(out, ":\"");
+    add_place(to, STACKS_LANE_TID);
+    add_duration_member(out, ",\"ts\":", since_origin(to, time));
+    add_stack_member(to, "\"args\":{\"stack\":", stack);
+    buffer_add_text(out, "\"frames\":[");
+    for (size_t depth = tree_list_frames(stack, ids); depth--;) {
+        const struct frame *frame = tree_frame(ids[depth]);
+        const struct function *function = tree_function(frame->at.function);
+        char text[2 * MAX_PATH_SIZE];
+        snprintf(text, sizeof text, "%s (%s:%u)", function->name,
+                 function->path ? function->path : "", frame->at.line);
+        add_string_member(out, "", function->path ? text : function->name);
+    }
+    close_list(out, "]}},\n");
+}
+
+void json_sample(const struct json_out *to, const struct stack_sample *sample) {
+    static const char *const states[] = {"\"running\"", "\"gil\"", "\"asleep\""};
+    struct buffer *out = to->text;
+    open_metadata(to, "mxprof_sample", sample->start ? sample->tid : to->pid);
+    add_member(out, "{\"state\":", states[sample->state]);
+    if (sample->start) add_duration_member(out, "\"from\":", since_origin(to, sample->start));
+    add_duration_member(out, "\"us\":", elapsed(sample->start, sample->end));
+    add_stack_member(to, "\"stack\":", sample->stack);
+    close_list(out, "}},\n");
+}
+
 void json_sum(const struct json_out *to, const struct span_sum *sum) {
     struct buffer *out = to->text;
     open_metadata(to, "mxprof_totals", to->pid);
@@ -256,7 +323,7 @@ void json_sum(const struct json_out *to, const struct span_sum *sum) {
     buffer_add_text(out, ",\"name\":");
     add_text(out, sum->like.name);
     buffer_add_text(out, ",");
-    add_identity(out, &sum->like);
+    add_identity(to, &sum->like);
     add_number_member(out, "\"count\":", sum->count);
     buffer_add_text(out, "\"total_us\":");
     json_microseconds(out, sum->ns);
@@ -264,16 +331,54 @@ void json_sum(const struct json_out *to, const struct span_sum *sum) {
 }
 
 static uint64_t known_bytes_at_peak(const void *owner) {
-    return ((const struct owner *)owner)->src ? owner_at_peak(owner) : 0;
+    return ((const struct owner *)owner)->key.src ? owner_at_peak(owner) : 0;
 }
 
-static void add_peak(const struct json_out *to, const struct device *device) {
+/* Writes the large owners, and returns their bytes. The others are summed in `small`, by stack. */
+static uint64_t add_large_owners(const struct json_out *to, const struct usage *usage,
+                                 struct usage *small, stack_describer *describe, void *context) {
+    uint64_t written = 0;
+    const struct owner *owner;
+    for (size_t position = 0; (owner = map_next(&usage->owners, &position));) {
+        uint64_t bytes = owner_at_peak(owner);
+        if (!bytes) continue;
+        if (bytes >= usage->peak / PEAK_TO_SMALLEST_OWNER) {
+            written += bytes;
+            add_number_member(to->text, "{\"bytes\":", bytes);
+            if (describe(context, owner->key.stack))
+                add_stack_member(to, "\"stack\":", owner->key.stack);
+            add_text_member(to->text, "\"layer\":", owner->key.layer);
+            add_text_member(to->text, "\"operator\":", owner->key.operator_name);
+            close_list(to->text, "},");
+        } else if (small) {
+            struct owner *sum = usage_owner(small, (struct owner_key){.stack = owner->key.stack});
+            if (sum) sum->live += bytes;
+        }
+    }
+    return written;
+}
+
+static void add_stacks_at_peak(const struct json_out *to, const struct usage *usage,
+                               stack_describer *describe, void *context) {
+    struct usage small = {.peak = usage->peak,
+                          .epoch = 1}; /* in which all that lives is at the peak */
+    buffer_add_text(to->text, "\"stacks_at_peak\":[");
+    uint64_t rest = usage->peak - add_large_owners(to, usage, &small, describe, context);
+    rest -= add_large_owners(to, &small, NULL, describe, context);
+    map_clear(&small.owners, heap_free);
+    if (rest) add_number_member(to->text, "{\"bytes\":", rest);
+    close_list(to->text, rest ? "}]," : "],");
+}
+
+static void add_peak(const struct json_out *to, const struct device *device,
+                     stack_describer *describe, void *context) {
     struct buffer *out = to->text;
     add_text(out, device->name);
     add_number_member(out, ":{\"peak_bytes\":", device->usage.peak);
     buffer_add_text(out, "\"peak_ts\":");
     add_time(to, device->peak_time);
     add_number_member(out, ",\"live_bytes\":", device->usage.live);
+    add_stacks_at_peak(to, &device->by_stack, describe, context);
     buffer_add_text(out, "\"at_peak\":[");
     const void *largest[MAX_OWNERS + 1];
     size_t count = map_largest(&device->usage.owners, known_bytes_at_peak, largest, MAX_OWNERS);
@@ -282,8 +387,8 @@ static void add_peak(const struct json_out *to, const struct device *device) {
         const struct owner *owner = largest[i];
         rest -= owner_at_peak(owner);
         add_number_member(out, "{\"bytes\":", owner_at_peak(owner));
-        add_text_member(out, "\"src\":", owner->src);
-        add_text_member(out, "\"layer\":", owner->layer);
+        add_text_member(out, "\"src\":", owner->key.src);
+        add_text_member(out, "\"layer\":", owner->key.layer);
         close_list(out, "},");
     }
     if (rest) add_number_member(out, "{\"bytes\":", rest);
@@ -291,7 +396,7 @@ static void add_peak(const struct json_out *to, const struct device *device) {
 }
 
 void json_process(const struct json_out *to, const struct process_state *state,
-                  const struct memory *memory) {
+                  const struct memory *memory, stack_describer *describe, void *context) {
     static const char *const endings[] = {[END_NONE] = "null",
                                           [END_EXIT] = "\"exit\"",
                                           [END_EXCEPTION] = "\"exception\"",
@@ -310,12 +415,13 @@ void json_process(const struct json_out *to, const struct process_state *state,
     add_time(to, state->now);
     add_number_member(out, ",\"dropped_events\":", state->dropped);
     add_number_member(out, "\"lost_names\":", texts_lost());
+    if (tree_is_full()) add_member(out, "\"lost_stacks\":", "true");
     add_number_member(out, "\"skipped_operators\":", state->skipped);
     add_member(out, "\"truncated\":", state->is_truncated ? "true" : "false");
     buffer_add_text(out, "\"memory\":{");
     const struct device *device;
     for (size_t position = 0; (device = map_next(&memory->devices, &position));)
-        if (device->usage.peak) add_peak(to, device);
+        if (device->usage.peak) add_peak(to, device, describe, context);
     close_list(out, "}}},\n");
 }
 

@@ -8,7 +8,8 @@
 struct json_out {
     struct buffer *text;
     uint32_t pid;
-    uint64_t origin; /* the clock's value at ts 0 */
+    uint64_t origin;         /* the clock's value at ts 0 */
+    uint64_t first_frame_id; /* a pid may come twice, with another tree of frames */
 };
 
 struct process_state {
@@ -40,8 +41,15 @@ void json_marker(const struct json_out *to, const struct record *record, uint32_
 void json_pause(const struct json_out *to, uint64_t from, uint64_t until);
 void json_thread_name(const struct json_out *to, uint32_t tid, const char *name);
 void json_note(const struct json_out *to, const struct text_note *note);
+void json_frame(const struct json_out *to, uint32_t id);
+/* A stack as text, which a timeline viewer shows. */
+void json_stack(const struct json_out *to, uint32_t stack, uint64_t time);
+/* One with a start of 0 is a sum. */
+void json_sample(const struct json_out *to, const struct stack_sample *sample);
 void json_sum(const struct json_out *to, const struct span_sum *sum);
+/* `describe` is called with each stack that it would name, and says whether it may. */
+typedef bool stack_describer(void *context, uint32_t stack);
 void json_process(const struct json_out *to, const struct process_state *state,
-                  const struct memory *memory);
+                  const struct memory *memory, stack_describer *describe, void *context);
 
 #endif

@@ -6,6 +6,7 @@
 #include "model/timeline.h"
 #include "output/file/sharing.h"
 #include "output/json_events.h"
+#include "stacks/tree.h"
 
 enum sink_state {
     SINK_NO_FILE,
@@ -22,15 +23,22 @@ struct json_sink {
     uint32_t recording;
     bool follows_another; /* an earlier file has what came before `began` */
     uint64_t began, flows, events, dropped;
-    struct map sums, named_tids;
+    struct map sums, sample_sums, named_tids;
+    struct buffer late_frames; /* those that were first needed once the body took no more */
+    size_t stack_room;         /* the bytes that the tail has left for stacks */
+    size_t stack_text_bytes;
+    uint8_t written_frames[MAX_FRAMES / 8], written_stacks[MAX_FRAMES / 8]; /* a bit for each */
     uint8_t described[MAX_TEXTS / 8]; /* a bit for each text whose note is written */
 };
 
 /* Ends the recording before, if there was one. `file` is NULL where there is none to write to. */
 void json_sink_begin(struct json_sink *json, const struct trace_file *file, uint64_t now);
 
+/* Of a file's size limit, the bytes that are kept for stacks in the tail. */
+size_t json_sink_stack_room(const struct trace_file *file);
+
 /* This process's part of the file's tail: its state, its sums, and the spans still open. */
-void json_sink_write_tail(const struct json_sink *json, const struct timeline *timeline,
+void json_sink_write_tail(struct json_sink *json, const struct timeline *timeline,
                           const struct process_state *state, struct buffer *tail);
 
 #endif

@@ -9,11 +9,19 @@ struct counter {
     uint32_t category, name, key;
 };
 
+/* Where a Python thread was found at `start`, and until when that stands. */
+struct stack_sample {
+    uint64_t start, end;
+    uint32_t tid, stack;
+    enum thread_state state;
+};
+
 struct sink {
     /* `track` is the name of the span's thread or lane. */
     void (*span)(struct sink *, const struct span *, const char *track);
     void (*counter)(struct sink *, const struct counter *, uint64_t time, int64_t value);
     void (*marker)(struct sink *, const struct record *, uint32_t tid);
+    void (*sample)(struct sink *, const struct stack_sample *);
     void (*pause)(struct sink *, uint64_t from, uint64_t until);
 };
 

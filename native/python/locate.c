@@ -2,30 +2,38 @@
 
 #include <dlfcn.h>
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/map.h"
+#include "base/texts.h"
 #include "base/threads.h"
+#include "stacks/layout.h"
+#include "stacks/tree.h"
 
 /* In the stable ABI, but Python 3.8's limited headers do not declare it. */
 struct _frame;
 PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
 
-/* As in mxprof/capture/source_lines.py. */
-enum frame_kind { FRAME_USER, FRAME_LIBRARY, FRAME_MXNET, FRAME_AGENT, FRAME_KINDS };
-enum { MAX_CODES = 32768 };
+enum { MAX_ANSWERS = 65536 };
+_Static_assert(MAX_FRAMES <= 1 << ORIGIN_ID_BITS && MAX_TEXTS <= 1 << ORIGIN_ID_BITS, "ids fit");
 
-static PyObject *classify_frame, *describe_line, *f_code, *f_back, *f_lasti;
+static PyObject *classify_frame, *describe_line, *identify_function, *f_code, *f_back, *f_lasti;
 /* Faster than the attributes, where this Python has them. */
 static PyObject *(*get_code)(PyObject *frame), *(*get_back)(PyObject *frame);
-/* Keyed by the address of a code object, which `pinned` keeps from being reused. */
-static struct map kinds, lines;
-static PyObject *pinned;
 
-bool locate_configure(PyObject *classify, PyObject *describe) {
+/* Keyed by the addresses of code objects, which `pinned` keeps from being reused. */
+enum cache { OWNERS, SOURCES, FUNCTIONS, LINES, LOCATIONS, CACHES };
+static struct map caches[CACHES];
+static PyObject *pinned;
+static uint64_t clearings;
+
+bool locate_configure(PyObject *classify, PyObject *describe, PyObject *identify) {
     Py_INCREF(classify);
     Py_INCREF(describe);
+    Py_INCREF(identify);
     classify_frame = classify;
     describe_line = describe;
+    identify_function = identify == Py_None ? NULL : identify;
     *(void **)&get_code = dlsym(RTLD_DEFAULT, "PyFrame_GetCode");
     *(void **)&get_back = dlsym(RTLD_DEFAULT, "PyFrame_GetBack");
     return (f_lasti = PyUnicode_InternFromString("f_lasti")) &&
@@ -33,70 +41,142 @@ bool locate_configure(PyObject *classify, PyObject *describe) {
            (f_back = PyUnicode_InternFromString("f_back")) && (pinned = PyList_New(0));
 }
 
-/* Caches the integer `answer` and returns it, or returns -1 with an error set. */
-static long remember(struct map *cache, uint64_t key, PyObject *code, PyObject *answer) {
-    if (!answer) return -1;
-    long value = PyLong_AsLong(answer);
-    Py_DECREF(answer);
-    if (value < 0) return -1;
-    bool is_full = PyList_Size(pinned) >= MAX_CODES;
-    if (!is_full && PyList_Append(pinned, code) < 0) return -1;
+/* -1 where it is not known. */
+static long recall(enum cache cache, uint64_t key) {
+    return (long)(uintptr_t)map_get(&caches[cache], key) - 1;
+}
+
+/* Returns `value`, or -1 with an error set. */
+static long remember(enum cache cache, uint64_t key, PyObject *code, long value) {
+    bool is_full = PyList_Size(pinned) >= MAX_ANSWERS;
+    if (value < 0 || (!is_full && PyList_Append(pinned, code) < 0)) return -1;
     sigset_t signals = signals_block(); /* for the heap */
-    if (is_full) {
-        map_clear(&kinds, NULL);
-        map_clear(&lines, NULL);
-    } else {
-        map_put(cache, key, (void *)(uintptr_t)(value + 1));
-    }
+    for (size_t i = 0; is_full && i < CACHES; i++) map_clear(&caches[i], NULL);
+    if (!is_full) map_put(&caches[cache], key, (void *)(uintptr_t)(value + 1));
     signals_restore(&signals);
+    clearings += is_full;
     return is_full && PyList_SetSlice(pinned, 0, PyList_Size(pinned), NULL) < 0 ? -1 : value;
 }
 
-static long kind_of(PyObject *frame, PyObject *code) {
-    void *known = map_get(&kinds, (uintptr_t)code);
-    if (known) return (long)(uintptr_t)known - 1;
-    return remember(&kinds, (uintptr_t)code, code, interpreter_call(classify_frame, "(O)", frame));
+static long as_number(PyObject *answer) {
+    long value = answer ? PyLong_AsLong(answer) : -1;
+    Py_XDECREF(answer);
+    return value;
 }
 
-static long src_of(PyObject *frame, PyObject *code) {
-    /* Finding the line takes longer the further down it is, so the instruction is the key. */
+static long ask_about_code(enum cache cache, PyObject *function, PyObject *frame, PyObject *code) {
+    long known = recall(cache, (uintptr_t)code);
+    if (known >= 0) return known;
+    return remember(cache, (uintptr_t)code, code,
+                    as_number(interpreter_call(function, "(O)", frame)));
+}
+
+/* Finding the line takes longer the further down it is, so the instruction is the key. */
+static long ask_about_line(enum cache cache, PyObject *frame, PyObject *code) {
     PyObject *instruction = PyObject_GetAttr(frame, f_lasti);
     if (!instruction) return -1;
     uint64_t key = hash_pair((uintptr_t)code, PyLong_AsUnsignedLongMask(instruction)) | 1;
     Py_DECREF(instruction);
-    void *known = map_get(&lines, key);
-    if (known) return (long)(uintptr_t)known - 1;
+    long known = recall(cache, key);
+    if (known >= 0) return known;
     int line = PyFrame_GetLineNumber((struct _frame *)frame);
-    return remember(&lines, key, code, interpreter_call(describe_line, "(Oi)", code, line));
+    return remember(cache, key, code,
+                    cache == SOURCES
+                        ? as_number(interpreter_call(describe_line, "(Oi)", code, line))
+                    : line > 0 ? line
+                               : 0);
 }
 
-/* Returns the frame's kind, or -1 with an error set. */
-static long visit(PyObject *frame, uint32_t *via, struct location *location) {
+struct search {
+    struct location location;
+    uint32_t via;
+    bool has_users_line;
+    size_t depth;
+    struct code_line lines[MAX_STACK_DEPTH];
+};
+
+static bool look_for_src(struct search *search, PyObject *frame, PyObject *code) {
+    long answer = ask_about_code(OWNERS, classify_frame, frame, code), owner = answer % OWNER_KINDS;
+    if (owner == OWNER_MXNET) search->via = (uint32_t)(answer / OWNER_KINDS);
+    if (owner != OWNER_USER && (owner != OWNER_LIBRARY || search->location.src)) return answer >= 0;
+    long src = ask_about_line(SOURCES, frame, code);
+    search->location = (struct location){.src = (uint32_t)src, .via = search->via};
+    search->has_users_line = owner == OWNER_USER;
+    return src >= 0;
+}
+
+static bool add_line(struct search *search, PyObject *frame, PyObject *code) {
+    long function = ask_about_code(FUNCTIONS, identify_function, frame, code);
+    long line = function < 0 ? -1 : ask_about_line(LINES, frame, code);
+    search->lines[search->depth] = (struct code_line){(uint32_t)function, (uint32_t)line};
+    return line >= 0;
+}
+
+static bool visit(struct search *search, PyObject *frame) {
     PyObject *code = get_code ? get_code(frame) : PyObject_GetAttr(frame, f_code);
-    if (!code) return -1;
-    long answer = kind_of(frame, code), kind = answer < 0 ? -1 : answer % FRAME_KINDS;
-    if (kind == FRAME_MXNET) *via = (uint32_t)(answer / FRAME_KINDS);
-    if (kind == FRAME_USER || (kind == FRAME_LIBRARY && !location->src)) {
-        long src = src_of(frame, code);
-        if (src < 0)
-            kind = -1;
-        else
-            *location = (struct location){(uint32_t)src, *via};
-    }
-    Py_DECREF(code);
-    return kind;
+    bool wants_line = identify_function && search->depth < MAX_STACK_DEPTH;
+    bool is_done = code && (search->has_users_line || look_for_src(search, frame, code)) &&
+                   (!wants_line || add_line(search, frame, code));
+    Py_XDECREF(code);
+    search->depth++;
+    return is_done;
 }
 
-bool locate_caller(struct location *location) {
-    *location = (struct location){0};
-    uint32_t via = 0;
-    PyObject *frame = classify_frame ? (PyObject *)PyEval_GetFrame() : NULL;
+static bool needs_more(const struct search *search) {
+    return !search->has_users_line || (identify_function && search->depth < MAX_STACK_DEPTH);
+}
+
+/* Through Python's public functions. Returns how many frames decided the result. It is not inlined,
+ * or every hook would take its room on the C stack. */
+__attribute__((noinline)) static size_t search_stack(struct location *location) {
+    struct search search;
+    memset(&search, 0, offsetof(struct search, lines));
+    PyObject *frame = (PyObject *)PyEval_GetFrame();
     Py_XINCREF(frame);
-    while (frame && frame != Py_None && visit(frame, &via, location) > FRAME_USER) {
+    while (frame && frame != Py_None && needs_more(&search) && visit(&search, frame)) {
         PyObject *caller = get_back ? get_back(frame) : PyObject_GetAttr(frame, f_back);
         Py_DECREF(frame);
         frame = caller;
     }
+    bool is_cut = search.depth > MAX_STACK_DEPTH || (frame && frame != Py_None);
     Py_XDECREF(frame);
-    return !PyErr_Occurred();
+    if (PyErr_Occurred()) return 0;
+    *location = search.location;
+    if (identify_function)
+        location->stack =
+            tree_add_stack(search.lines, earlier(search.depth, MAX_STACK_DEPTH), is_cut);
+    return search.depth;
+}
+
+/* A hash of each frame's code and instruction, which takes a few nanoseconds a frame. */
+static uint64_t fingerprint(const struct mxp_python_layout *layout) {
+    const void *frame = (void *)word_at(PyThreadState_Get(), layout->thread_frame);
+    if (layout->cframe_frame) frame = (void *)word_at(frame, layout->cframe_frame);
+    uint64_t hash = 0;
+    for (size_t depth = 0; frame && depth <= MAX_STACK_DEPTH; depth++) {
+        uint64_t instruction = number_at(frame, layout->frame_instruction);
+        hash = hash_word(hash ^ word_at(frame, layout->frame_code) ^ instruction << 32);
+        frame = (void *)word_at(frame, layout->frame_caller);
+    }
+    return hash | 1;
+}
+
+bool locate_caller(struct location *location) {
+    union {
+        struct location location;
+        long number;
+    } found = {.number = 0};
+    *location = found.location;
+    if (!classify_frame) return true;
+    uint64_t key = python_layout ? fingerprint(python_layout) : 0, clearings_before = clearings;
+    if ((found.number = recall(LOCATIONS, key)) < 0) {
+        found.number = 0;
+        size_t depth = search_stack(&found.location);
+        /* After a clearing, some of its code objects are no longer pinned. */
+        if (key && depth && depth <= MAX_STACK_DEPTH && clearings == clearings_before)
+            remember(LOCATIONS, key, Py_None, found.number);
+        if (PyErr_Occurred()) return false;
+    }
+    *location = found.location;
+    return true;
 }

@@ -8,10 +8,11 @@
 
 static PyObject *set_locator(PyObject *module, PyObject *arguments) {
     (void)module;
-    PyObject *classify, *describe, *report_failure;
-    if (!PyArg_ParseTuple(arguments, "OOO", &classify, &describe, &report_failure)) return NULL;
+    PyObject *classify, *describe, *identify, *report_failure;
+    if (!PyArg_ParseTuple(arguments, "OOOO", &classify, &describe, &identify, &report_failure))
+        return NULL;
     interpreter_set_reporter(report_failure);
-    return locate_configure(classify, describe) ? Py_BuildValue("") : NULL;
+    return locate_configure(classify, describe, identify) ? Py_BuildValue("") : NULL;
 }
 
 static PyObject *caller_src(PyObject *module, PyObject *unused) {

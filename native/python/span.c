@@ -53,6 +53,7 @@ static bool find_line(struct call_request *request) {
     if (request->src) return true;
     if (!locate_caller(&location)) return false;
     request->src = location.src;
+    request->stack = location.stack;
     request->via = request->category == CAT_BLOCKING ? location.via : 0;
     return true;
 }

@@ -6,6 +6,7 @@
 
 _Thread_local struct call this_call;
 _Atomic uint32_t capture_mode;
+struct wakeup capture_resumed;
 static _Atomic uint32_t current_step, current_test;
 static _Thread_local uint64_t last_span_id, last_step_end;
 
@@ -48,6 +49,7 @@ static void enter(struct call *call, const struct call_request *request) {
     call->category = (uint8_t)request->category;
     call->name = request->name;
     call->origin.src = request->src;
+    call->origin.stack = request->stack;
     if (request->category == CAT_CUSTOM) {
         /* A CustomOp's body is a program of its own, even where it runs inside a dispatch. */
         call->origin.custom = request->scope;
@@ -79,6 +81,7 @@ void call_begin(struct open_call *open, const struct call_request *request) {
                             .detail = request->via,
                             .origin = call_origin(call)};
     record.origin.src = request->src;
+    record.origin.stack = request->stack;
     rings_emit(&record, NULL);
     if (open->category == CAT_BLOCKING) open->cpu_start = clock_thread_cpu();
     uint64_t asleep = gaps_call_begins(record.time);
@@ -115,6 +118,7 @@ void mxp_set_mode(uint32_t mode) {
     if (mode && !current_mode()) gaps_resume(clock_now());
     capture_mode = mode;
     rings_emit(&(struct record){.kind = REC_MODE, .value = mode}, NULL);
+    if (mode) wakeup_send(&capture_resumed);
 }
 
 void mxp_begin_paused(uint64_t start) {

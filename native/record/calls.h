@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "base/wakeup.h"
 #include "record/record.h"
 
 struct call {
@@ -19,6 +20,7 @@ struct call {
 
 extern _Thread_local struct call this_call;
 extern _Atomic uint32_t capture_mode;
+extern struct wakeup capture_resumed;
 
 static inline uint32_t current_mode(void) {
     return atomic_load_explicit(&capture_mode, memory_order_relaxed);
@@ -37,7 +39,7 @@ struct origin call_origin(const struct call *call);
 
 struct call_request {
     enum category category;
-    uint32_t flags, name, src, via;
+    uint32_t flags, name, src, stack, via;
     /* A layer's path, a CustomOp's name, a dispatch's bound graph, or a kind of set-up's bit. */
     uint32_t scope;
 };

@@ -4,10 +4,14 @@
 
 #include "api.h"
 
-/* Where a call came from. All but `step` are text ids. */
-struct origin {
-    uint32_t src, layer, custom, test, step;
+/* Where a call came from. All but `step` and `stack` are text ids. */
+enum { ORIGIN_ID_BITS = 21 };
+struct __attribute__((packed, aligned(4))) origin {
+    uint32_t src, layer, step;
+    uint64_t stack : ORIGIN_ID_BITS, custom : ORIGIN_ID_BITS, test : ORIGIN_ID_BITS;
 };
+
+enum thread_state { THREAD_RUNNING, THREAD_GIL, THREAD_ASLEEP };
 
 enum record_kind {
     REC_THREAD, /* a new thread owns this ring; id: its tid */
@@ -36,6 +40,7 @@ enum record_kind {
     REC_PROCESS,   /* id: the RSS; value: the CPU time */
     REC_MARKER,    /* detail: the domain; value: the scope's letter */
     REC_PRIMITIVE, /* value: the duration; detail: the implementation; id: the problem */
+    REC_SAMPLE,    /* id: the tid; value: when; detail: its state; no stack: it runs no Python */
     REC_FOREIGN,   /* from MXNet's own profiler; id: the start; value: the end; detail: the tid or 0
                     */
 };

@@ -43,6 +43,10 @@ def install(area: Area) -> None:
         names = _OperatorNames(area.session.base._LIB)
         patch_everywhere(module, "_imperative_invoke", make_span(lib.CAT_DISPATCH, names))
 
+    @area.on_import("mxnet.ndarray.register", "mxnet.symbol.register")
+    def generated_code(module: ModuleType) -> None:
+        lib.mxp_set_owner_of_globals(id(vars(module)), lib.OWNER_MXNET)
+
     packed_names = _PackedFunctionNames()
 
     @area.on_import(*_PACKED_FUNCTIONS)

@@ -1,0 +1,20 @@
+/* Asks the kernel what one of the program's threads is doing. For the sampler's thread alone. */
+#ifndef MXPROF_ACTIVITY_H
+#define MXPROF_ACTIVITY_H
+
+#include "record/record.h"
+
+/* Call it once, where the dynamic linker may be used. */
+void activity_find_gil(void);
+
+/* 0 once the thread has ended. */
+uint64_t activity_cpu_time(uint32_t tid);
+
+/* A descriptor for activity_is_running(), or -1. */
+int activity_open(uint32_t tid);
+/* Without a descriptor, a thread that waits for a core does not count. */
+bool activity_is_running(uint32_t tid, int descriptor);
+/* Opens a file for a moment. */
+bool activity_waits_for_gil(uint32_t tid);
+
+#endif

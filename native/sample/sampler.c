@@ -1,0 +1,177 @@
+/* A thread that looks at every Python thread in turn. It never takes the GIL, calls Python, or
+ * signals or stops a thread, so the program cannot feel it. */
+#include <dlfcn.h>
+#include <errno.h>
+
+#include "base/descriptor.h"
+#include "base/hash.h"
+#include "base/heap.h"
+#include "base/map.h"
+#include "base/threads.h"
+#include "messages.h"
+#include "record/calls.h"
+#include "record/rings.h"
+#include "sample/activity.h"
+#include "sample/code.h"
+#include "sample/peek.h"
+#include "sample/walk.h"
+#include "stacks/layout.h"
+
+/* The bounds end a walk through a list that changed under it. */
+enum { MAX_INTERPRETERS = 64, MAX_THREADS = 16384 };
+enum { INTERPRETER_NEXT = 0, THREAD_NEXT = 8, MAX_THREAD_STATE_SIZE = 256, PTHREAD_SIZE = 2048 };
+/* With many threads or very deep stacks it samples less often, and takes this much of a core for
+ * each sample a second that was asked for: 3% at 100. */
+#define MAX_ROUND_TIME (300 * MICROSECOND)
+
+struct watched_thread {
+    uint32_t tid, stack;
+    enum thread_state state;
+    int stat_file;
+    uint64_t cpu_time, seen_in_round;
+};
+
+static void *(*first_interpreter)(void);
+static uint64_t period;
+
+static struct sampler {
+    struct map threads; /* by tid */
+    size_t tid_offset;  /* in what a pthread_t points to */
+    uint64_t round;
+    bool may_open_files;
+} sampler;
+
+/* Before Python 3.11 a thread's state has no tid. glibc has it, at a place that it does not tell.
+ */
+static bool find_tid_offset(void) {
+    uint32_t words[PTHREAD_SIZE / sizeof(uint32_t)], tid = (uint32_t)syscall(SYS_gettid);
+    if (!peek(words, (uintptr_t)pthread_self(), sizeof words)) return false;
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        sampler.tid_offset = i * sizeof *words;
+        if (words[i] == tid) return true;
+    }
+    errno = ENOTSUP;
+    return false;
+}
+
+static void emit(const struct watched_thread *thread, uint64_t time) {
+    rings_emit(&(struct record){.kind = REC_SAMPLE,
+                                .id = thread->tid,
+                                .value = time,
+                                .detail = thread->state,
+                                .origin.stack = thread->stack},
+               NULL);
+}
+
+static struct watched_thread *watch(uint32_t tid) {
+    struct watched_thread *thread = map_obtain(&sampler.threads, tid, sizeof *thread);
+    if (thread && !thread->tid) {
+        thread->tid = tid;
+        thread->stat_file = sampler.may_open_files ? activity_open(tid) : -1;
+    }
+    return thread;
+}
+
+static void look_at(struct watched_thread *thread, uintptr_t thread_state, bool has_company) {
+    uint32_t stack;
+    bool is_running = activity_is_running(thread->tid, thread->stat_file);
+    if (!walk_stack(thread_state, &stack)) return;
+    bool may_wait_for_gil = !is_running && has_company && sampler.may_open_files;
+    thread->stack = stack;
+    thread->state = is_running                                                ? THREAD_RUNNING
+                    : may_wait_for_gil && activity_waits_for_gil(thread->tid) ? THREAD_GIL
+                                                                              : THREAD_ASLEEP;
+}
+
+static void sample_thread(uintptr_t thread_state, uintptr_t pthread, bool has_company) {
+    uint32_t tid;
+    if (!peek(&tid, pthread + sampler.tid_offset, sizeof tid) || (int32_t)tid <= 0) return;
+    uint64_t cpu_time = activity_cpu_time(tid), time = clock_now();
+    struct watched_thread *thread = cpu_time ? watch(tid) : NULL;
+    if (!thread || (thread->seen_in_round == sampler.round && thread->stack)) return;
+    /* One that has not run since it was found waiting is still where it was. */
+    if (cpu_time != thread->cpu_time || thread->state == THREAD_RUNNING || !thread->stack)
+        look_at(thread, thread_state, has_company);
+    thread->cpu_time = cpu_time;
+    thread->seen_in_round = sampler.round;
+    emit(thread, time);
+}
+
+static void sample_interpreter(uintptr_t interpreter) {
+    const struct mxp_python_layout *layout = python_layout;
+    uint8_t state[MAX_THREAD_STATE_SIZE];
+    uintptr_t address;
+    if (!peek(&address, interpreter + layout->interpreter_threads, sizeof address)) return;
+    for (size_t count = 0; address && count < MAX_THREADS; count++) {
+        if (!peek(state, address, layout->thread_pthread + sizeof(pthread_t))) return;
+        uintptr_t next = word_at(state, THREAD_NEXT);
+        sample_thread(address, word_at(state, layout->thread_pthread), count || next);
+        address = next;
+    }
+}
+
+static void sample_all(void) {
+    sampler.round++;
+    codes_next_round();
+    uintptr_t interpreter = (uintptr_t)first_interpreter();
+    for (size_t count = 0; interpreter && count < MAX_INTERPRETERS; count++) {
+        sample_interpreter(interpreter);
+        if (!peek(&interpreter, interpreter + INTERPRETER_NEXT, sizeof interpreter)) break;
+    }
+    struct watched_thread *thread;
+    for (size_t position = 0; (thread = map_next(&sampler.threads, &position));) {
+        if (thread->seen_in_round == sampler.round) continue;
+        thread->stack = 0;
+        emit(thread, clock_now());
+        if (thread->stat_file >= 0) close(thread->stat_file);
+        heap_free(map_remove(&sampler.threads, thread->tid));
+        position--; /* another has moved into its place */
+    }
+}
+
+/* On a core that it shares with the program, the sampler would else get its turn when the program
+ * sleeps, and so find it asleep far too often. Linux 6.12 and later give a thread with short slices
+ * its turn at once. Its share of the core stays the same. */
+static void ask_for_short_slices(void) {
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t slice, deadline, period;
+    } attributes = {0};
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+    if (attributes.policy == SCHED_BATCH) attributes.policy = SCHED_OTHER; /* it never preempts */
+    attributes.slice = 100 * MICROSECOND;
+    if (attributes.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+static void run(void) {
+    sampler = (struct sampler){.may_open_files = descriptors_make_private(0)};
+    ask_for_short_slices();
+    codes_begin();
+    bool can_sample = peek_begin(sampler.may_open_files) && find_tid_offset();
+    if (!can_sample)
+        warn_user("Python is not sampled, since this process may not read its own memory (%s). "
+                  "Allow it /proc/self/mem or process_vm_readv, or set MXPROF_SAMPLE_RATE=0",
+                  strerror(errno));
+    for (uint64_t wait = period;;) {
+        /* At even intervals, it could keep finding a periodic program at the same point. */
+        clock_sleep(wait / 2 + hash_word(clock_now()) % wait);
+        while (!can_sample || !current_mode()) wakeup_wait(&capture_resumed, 3600 * SECOND);
+        uint64_t began = clock_thread_cpu();
+        sample_all();
+        uint64_t spent = clock_thread_cpu() - began;
+        wait = later(period, earlier(period * spent / MAX_ROUND_TIME, SECOND));
+    }
+}
+
+bool mxp_start_sampler(uint32_t rate) {
+    static const struct thread thread = {"mxprof-sampler", run};
+    if (!first_interpreter) {
+        *(void **)&first_interpreter = dlsym(RTLD_DEFAULT, "PyInterpreterState_Head");
+        activity_find_gil();
+    }
+    period = SECOND / rate;
+    return python_layout && first_interpreter && thread_start_permanent(&thread);
+}

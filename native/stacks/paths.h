@@ -1,0 +1,12 @@
+/* What a code object's file is called in a trace, and whose code it is. Any thread may ask. */
+#ifndef MXPROF_PATHS_H
+#define MXPROF_PATHS_H
+
+#include "api.h"
+
+/* `globals` is the address of the dictionary that the code runs in. */
+enum code_owner path_owner(const char *filename, uintptr_t globals);
+/* False for code that was compiled from a string. */
+bool path_is_file(const char *filename);
+
+#endif
