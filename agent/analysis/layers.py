@@ -39,6 +39,9 @@ class _Model(NamedTuple):
     name: str
     layers: _Layers
 
+    def type_of(self, layer: str, view: LayerView) -> str | None:
+        return self.process.process.layer_types.get("/".join(layer.split("/")[: view.depth]))
+
     def weights(self) -> tuple[frozenset[Hashable], ...]:
         """For each layer in order. Unlike an input's shape, they do not depend on the data."""
         return tuple(
@@ -75,19 +78,28 @@ class Layers:
         model = self._models.setdefault((process.pid, name), _Model(process, name, {}))
         model.layers.setdefault(layer, {}).setdefault(site, Tally()).add(count, us)
 
+    def row_names(self, view: LayerView) -> dict[tuple[int, str], str]:
+        """The row in which each layer of each pid is counted."""
+        names = self._names_of_equal() if view.by == "model" else self._names_apart()
+        rows = {}
+        for key, model in self._models.items():
+            for layer, sites in model.layers.items():
+                name = "/".join(names[key][layer].split("/")[: view.depth])
+                if view.by == "type":
+                    kind = model.type_of(layer, view)
+                    name = kind or _row("", list(sites.items()), float).operator or OTHERS
+                rows[model.process.pid, layer] = name
+        return rows
+
     def rows(self, view: LayerView, share: Callable[[float], float]) -> list[LayerRow]:
         merged: Table[str, list[tuple[Site, Tally]]] = Table(list, OTHERS)
         types: dict[str, str | None] = {}
-        names = self._names_of_equal() if view.by == "model" else self._names_apart()
-        for key, model in self._models.items():
-            known_types = model.process.process.layer_types
+        names = self.row_names(view)
+        for model in self._models.values():
             for layer, sites in model.layers.items():
-                name = "/".join(names[key][layer].split("/")[: view.depth])
-                kind = known_types.get("/".join(layer.split("/")[: view.depth]))
-                if view.by == "type":
-                    name = kind or _row("", list(sites.items()), share).operator or OTHERS
+                name = names[model.process.pid, layer]
                 merged[name].extend(sites.items())
-                types.setdefault(name, kind)
+                types.setdefault(name, model.type_of(layer, view))
         rows = [_row(name, sites, share, types.get(name)) for name, sites in merged.items()]
         return sorted(rows, key=lambda row: -row.total_ms)
 

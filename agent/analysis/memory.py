@@ -79,17 +79,23 @@ def _within(selection: Selection, whole: Curve) -> Curve:
     return Curve(times, values)
 
 
-def memory_of_process(
-    selection: Selection, curves: dict[str, Curve], run_start: float
-) -> dict[str, MemoryUse]:
-    """The writer's peak is exact and has owners. The counter stands in where the tail is lost,
-    and in a window without that peak."""
+def recorded_peaks(selection: Selection) -> dict[str, DeviceMemory]:
+    """The writer's, by device, where they lie in the window."""
     recorded: dict[str, DeviceMemory] = {}
     for recording in selection.process.process.recordings.values():
         for device, memory in recording.memory.items():
             is_higher = device not in recorded or memory.peak_bytes > recorded[device].peak_bytes
             if is_higher and selection.includes(memory.peak_ts, memory.peak_ts):
                 recorded[device] = memory
+    return recorded
+
+
+def memory_of_process(
+    selection: Selection, curves: dict[str, Curve], run_start: float
+) -> dict[str, MemoryUse]:
+    """The writer's peak is exact and has owners. The counter stands in where the tail is lost,
+    and in a window without that peak."""
+    recorded = recorded_peaks(selection)
     uses, bins = {}, _HELPERS_BINS if selection.process.is_helper else _BINS
     for device in sorted({*recorded, *curves}):
         curve = curves.get(device)

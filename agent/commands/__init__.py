@@ -24,6 +24,7 @@ COMMANDS = {
     "run": "profile a command, and all that it starts, as one run",
     "summary": "say where the time and the memory went",
     "report": "write the summary, with charts, as one HTML file",
+    "export": "write folded stacks, for speedscope or flamegraph.pl",
     "diff": "compare a head with a base, and fail on a regression",
     "baseline": "reduce traces to a small file to commit, for diff",
     "compare": "run a base and a head command in turn, and compare them",

@@ -68,7 +68,7 @@ def test_a_long_command_is_cut():
     assert 3000 < len(show("--flag 1 " * 100_000)) <= 4000
 
 
-@pytest.mark.parametrize("command", ["merge", "report", "baseline"])
+@pytest.mark.parametrize("command", ["merge", "report", "baseline", "export"])
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
 def test_a_rewritten_file_keeps_its_permissions(tmp_path, command, mode):
     trace, output = training().write(tmp_path / "profile.json"), tmp_path / "output.json"
