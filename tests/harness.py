@@ -135,6 +135,23 @@ class Trace:
     def metadata(self, name):
         return [e for e in self.events if e["ph"] == "M" and e["name"] == name]
 
+    @functools.cached_property
+    def _frames(self):
+        return {(e["pid"], e["args"]["id"]): e["args"] for e in self.metadata("mxprof_frame")}
+
+    def frames_of(self, event):
+        """Outermost first."""
+        frames, number = [], event["args"].get("stack")
+        while number:
+            frames.insert(0, self._frames[event["pid"], number])
+            number = frames[0].get("parent")
+        return frames
+
+    def lines_of(self, event, path="script.py"):
+        """The function and the `src` of each of the event's frames that is in `path`."""
+        frames = [frame for frame in self.frames_of(event) if frame.get("path") == path]
+        return [(frame["function"], f"{path}:{frame['line']}") for frame in frames]
+
 
 class Run:
     def __init__(self, folder, script, completed):

@@ -24,7 +24,7 @@ def _probe() -> dict[str, Any]:
         areas = importlib.import_module("mxprof.capture.hooks").AREAS
         seen["python_hooks"] = {name: name in session.hooked_areas for name in areas}
         seen["native_hooks"] = session.tap.hooks()
-        seen["engine"], seen["missing"] = session.tap.engine, session.tap.missing
+        seen["engine"], seen["missing"] = session.tap.engine, session.missing
         native = importlib.import_module("mxprof.capture.native")
         timed = {(row.category, row.name) for row in native.totals(native.lib.TOTALS_PROCESS)}
         seen["timed"] = ("operator", "exp") in timed

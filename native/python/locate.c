@@ -14,7 +14,7 @@
 struct _frame;
 PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
 
-enum { MAX_ANSWERS = 65536 };
+enum { MAX_ANSWERS = 65536, MAX_ABANDONED = 64 };
 _Static_assert(MAX_FRAMES <= 1 << ORIGIN_ID_BITS && MAX_TEXTS <= 1 << ORIGIN_ID_BITS, "ids fit");
 
 static PyObject *classify_frame, *describe_line, *identify_function, *f_code, *f_back, *f_lasti;
@@ -25,7 +25,7 @@ static PyObject *(*get_code)(PyObject *frame), *(*get_back)(PyObject *frame);
 enum cache { OWNERS, SOURCES, FUNCTIONS, LINES, LOCATIONS, CACHES };
 static struct map caches[CACHES];
 static PyObject *pinned;
-static uint64_t clearings;
+static uint64_t answers, clearings;
 
 bool locate_configure(PyObject *classify, PyObject *describe, PyObject *identify) {
     Py_INCREF(classify);
@@ -38,7 +38,7 @@ bool locate_configure(PyObject *classify, PyObject *describe, PyObject *identify
     *(void **)&get_back = dlsym(RTLD_DEFAULT, "PyFrame_GetBack");
     return (f_lasti = PyUnicode_InternFromString("f_lasti")) &&
            (f_code = PyUnicode_InternFromString("f_code")) &&
-           (f_back = PyUnicode_InternFromString("f_back")) && (pinned = PyList_New(0));
+           (f_back = PyUnicode_InternFromString("f_back")) && (pinned = PyDict_New());
 }
 
 /* -1 where it is not known. */
@@ -46,16 +46,35 @@ static long recall(enum cache cache, uint64_t key) {
     return (long)(uintptr_t)map_get(&caches[cache], key) - 1;
 }
 
+/* Code objects that the program has let go of, as one that calls `exec` in a loop does. */
+static size_t count_abandoned(void) {
+    size_t count = 0;
+    PyObject *code;
+    for (Py_ssize_t position = 0; PyDict_Next(pinned, &position, NULL, &code);)
+        count += Py_REFCNT(code) == 1;
+    return count;
+}
+
 /* Returns `value`, or -1 with an error set. */
 static long remember(enum cache cache, uint64_t key, PyObject *code, long value) {
-    bool is_full = PyList_Size(pinned) >= MAX_ANSWERS;
-    if (value < 0 || (!is_full && PyList_Append(pinned, code) < 0)) return -1;
+    Py_ssize_t count = PyDict_Size(pinned);
+    PyObject *address = value < 0 ? NULL : PyLong_FromVoidPtr(code);
+    bool is_pinned = address && PyDict_SetItem(pinned, address, code) == 0;
+    Py_XDECREF(address);
+    if (!is_pinned) return -1;
+    bool is_time_to_count = PyDict_Size(pinned) > count && count % MAX_ABANDONED == 0;
+    bool clears =
+        ++answers > MAX_ANSWERS || (is_time_to_count && count_abandoned() >= MAX_ABANDONED);
     sigset_t signals = signals_block(); /* for the heap */
-    for (size_t i = 0; is_full && i < CACHES; i++) map_clear(&caches[i], NULL);
-    if (!is_full) map_put(&caches[cache], key, (void *)(uintptr_t)(value + 1));
+    for (size_t i = 0; clears && i < CACHES; i++) map_clear(&caches[i], NULL);
+    if (!clears) map_put(&caches[cache], key, (void *)(uintptr_t)(value + 1));
     signals_restore(&signals);
-    clearings += is_full;
-    return is_full && PyList_SetSlice(pinned, 0, PyList_Size(pinned), NULL) < 0 ? -1 : value;
+    if (clears) {
+        answers = 0;
+        clearings++;
+        PyDict_Clear(pinned);
+    }
+    return value;
 }
 
 static long as_number(PyObject *answer) {

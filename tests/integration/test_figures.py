@@ -25,7 +25,9 @@ def test_training_with_loader_workers(tmp_path):
 
 
 def test_a_run_past_the_size_limit(tmp_path):
-    summary = checked(attached(tmp_path, SCRIPT, 0, MXPROF_MAX_SIZE="150 KB"))
+    # A slow machine would fill the room with samples.
+    run = attached(tmp_path, SCRIPT, 0, MXPROF_MAX_SIZE="300 KB", MXPROF_SAMPLE_RATE=0)
+    summary = checked(run)
     assert summary["run"]["truncated"]
     assert summary["steps"]["measured"] < 11
     assert row(summary["operators"], "Convolution")["count"] == 12

@@ -9,6 +9,7 @@
 #include "model/records.h"
 #include "output/collector.h"
 #include "output/file/flusher.h"
+#include "stacks/tree.h"
 
 enum { THREADS = 4, OPERATORS = 5000, CHAOTIC_RECORDS = 30000, LATE_RECORDS = 20000, FEW = 24 };
 
@@ -35,6 +36,16 @@ static uint32_t below(uint64_t *seed, uint32_t limit) {
     return (uint32_t)(hash_word(++*seed) >> 20) % limit;
 }
 
+static uint32_t any_stack(uint64_t *seed) {
+    struct code_line lines[4];
+    size_t depth = below(seed, 5);
+    for (size_t i = 0; i < depth; i++) {
+        char name[] = {(char)below(seed, 256), '"', 0};
+        lines[i] = (struct code_line){mxp_function(name, "<made>", 1, 0, 0), below(seed, 3)};
+    }
+    return tree_add_stack(lines, depth, !below(seed, FEW));
+}
+
 static struct record any_record(uint64_t *seed, uint64_t payload[static 5]) {
     static const uint8_t calls[] = {CAT_DISPATCH, CAT_BLOCKING, CAT_CUSTOM, CAT_LAYER, CAT_API};
     static const uint16_t flags[] = {0, 0, 0, FLAG_BULK, FLAG_SEGMENT, FLAG_MARKER};
@@ -45,8 +56,15 @@ static struct record any_record(uint64_t *seed, uint64_t payload[static 5]) {
                             .id = 1 + last_id - below(seed, FEW) % (last_id + 1),
                             .value = below(seed, FEW),
                             .name = mxp_intern(TEXT_MARK, name, sizeof name)};
-    record.origin =
-        (struct origin){record.name, record.name, below(seed, 2) * record.name, below(seed, 3), 0};
+    record.origin = (struct origin){.src = record.name,
+                                    .layer = record.name,
+                                    .custom = below(seed, 2) * record.name,
+                                    .step = below(seed, 3),
+                                    .stack = any_stack(seed)};
+    if (record.kind == REC_SAMPLE) {
+        record.value = clock_now();
+        record.detail = below(seed, THREAD_ASLEEP + 1);
+    }
     if (record.kind == REC_PUSH || record.kind == REC_TASK_BEGIN) record.id = ++last_id;
     if (record.kind == REC_PRIMITIVE) record.id = record.name;
     if (record.kind == REC_PUSH) record.count = record.value = 1;
