@@ -7,11 +7,14 @@ import collections
 import functools
 import itertools
 import operator
+from array import array
 from typing import Iterable, NamedTuple, Optional, Tuple
 
 from ..trace import kinds
 from ..trace.kinds import Kind
-from .periods import Periods, union
+from .drawing import Draw
+from .loop_samples import LoopSamples
+from .periods import Period, Periods, union
 from .run import ROUNDING_US, ProcessRun, Site
 from .span_table import SpanTable
 from .tally import Tally
@@ -27,7 +30,10 @@ Gap = Tuple[Optional[str], Optional[str]]
 
 
 class _Gap(NamedTuple):
-    """Plain Python between two calls. It had already lasted for `earlier` at `start`."""
+    """Plain Python between two calls. It had already lasted for `earlier` at `start`.
+
+    `within` is the draw that both calls are part of.
+    """
 
     before: Site | None
     after: Site | None
@@ -35,16 +41,19 @@ class _Gap(NamedTuple):
     end: float
     earlier: float
     slept: float
+    within: Draw | None = None
 
 
 class Account:
     """Microseconds by what the thread did, and the calls and gaps behind them.
 
     `unexplained` is waiting that no operator and no work of the thread's own explains. `loading`
-    is no part of the total: it is how long the engine worked for the loader.
+    is no part of the total: it is how long the engine worked for the loader. With `samples`, it
+    tells the draws from a loader that is not MXNet's from other calls and other Python.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, samples: LoopSamples | None = None) -> None:
+        self.samples = samples
         self.compute = self.dispatch = self.data = self.communication = 0.0
         self.copy = self.python = self.idle = self.unexplained = self.loading = 0.0
         self.is_engine_paced = False
@@ -52,6 +61,15 @@ class Account:
         self.own_work: dict[Site, Tally] = collections.defaultdict(Tally)  # copying and saving
         self.gaps: dict[Gap, Tally] = collections.defaultdict(Tally)
         self.sleeps: dict[Gap, float] = collections.defaultdict(float)  # the part of `gaps`
+        self.draws: dict[Draw, Tally] = collections.defaultdict(Tally)
+        # When each thread was in each gap, and under None in a fetch. Only for sampled threads.
+        self.periods: dict[tuple[int, Gap | None], array[float]] = collections.defaultdict(
+            lambda: array("d")
+        )
+
+
+def in_pairs(times: array[float]) -> list[Period]:
+    return list(zip(times[::2], times[1::2]))
 
 
 class Accountant:
@@ -73,7 +91,11 @@ class Accountant:
         last_end = calls.end(first - 1) if first else start
         in_fetches = []
         dispatches, model_call, wait = Kind.DISPATCH, Kind.MODEL_CALL, Kind.WAIT
-        for call_start, length, details, number in calls.rows(first):
+        drawing = account.samples and account.samples.drawing
+        draws = drawing.by_id if drawing else None
+        draw: Draw | None = None
+        is_sampled = thread in self._process.samples
+        for call_start, length, details, number, stack in calls.rows_with_stacks(first):
             site = sites[number]
             kind = site.kind
             if details:
@@ -87,16 +109,25 @@ class Accountant:
             if call_end > end:
                 call_end = end
             if call_end > cursor + ROUNDING_US or call_start >= cursor:
-                gap = call_start - cursor
+                gap, within = call_start - cursor, None
+                if draws is not None:
+                    last_draw, draw = draw, draws[stack]
+                    within = draw if last_draw else None
                 if gap > FRONT_END_US:
-                    piece = _Gap(before, site, cursor, call_start, cursor - last_end, slept)
-                    self._add_gap(account, piece, sleep_is_idle)
+                    piece = _Gap(before, site, cursor, call_start, cursor - last_end, slept, within)
+                    self._add_gap(account, thread, piece, sleep_is_idle)
                     gap = 0.0
                 elif gap < 0.0:
                     call_start, gap = cursor, 0.0
-                dispatch += gap
                 cursor = last_end = call_end
                 outer, before, slept = kind, site, 0.0
+                if draw and kind is not Kind.FETCH:
+                    us, outer = call_end - call_start, Kind.FETCH
+                    account.data += us + gap
+                    account.draws[draw].add(began_here, us + gap)
+                    in_fetches.append((site, details, us, length))
+                    continue
+                dispatch += gap
             else:
                 gap, call_start = 0.0, max(call_start, start)
                 if call_end <= call_start:
@@ -122,11 +153,13 @@ class Accountant:
                 dispatch += self._add_wait(account, site, details, us, length, began_here)
             elif kind is Kind.FETCH:
                 account.data += us
+                if is_sampled:
+                    account.periods[thread, None].extend((call_start, call_end))
             else:
                 account.communication += us
         if end - cursor > FRONT_END_US:
             piece = _Gap(before, after, cursor, end, cursor - last_end, slept)
-            self._add_gap(account, piece, sleep_is_idle)
+            self._add_gap(account, thread, piece, sleep_is_idle)
         else:
             dispatch += end - cursor
         account.dispatch += dispatch
@@ -212,17 +245,29 @@ class Accountant:
             total += self._loader_waits((sites[n], extra, us, us) for _, us, extra, n in rows)[0]
         return total
 
-    def _add_gap(self, account: Account, gap: _Gap, sleep_is_idle: bool) -> None:
+    def _add_gap(self, account: Account, thread: int, gap: _Gap, sleep_is_idle: bool) -> None:
         length = gap.end - gap.start
         slept = min(max(gap.slept, 0.0), length)
         data = min(slept, self._fetching.between(gap.start, gap.end).total()) if slept else 0.0
         idle = (slept - data) * sleep_is_idle
+        before, after = (site.args.src if site else None for site in gap[:2])
+        if thread in self._process.samples:
+            account.periods[thread, (before, after)].extend((gap.start, gap.end))
+        shares = {gap.within: 1.0} if gap.within else {}
+        if account.samples and not shares:
+            period = (gap.start, gap.end)
+            shares = account.samples.shares_of_gap(thread, (before, after), period, sleep_is_idle)
+        if shares:
+            # The wait for a thread that fetches is among the draws, too.
+            drawn = max((length - idle) * sum(shares.values()), data)
+            for draw, share in shares.items():
+                account.draws[draw].add(1, drawn * share / sum(shares.values()))
+            data = drawn
         account.data += data
         account.idle += idle
         account.python += length - data - idle
-        before, after = (site.args.src if site else None for site in gap[:2])
         account.gaps[before, after].add(gap.earlier <= FRONT_END_US, length - data - idle)
-        account.sleeps[before, after] += slept - data - idle
+        account.sleeps[before, after] += max(slept - data - idle, 0.0)
 
     @functools.cached_property
     def _fetching(self) -> Periods:

@@ -9,8 +9,12 @@ import math
 from array import array
 from typing import Any, Iterable, Sequence, Tuple
 
+from .drawing import Drawing, LoopLines
 from .entries import find_entries
+from .loop_samples import LoopSamples
 from .pace import Queued, engine_pace
+from .periods import Periods, union
+from .reentries import lines_of_loop
 from .run import ProcessRun
 from .span_table import SpanTable
 from .thread_steps import INFERENCE, Entry, LoopKey, ThreadSteps
@@ -38,6 +42,7 @@ class Loop:
         self.since, self.until = array("d"), array("d")
         self.starts, self.finishes, self.durations = array("d"), array("d"), array("d")
         self.entry_count = 0
+        self.drawing: Drawing | None = None  # where the trace has stacks
         self.has_warm_up = self.is_serving = False
         self.finished_before = math.inf  # the engine never ran iterations that were queued later
 
@@ -51,6 +56,17 @@ class Loop:
         while last and self.until[last - 1] > self.finished_before:
             last -= 1
         return range(self.has_warm_up, last)
+
+    def periods_by_thread(
+        self, starts: Sequence[float], ends: Sequence[float]
+    ) -> dict[int, Periods]:
+        """Of two of its columns."""
+        if len(set(self.threads)) == 1:
+            return {self.threads[0]: Periods(zip(starts, ends))}
+        periods = collections.defaultdict(list)
+        for thread, start, end in zip(self.threads, starts, ends):
+            periods[thread].append((start, end))
+        return {thread: union(own) for thread, own in periods.items()}
 
     def select(self, rows: Sequence[int]) -> Loop:
         part = copy.copy(self)
@@ -81,6 +97,8 @@ def find_loops(process: ProcessRun) -> list[Loop]:
     for key, loop in loops.items():
         loop.starts, loop.finishes = loop.since[:], loop.until[:]
         loop.is_serving = loop.kind == INFERENCE and _is_serving(loop, *sleeps[key])
+        if process.stacks.exist:
+            _add_drawing(process, key, loop)
     _follow_engine(process, placed)
     ordered = sorted(map(_in_order, loops.values()), key=lambda loop: loop.since[0])
     _find_warm_ups(process, ordered)
@@ -131,6 +149,18 @@ def _is_serving(loop: Loop, sleep_count: float, asleep: float, between: float) -
         return True
     is_usual = 2 * sleep_count >= len(loop) or 2 * asleep >= between
     return is_usual and asleep > _ASLEEP_SHARE * (between + sum(loop.durations))
+
+
+def _add_drawing(process: ProcessRun, key: LoopKey, loop: Loop) -> None:
+    body = lines_of_loop(process, key)
+    if not body:
+        return
+    lines = LoopLines(body[0][0], body[1], process.sites[loop.steps[0]].args.is_for)
+    periods = loop.periods_by_thread(loop.since, loop.until)
+    stretches = [(thread, period) for thread, own in periods.items() for period in own]
+    loop.drawing = Drawing(process, lines, loop.kind != INFERENCE, stretches)
+    if loop.is_serving and len(periods) == 1:
+        loop.is_serving = not LoopSamples(process, loop.drawing, periods).sleeps_for_loader()
 
 
 def _follow_engine(process: ProcessRun, placed: dict[int, list[_Placed]]) -> None:

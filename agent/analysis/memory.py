@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import bisect
+import collections
 from array import array
 from typing import Sequence
 
 from ..trace.events import DeviceMemory
 from .distribution import Distribution
+from .library_lines import heaviest
 from .results import MemoryUse, OwnerRow, ms
+from .run import ProcessRun
+from .stacks import Stack
 from .window import Selection
 
 _BINS, _HELPERS_BINS = 600, 32
@@ -106,17 +110,24 @@ def memory_of_process(
             peak_bytes=memory.peak_bytes,
             peak_at_ms=ms(memory.peak_ts - run_start),
             typical_bytes=None if typical is None else min(int(typical), memory.peak_bytes),
-            at_peak=_owners_by_line(memory),
+            at_peak=_owners_by_line(selection.process, memory),
             curve=curve.points(run_start, bins) if curve else [],
         )
     return uses
 
 
-def _owners_by_line(memory: DeviceMemory) -> list[OwnerRow]:
+def _owners_by_line(process: ProcessRun, memory: DeviceMemory) -> list[OwnerRow]:
     rows: dict[str | None, OwnerRow] = {}
     for owner in sorted(memory.at_peak, key=lambda owner: -owner.bytes):
         row = rows.setdefault(owner.src, OwnerRow(owner.src, 0, []))
         row.bytes += owner.bytes
         if owner.layer and owner.layer not in row.layers and len(row.layers) < _MAX_LAYERS_OF_OWNER:
             row.layers.append(owner.layer)
+    stacks: dict[str | None, dict[Stack, float]] = collections.defaultdict(dict)
+    for held in memory.stacks_at_peak:
+        stack = process.stacks[held.stack]
+        if stack and (user := process.attributions[stack].user):
+            stacks[user.src][stack] = stacks[user.src].get(stack, 0) + held.bytes
+    for src in rows.keys() & stacks:
+        rows[src].stack, rows[src].library_line = heaviest(process.attributions, stacks[src])
     return sorted(rows.values(), key=lambda row: -row.bytes)

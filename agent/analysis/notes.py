@@ -8,6 +8,7 @@ from typing import Iterator
 from ..trace import Trace
 from ..units import duration, plural
 from .results import ProcessRow, Summary
+from .stacks import short_label
 from .tables import Tables
 from .window import STARTUP
 
@@ -50,6 +51,7 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
             f"{f' at {call.src}' if call.src else ''}, {duration(call.before_end_ms)} before the "
             f"{'file ends' if trace.torn else 'last write'}. "
             + ("The calls that were open then are lost." if trace.torn else "No call was open.")
+            + (f" Its thread was last seen in {_last_seen(call.stack)}." if call.stack else "")
         )
     if summary.dropped_events:
         yield (
@@ -61,6 +63,12 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
             f"{plural(summary.lost_names, 'name')} found the table of names full, and became "
             '"(too many names)". No event was lost. Reuse the names of tasks and blocks.'
         )
+    if any(process.lost_stacks for process in trace.processes.values()):
+        yield (
+            "The tree of Python frames filled up, as it may in a deep recursion. Later stacks are "
+            'shortened, under "(too many stacks)", so the total times of their callers are too '
+            "low. Lines, operators and waits are exact."
+        )
     if summary.run.truncated:
         yield (
             "The timeline stops at MXPROF_MAX_SIZE. Counts and totals cover the whole run; "
@@ -71,8 +79,15 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
             f"{plural(summary.skipped_operators, 'queued operator')} never ran, because the "
             "program ended first or an input had failed. End with mx.nd.waitall() to run them."
         )
+    infos = [process.info for process in trace.processes.values()]
+    if infos and all(info.settings.get("MXPROF_SAMPLE_RATE") == "0" for info in infos):
+        yield "MXPROF_SAMPLE_RATE=0 switched sampling off, so no time is known by Python function."
     missing = (text for process in trace.processes.values() for text in process.info.missing)
     yield from dict.fromkeys(missing)
+
+
+def _last_seen(stack: list[str]) -> str:
+    return ", called from ".join(map(short_label, stack[: -_MAX_NAMED - 1 : -1]))
 
 
 def _about_ends(processes: list[ProcessRow]) -> Iterator[str]:

@@ -104,14 +104,20 @@ class ProcessAnalysis:
 
 
 def last_call(process: ProcessRun) -> LastCall | None:
-    tables = filter(None, map(SpanTable, process.threads.values()))
-    rows = (row for calls in tables for row in calls.rows(max(len(calls) - 1000, 0)))
-    calls = (row for row in rows if process.sites[row[3]].kind is not Kind.MODEL_CALL)
-    last = max(calls, key=lambda row: row[0] + row[1], default=None)
-    if last is None or process.process.truncated or last[0] < process.last_pause:
+    ends = (
+        (start + length, start, number, thread)
+        for thread, calls in zip(process.threads, map(SpanTable, process.threads.values()))
+        for start, length, _, number in calls.rows(max(len(calls) - 1000, 0))
+        if process.sites[number].kind is not Kind.MODEL_CALL
+    )
+    last = max(ends, default=None)
+    if last is None or process.process.truncated or last[1] < process.last_pause:
         return None
-    site = process.sites[last[3]]
-    return LastCall(process.pid, site.name, site.args.src, ms(process.end - last[0] - last[1]))
+    end, _, number, thread = last
+    site, samples = process.sites[number], SpanTable(process.samples.get(thread, b""))
+    stack = process.stacks[samples.stacks[-1]] if samples and samples.starts[-1] > end else None
+    labels = stack.labels() if stack else []
+    return LastCall(process.pid, site.name, site.args.src, ms(process.end - end), labels)
 
 
 def mark_stragglers(rows: list[ProcessRow], analyses: dict[int, ProcessAnalysis]) -> list[str]:

@@ -57,7 +57,19 @@ class ModelRow(Struct):
     total_ms: float
 
 
+class LibraryLineRow(Struct):
+    src: str | None
+    function: str
+    operators: int
+    operator_ms: float
+    dispatch_ms: float
+    blocked_ms: float
+    data_ms: float
+
+
 class LineRow(Struct):
+    """`library_lines` are parts of it, in the libraries that it calls."""
+
     src: str
     function: str
     operators: int
@@ -65,6 +77,32 @@ class LineRow(Struct):
     dispatch_ms: float
     blocked_ms: float
     data_ms: float
+    library_lines: list[LibraryLineRow] = []
+
+
+class CalleeRow(Struct):
+    name: str
+    src: str | None
+    total_ms: float
+
+
+class FunctionRow(Struct):
+    """`asleep_ms` and `gil_ms` are no part of `total_ms`, but like it they include its calls.
+
+    `own_ms` and `own_asleep_ms` are in itself and in its `callees`, the libraries' functions.
+    """
+
+    name: str
+    src: str | None
+    self_ms: float
+    total_ms: float
+    own_ms: float
+    asleep_ms: float
+    own_asleep_ms: float
+    gil_ms: float
+    owner: str | None
+    busiest_line: str | None
+    callees: list[CalleeRow]
 
 
 class CauseRow(Struct):
@@ -91,6 +129,8 @@ class WaitRow(Struct):
     custom: str | None
     off_timeline_ms: float
     waited_for: list[CauseRow]
+    stack: list[str] = []
+    library_line: str | None = None
 
 
 class SubOperatorRow(Struct):
@@ -114,6 +154,8 @@ class OwnerRow(Struct):
     src: str | None
     bytes: int
     layers: list[str]
+    stack: list[str] = []
+    library_line: str | None = None
 
 
 class MemoryUse(Struct):
@@ -224,6 +266,7 @@ class LastCall(Struct):
     name: str
     src: str | None
     before_end_ms: float
+    stack: list[str] = []  # of its thread's last sample
 
 
 class ProcessRow(Struct):
@@ -289,6 +332,8 @@ class ErrorRow(Struct):
 
 
 class Finding(Struct):
+    """`function` is the one that its message names, at its busiest line `function_src`."""
+
     kind: str
     message: str
     src: str | None
@@ -297,6 +342,10 @@ class Finding(Struct):
     at_stake_ms: float | None
     phase: str | None = None
     phase_src: str | None = None
+    stack: list[str] = []
+    library_line: str | None = None
+    function: str | None = None
+    function_src: str | None = None
 
 
 class RunInfo(Struct):
@@ -338,6 +387,8 @@ class Summary(Struct, kw_only=True):
     operators: list[OperatorRow] = []
     layers: list[LayerRow] = []
     lines: list[LineRow] = []
+    functions: list[FunctionRow] = []
+    samples: int = 0  # in which a thread ran
     waits: list[WaitRow] = []
     custom_ops: list[CustomOpRow] = []
     memory: dict[str, MemoryUse] = {}

@@ -17,9 +17,10 @@ from msgspec import Struct
 from ..trace import Process, SourceLine, Trace, kinds
 from ..trace.events import Args, Cause
 from ..trace.kinds import Kind
+from .attribution import Attributions
 from .periods import Periods
 from .span_table import SpanTable
-from .stacks import FrameTree, StacksById
+from .stacks import StacksById
 
 HELPER_ROLES = ("DataLoader worker", "server", "scheduler")
 # Times have three decimals, so sums of them can be off by this much.
@@ -73,10 +74,15 @@ class ProcessRun:
     """
 
     def __init__(
-        self, process: Process, sites: list[Site], lines: dict[str, SourceLine], tree: FrameTree
+        self,
+        process: Process,
+        sites: list[Site],
+        lines: dict[str, SourceLine],
+        stacks: StacksById,
+        attributions: Attributions,
     ) -> None:
         self.process, self.sites, self.lines = process, sites, lines
-        self.stacks = StacksById(process.frames, tree)
+        self.stacks, self.attributions = stacks, attributions
         self.samples: dict[int, bytearray] = {}  # by thread
         self.operators = bytearray()  # all that the engine ran
         self.threads: dict[int, bytearray] = {}  # Python's calls
@@ -123,14 +129,14 @@ class ProcessRun:
     @functools.cached_property
     def busy(self) -> Periods:
         """When a worker ran something. A CustomOp's body is the engine's work, though Python."""
-        return self._periods_of({s.number for s in self._engine_sites if not s.args.is_async})
+        return self._periods_of({s.number for s in self.engine_sites if not s.args.is_async})
 
     @functools.cached_property
     def traffic(self) -> Periods:
-        return self._periods_of({s.number for s in self._engine_sites if s.kind is Kind.TRAFFIC})
+        return self._periods_of({s.number for s in self.engine_sites if s.kind is Kind.TRAFFIC})
 
     @functools.cached_property
-    def _engine_sites(self) -> list[Site]:
+    def engine_sites(self) -> list[Site]:
         return [self.sites[number] for number in set(SpanTable(self.operators).sites)]
 
     def _periods_of(self, sites: set[int]) -> Periods:

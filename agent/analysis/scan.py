@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import math
 import operator
 import struct
 import sys
 from array import array
-from typing import Any, Dict, Tuple
+from typing import Any, Dict, Iterator, Tuple
 
 from msgspec.structs import replace
 
-from ..trace import Counter, Span, Trace, TraceError, kinds
+from ..trace import Counter, SourceLine, Span, Trace, TraceError, kinds
 from ..trace.events import NO_STACK, STATES, Args, Cause, Sample
 from ..trace.kinds import Kind
+from .attribution import Attributions
 from .run import ROUNDING_US, ProcessRun, Readings, Run, Site
 from .span_table import ROW, ROW_WITH_STACK, SpanTable
-from .stacks import FrameTree
+from .stacks import FrameTree, StacksById
 from .tally import OTHERS
 
 MAX_SITES_WITH_SHAPES = 50_000
@@ -28,16 +30,17 @@ _MAX_DEVICES = 256
 _MAX_EXTRA = 2**31 - 1
 
 _KEY = ("src", "layer", "backward", "is_async", "shapes", "custom", "via", "user", "launch_only")
-_STEP_KEY = ("kind", "loop", "model", "replaces", "reentered", "nested")
+_STEP_KEY = ("kind", "loop", "model", "replaces", "reentered", "nested", "is_for")
 _RARE_KEY = ("phase", "impl", "problem", "error", *_STEP_KEY)
 _ENGINE = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
 _INSIDE_CUSTOM_OP = (Kind.SUB_OPERATOR, Kind.CUSTOM_BODY)
 _CALLS = (Kind.DISPATCH, Kind.WAIT, Kind.MODEL_CALL, Kind.FETCH, Kind.PUSH, Kind.COLLECTIVE)
 
 
-def scan(trace: Trace, with_allocations: bool = False) -> Run:
-    scanner = _Scanner(trace, with_allocations)
-    for spans, counters in trace.batches(scanner.add_sample):
+def scan(trace: Trace, with_allocations: bool = False, with_stacks: bool = True) -> Run:
+    """Without stacks, it is read as if it had neither them nor samples."""
+    scanner = _Scanner(trace, with_allocations, with_stacks)
+    for spans, counters in trace.batches(scanner.add_sample if with_stacks else None):
         try:
             scanner.add_spans(spans)
         except struct.error:
@@ -103,9 +106,13 @@ class _Sites(Dict[Tuple[Any, ...], Site]):
 
 
 class _Scanner:
-    def __init__(self, trace: Trace, with_allocations: bool) -> None:
+    def __init__(self, trace: Trace, with_allocations: bool, with_stacks: bool) -> None:
         self._trace, self._with_allocations = trace, with_allocations
         self._sites, self._tree = _Sites(), FrameTree()
+        self._with_stacks = with_stacks
+        self._attributions = Attributions(
+            functools.partial(_functions_with_loops, self._sites.by_number, trace.lines)
+        )
         self._step_sites: dict[tuple[object, ...], Site] = {}
         self._causes: dict[tuple[str, str | None, str], Cause] = {}
         self._processes: dict[int, ProcessRun] = {}
@@ -115,8 +122,10 @@ class _Scanner:
 
     def _process(self, pid: int) -> ProcessRun:
         if pid not in self._processes:
+            process = self._trace.processes[pid]
+            stacks = StacksById(process.frames if self._with_stacks else {}, self._tree)
             self._processes[pid] = ProcessRun(
-                self._trace.processes[pid], self._sites.by_number, self._trace.lines, self._tree
+                process, self._sites.by_number, self._trace.lines, stacks, self._attributions
             )
         return self._processes[pid]
 
@@ -166,7 +175,7 @@ class _Scanner:
 
     def _add_step(self, process: ProcessRun, span: Span) -> None:
         a, end = span.args, span.ts + span.dur
-        key = (a.kind, a.src, a.loop, a.model, a.replaces, a.reentered, a.nested)
+        key = (a.kind, a.src, a.loop, a.model, a.replaces, a.reentered, a.nested, a.is_for)
         site = self._step_sites.get(key) or self._sites.in_full(span)
         if len(self._step_sites) < MAX_SITES:
             self._step_sites[key] = site
@@ -233,6 +242,15 @@ class _Scanner:
             if inner:
                 _queue_with_custom_ops(process, inner)
         return Run(trace, processes, min([0.0, *(p.start for p in processes.values())]))
+
+
+def _functions_with_loops(
+    sites: list[Site], lines: dict[str, SourceLine]
+) -> Iterator[tuple[str, str]]:
+    for site in sites:
+        header = (site.args.loop or "").rpartition("-")[0]
+        if header in lines:
+            yield header.rpartition(":")[0], lines[header].function
 
 
 def _queueing(args: Args) -> int:

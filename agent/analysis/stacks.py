@@ -5,7 +5,9 @@ Equal stacks are one object, whichever process had them, so they compare and has
 
 from __future__ import annotations
 
-from typing import Dict, Iterator, NamedTuple, Optional
+import functools
+import re
+from typing import Callable, Dict, Iterator, NamedTuple, Optional, TypeVar
 
 from msgspec import Struct
 
@@ -16,6 +18,33 @@ USER, LIBRARY, MXNET = "user", "library", "mxnet"
 LOST_FRAMES = "(lost frames)"
 # Capture writes no deeper stack, so only a damaged file has one.
 MAX_DEPTH = 1100
+
+T = TypeVar("T")
+
+_IN_PACKAGES = re.compile(r"/(?:site|dist)-packages/")
+_IN_STANDARD_LIBRARY = re.compile(r"/python3\.\d+/")
+
+
+@functools.lru_cache(maxsize=4096)
+def package_of(path: str) -> str | None:
+    """None for a file that is not installed, or is of the standard library."""
+    *folders, rest = _IN_PACKAGES.split(f"/{path}")
+    return rest.partition("/")[0] if folders else None
+
+
+def short_path(text: str) -> str:
+    """A library's file, or a line in it, without the folder in which it is installed."""
+    for folder in (_IN_PACKAGES, _IN_STANDARD_LIBRARY):
+        *before, rest = folder.split(f"/{text}")
+        if before:
+            return rest
+    return text
+
+
+def short_label(label: str) -> str:
+    """Of a `Stack.label`."""
+    name, bracket, rest = label.partition(" (")
+    return f"{name}{bracket}{short_path(rest)}"
 
 
 class Function(NamedTuple):
@@ -30,6 +59,14 @@ class Function(NamedTuple):
     @property
     def src(self) -> str | None:
         return f"{self.path}:{self.first_line}" if self.path else None
+
+    @property
+    def file(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def is_standard(self) -> bool:
+        return self.owner == LIBRARY and package_of(self.path) is None
 
 
 class Stack(Struct, eq=False, gc=False):
@@ -68,6 +105,23 @@ class Stack(Struct, eq=False, gc=False):
         return f"<Stack {self.label}>"
 
 
+class Inherited(Dict[Optional[Stack], T]):
+    """A value for each stack, which `derive` makes from that of its caller and its last frame."""
+
+    def __init__(self, of_none: T, derive: Callable[[T, Stack], T]) -> None:
+        super().__init__({None: of_none})
+        self._derive = derive
+
+    def __missing__(self, stack: Stack) -> T:
+        unknown = [stack]
+        while (parent := unknown[-1].parent) and parent not in self:
+            unknown.append(parent)
+        value = self[parent]
+        for frame in reversed(unknown):
+            value = self[frame] = self._derive(value, frame)
+        return value
+
+
 class FrameTree:
     def __init__(self) -> None:
         self._stacks: dict[tuple[Stack | None, Function, int], Stack] = {}
@@ -95,6 +149,10 @@ class StacksById(Dict[int, Optional[Stack]]):
     def __init__(self, frames: dict[int, Frame], tree: FrameTree) -> None:
         super().__init__()
         self._frames, self._tree = frames, tree
+
+    @property
+    def exist(self) -> bool:
+        return bool(self._frames)
 
     def __missing__(self, wanted: int) -> Stack | None:
         if wanted not in self._frames:

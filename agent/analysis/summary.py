@@ -75,11 +75,15 @@ def summary_of_run(phases: RunPhases, window: Window, layers: LayerView) -> Summ
         tables.add_sum(run.processes[spans.pid], spans)
         if kinds.classify(spans.like()) is Kind.STEP:
             step_sums[spans.pid].append(spans)
-    summary = _from_tables(trace, tables, layers)
-    summary.run.window = window.describe() or None
     analyses = {
         pid: ProcessAnalysis(own, window, step_sums[pid]) for pid, own in phases.by_pid.items()
     }
+    for analysis in analyses.values():
+        for phase in analysis.phases:
+            for draw, tally in phase.timing.evidence.draws.items():
+                tables.add_draw(analysis.process, draw, tally.us)
+    summary = _from_tables(trace, tables, layers)
+    summary.run.window = window.describe() or None
     if analyses:
         _add_processes(summary, analyses, selections, tables, run.start)
         main = max(analyses.values(), key=ProcessAnalysis.importance)
@@ -87,10 +91,11 @@ def summary_of_run(phases: RunPhases, window: Window, layers: LayerView) -> Summ
         summary.notes += notes.about_the_phases(summary)
         summary.notes += mark_stragglers(summary.processes, analyses)
         _add_findings(summary, analyses, run)
-    reorders = findings.of_reorders(
-        summary.onednn, tables.primitives.reorder_lines, summary.operator_ms
-    )
-    summary.findings = findings.ranked([*summary.findings, *reorders])
+    reorder_lines = tables.primitives.reorder_lines
+    for finding in findings.of_reorders(summary.onednn, reorder_lines, summary.operator_ms):
+        findings.add_stack(finding, selections.values())
+        summary.findings.append(finding)
+    summary.findings = findings.ranked(summary.findings)
     summary.advice = findings.advice(summary)
     summary.notes[:0] = [*notes.about_the_trace(trace, summary), *notes.about_operators(tables)]
     return summary
@@ -115,6 +120,8 @@ def _from_tables(trace: Trace, tables: Tables, layers: LayerView) -> Summary:
         operators=operators.rows(),
         layers=tables.layers.rows(layers, operators.share),
         lines=tables.line_rows(waits, trace.lines),
+        functions=tables.functions.rows(),
+        samples=tables.functions.samples,
         waits=waits,
         custom_ops=tables.custom_ops.rows(),
         onednn=tables.primitives.rows(),

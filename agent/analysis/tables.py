@@ -7,10 +7,13 @@ import math
 from array import array
 from typing import Iterator, Sequence
 
-from ..trace import SourceLine, SpanSum, kinds
+from ..trace import Args, SourceLine, SpanSum, kinds
 from ..trace.kinds import Kind
 from .custom_ops import CustomOps
+from .drawing import Draw
+from .functions import Functions
 from .layers import Layers
+from .library_lines import LibraryLines
 from .onednn import Primitives
 from .operators import Operators
 from .results import ErrorRow, LineRow, SpanRow, WaitRow, ms
@@ -39,12 +42,14 @@ class Tables:
     def __init__(self) -> None:
         self.operators, self.layers, self.waits = Operators(), Layers(), Waits()
         self.custom_ops, self.primitives = CustomOps(), Primitives()
+        self.functions, self._library_lines = Functions(), LibraryLines()
         self.bulks = Tally()
         self.has_launch_times = False
         self.work_by_pid: dict[int, Tally] = collections.defaultdict(Tally)
         self._queued: Table[str | None, Tally] = Table(Tally, OTHERS)
         self._dispatched: Table[str | None, Tally] = Table(Tally, OTHERS)
         self._fetched: Table[str | None, Tally] = Table(Tally, OTHERS)
+        self._functions_of_lines: dict[str | None, str] = {}
         self._other_spans: Table[tuple[str, str], Tally] = Table(Tally, (OTHERS, OTHERS))
         self._errors: Table[tuple[str, str | None, str], Tally] = Table(
             Tally, (OTHERS, None, ""), _MAX_ERRORS
@@ -52,13 +57,16 @@ class Tables:
 
     def add(self, selection: Selection) -> None:
         process = selection.process
+        self.functions.add(selection)
         for table in selection.tables():
+            if process.stacks.exist:
+                self._library_lines.add_table(process, table)
             has_waits = False
             for site, durations in durations_by_site(process, table):
                 self._add(process, site, len(durations), math.fsum(durations), durations)
                 has_waits |= site.kind is Kind.WAIT
             if has_waits:
-                self.waits.add_causes(process, table)
+                self.waits.add_causes_and_stacks(process, table)
         for site in map(process.sites.__getitem__, selection.called_rows(process.errors).sites):
             self._errors[site.name, site.args.src, site.args.error or ""].count += 1
 
@@ -67,6 +75,18 @@ class Tables:
         site = Site(-1, kinds.classify(like), like.cat, like.name, like.args)
         if site.kind is not Kind.BULK or process.process.info.engine == "builtin":
             self._add(process, site, spans.count, spans.total_us, ())
+        stack = process.stacks[spans.stack]
+        self._library_lines.add(process, site, stack, spans.count, spans.total_us)
+        if site.kind is Kind.WAIT:
+            self.waits.add_stack(process, spans.src, spans.stack, spans.total_us)
+
+    def add_draw(self, process: ProcessRun, draw: Draw, us: float) -> None:
+        """A wait for a loader that is not MXNet's, and so has no span."""
+        if user := process.attributions[draw.asker].user:
+            self._fetched[user.src].us += us
+            self._functions_of_lines[user.src] = user.function.name
+            site = Site(-1, Kind.FETCH, "", "", Args(src=user.src))
+            self._library_lines.add(process, site, draw.asker, 0, us)
 
     def _add(
         self, process: ProcessRun, site: Site, count: int, us: float, durations: Sequence[float]
@@ -107,12 +127,15 @@ class Tables:
         rows = [
             LineRow(
                 src,
-                function=lines[src].function if src in lines else "",
+                function=lines[src].function
+                if src in lines
+                else self._functions_of_lines.get(src, ""),
                 operators=self._queued.get(src, Tally()).count,
                 operator_ms=ms(self._queued.get(src, Tally()).us),
                 dispatch_ms=ms(self._dispatched.get(src, Tally()).us),
                 blocked_ms=blocked_ms.get(src, 0.0),
                 data_ms=ms(self._fetched.get(src, Tally()).us),
+                library_lines=self._library_lines.rows(src),
             )
             for src in dict.fromkeys(
                 [*self._queued, *blocked_ms, *self._dispatched, *self._fetched]

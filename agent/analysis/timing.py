@@ -5,12 +5,15 @@ from __future__ import annotations
 import collections
 import itertools
 import operator
+from array import array
 from typing import Iterator, NamedTuple, TypeVar
 
 from ..trace.kinds import Kind
-from .accounting import Account, Accountant, Gap
+from .accounting import Account, Accountant, Gap, in_pairs
 from .breakdown import add_up, break_down
 from .distribution import quantiles
+from .drawing import Draw
+from .loop_samples import LoopSamples
 from .loops import Loop
 from .periods import Periods, union
 from .results import Breakdown, StepGroup, Steps, ms
@@ -38,12 +41,14 @@ class Recurrence(Tally):
 class Evidence:
     """The accounts of `pieces` groups of iterations, added up."""
 
-    def __init__(self) -> None:
-        self.pieces = 0
+    def __init__(self, samples: LoopSamples | None = None) -> None:
+        self.pieces, self.samples = 0, samples
         self.calls: dict[Site, Recurrence] = collections.defaultdict(Recurrence)
         self.own_work: dict[Site, Recurrence] = collections.defaultdict(Recurrence)
         self.gaps: dict[Gap, Recurrence] = collections.defaultdict(Recurrence)
         self.sleeps: collections.Counter[Gap] = collections.Counter()
+        self.draws: dict[Draw, Recurrence] = collections.defaultdict(Recurrence)
+        self.periods: dict[tuple[int, Gap | None], array[float]] = {}
 
     def add(self, account: Account) -> None:
         self.pieces += 1
@@ -51,6 +56,9 @@ class Evidence:
         _add_piece(self.own_work, account.own_work)
         _add_piece(self.gaps, account.gaps)
         self.sleeps.update(account.sleeps)
+        _add_piece(self.draws, account.draws)
+        for key, times in account.periods.items():
+            self.periods.setdefault(key, array("d")).extend(times)
 
     def time_by_line(self) -> dict[str | None, float]:
         """Plain Python counts for no line."""
@@ -91,10 +99,11 @@ class Timer:
         rows = loop.measured
         steps = Steps(len(loop), loop.kind, len(rows), serving=loop.is_serving)
         steps.entries, steps.threads = loop.entry_count, len(set(loop.threads))
-        evidence = Evidence()
+        samples, gil_share = self._samples_of(loop, sleep_is_idle)
+        evidence = Evidence(samples)
         if loop.has_warm_up:
             first = Periods([(loop.starts[0], loop.finishes[0])])
-            steps.warmup = self._of_rows(loop, range(1), first, sleep_is_idle, Evidence())
+            steps.warmup = self._of_rows(loop, range(1), first, sleep_is_idle, Evidence(samples))
         measured = slice(rows.start, rows.stop)
         if finished := loop.durations[measured] or loop.durations[: rows.stop]:
             times = map(ms, quantiles(finished, 0.5, 0.95, 0.99))
@@ -106,7 +115,8 @@ class Timer:
             group = range(first_row, min(first_row + size, rows.stop))
             durations = loop.durations[group.start : group.stop]
             since, cut = cut, max(cut, *loop.finishes[group.start : group.stop])
-            time = self._of_rows(loop, group, periods.between(since, cut), sleep_is_idle, evidence)
+            own = periods.between(since, cut)
+            time = self._of_rows(loop, group, own, sleep_is_idle, evidence, gil_share)
             slowest = group[durations.index(max(durations))]
             steps.series.append(
                 StepGroup(
@@ -122,13 +132,39 @@ class Timer:
             steps.queueing_ms = ms(quantiles(queueing, 0.5)[0])
         return Timing(time, evidence, steps)
 
+    def _samples_of(self, loop: Loop, sleep_is_idle: bool) -> tuple[LoopSamples | None, float]:
+        """With the share of the time in MXNet's calls that is really a wait for the GIL."""
+        if not (loop.drawing or self._process.samples):
+            return None, 0.0
+        measured = loop.select(loop.measured) if 0 < len(loop.measured) < len(loop) else loop
+        periods = measured.periods_by_thread(measured.starts, measured.finishes)
+        samples, trial = LoopSamples(self._process, loop.drawing, periods), Account()
+        gil_us = 0.0 if sleep_is_idle else samples.gil_us_in_mxnet
+        if not (samples.draws or gil_us):
+            return samples, 0.0
+        trial.samples = samples
+        for thread, own in periods.items():
+            for start, end in own:
+                self._accountant.add(trial, thread, start, end, sleep_is_idle)
+        gaps = {key: in_pairs(times) for key, times in trial.periods.items() if key[1]}
+        samples.learn(gaps.items(), sleep_is_idle)
+        return samples, gil_us and gil_us / max(trial.dispatch + trial.unexplained, gil_us)
+
     def _of_rows(
-        self, loop: Loop, rows: range, periods: Periods, sleep_is_idle: bool, evidence: Evidence
+        self,
+        loop: Loop,
+        rows: range,
+        periods: Periods,
+        sleep_is_idle: bool,
+        evidence: Evidence,
+        gil_share: float = 0.0,
     ) -> Breakdown:
-        own, account = slice(rows.start, rows.stop), Account()
+        own, account = slice(rows.start, rows.stop), Account(evidence.samples)
         stretches = list(_by_thread(loop, own))
         for thread, start, end in stretches:
             self._accountant.add(account, thread, start, end, sleep_is_idle)
+        if gil_share:
+            _move_gil_waits(account, gil_share)
         concurrency = 1.0
         if len({thread for thread, _, _ in stretches}) > 1:
             begins = map(operator.sub, loop.finishes[own], loop.durations[own])
@@ -160,6 +196,18 @@ class Timer:
             account.loading += self._accountant.loading(start, end)
         evidence.add(account)
         return break_down(self._process, periods, account, concurrency)
+
+
+def _move_gil_waits(account: Account, share: float) -> None:
+    """They are not the cost of queueing, but that of the thread which holds the GIL."""
+    us = share * (account.dispatch + account.unexplained)
+    account.dispatch *= 1 - share
+    account.unexplained *= 1 - share
+    if account.samples and account.samples.loader_holds_gil:
+        account.data += us
+        account.draws[account.samples.usual_draw].add(1, us)
+    else:
+        account.python += us
 
 
 def _by_thread(loop: Loop, rows: slice) -> Iterator[tuple[int, float, float]]:

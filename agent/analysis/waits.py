@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 from typing import Optional, Tuple
 
 from ..trace import kinds
 from ..trace.kinds import Kind
+from .attribution import Attributions
+from .library_lines import heaviest
 from .results import CauseRow, WaitRow, ms
 from .run import ProcessRun, Site
 from .span_table import SpanTable
+from .stacks import Stack
 from .tally import OTHERS, Table, Tally, largest_first
 
 MAX_CAUSES_OF_LINE = 200
@@ -21,12 +25,13 @@ _Call = Tuple[str, Optional[str]]
 
 
 class _Line(Tally):
-    __slots__ = ("calls", "causes", "custom", "off_timeline_us")
+    __slots__ = ("calls", "causes", "custom", "off_timeline_us", "stacks")
 
     def __init__(self) -> None:
         super().__init__()
         self.custom: str | None = None
         self.off_timeline_us = 0.0
+        self.stacks: dict[Stack, float] = collections.defaultdict(float)
         self.calls: Table[_Call, Tally] = Table(Tally, (OTHERS, None), MAX_CALLS_OF_LINE)
         self.causes: Table[tuple[str, str | None, str], Tally] = Table(
             Tally, (OTHERS, None, "depends-on"), MAX_CAUSES_OF_LINE
@@ -36,6 +41,7 @@ class _Line(Tally):
 class Waits:
     def __init__(self) -> None:
         self._lines: Table[str | None, _Line] = Table(_Line, OTHERS)
+        self._attributions: Attributions | None = None
 
     def add(self, site: Site, count: int, us: float, is_off_timeline: bool) -> None:
         line, call = self._lines[site.args.src], (site.name, site.args.via)
@@ -46,7 +52,12 @@ class Waits:
         line.calls[call].us += us
         line.custom = line.custom or site.args.custom
 
-    def add_causes(self, process: ProcessRun, calls: SpanTable) -> None:
+    def add_stack(self, process: ProcessRun, src: str | None, number: int, us: float) -> None:
+        if stack := process.stacks[number]:
+            self._lines[src].stacks[stack] += us
+            self._attributions = process.attributions
+
+    def add_causes_and_stacks(self, process: ProcessRun, calls: SpanTable) -> None:
         sites, details = process.sites, process.details
         causes = {
             number: self._lines[sites[number].args.src].causes
@@ -54,12 +65,21 @@ class Waits:
             if sites[number].kind is Kind.WAIT
         }
         is_wait = map(causes.__contains__, calls.sites) if causes else ()
-        for number, extra in itertools.compress(zip(calls.sites, calls.extras), is_wait):
+        stacks: dict[tuple[int, int], float] = collections.defaultdict(float)
+        for _, length, extra, number, stack in itertools.compress(
+            calls.rows_with_stacks(), is_wait
+        ):
+            stacks[number, stack] += length
             for cause, us in details.waited_for(extra):
                 causes[number][cause.name, cause.src, cause.why].us += us
+        for (number, stack), us in stacks.items():
+            self.add_stack(process, sites[number].args.src, stack, us)
 
     def rows(self) -> list[WaitRow]:
         rows = [_row(src, line) for src, line in self._lines.items()]
+        for row, line in zip(rows, self._lines.values()):
+            if self._attributions is not None:
+                row.stack, row.library_line = heaviest(self._attributions, line.stacks)
         return sorted(rows, key=lambda row: -row.total_ms)
 
 

@@ -10,15 +10,15 @@ from typing import Iterable, Iterator
 from ..analysis.phases import Phase
 from ..analysis.processes import ProcessAnalysis
 from ..analysis.results import Finding
-from ..analysis.run import Run
-from ..analysis.window import STARTUP
+from ..analysis.run import ProcessRun, Run
+from ..analysis.window import STARTUP, Selection
 from . import copies, custom_ops, dispatch, loaders, python, syncs
 from .advice import advice
-from .common import Subject
+from .common import Subject, add_stack
 from .memory import of_memory
 from .onednn import of_reorders
 
-__all__ = ["advice", "of_memory", "of_process", "of_reorders", "ranked"]
+__all__ = ["add_stack", "advice", "of_memory", "of_process", "of_reorders", "ranked"]
 
 # Below this, a change would be lost in the noise between two runs.
 MIN_STAKE_MS = 10.0
@@ -44,17 +44,15 @@ def of_process(analysis: ProcessAnalysis, run: Run) -> Iterator[Finding]:
         # A single iteration is judged with the rest of the program's work.
         is_single = phase.loop and not phase.timing.steps.measured
         timing = analysis.timing if is_main and is_single else phase.timing
-        subject = Subject(analysis.process, phase, *timing, _workers(run, phase))
+        subject = Subject(analysis.process, phase, *timing, _others(run, analysis.process, phase))
         for family in _FAMILIES if analysis.process.threads else ():
             for finding in family.find(subject):
                 finding.phase, finding.phase_src = phase.kind, phase.src
+                if not finding.stack:
+                    add_stack(finding, [Selection(analysis.process, started=phase.periods)])
                 yield finding
 
 
-def _workers(run: Run, phase: Phase) -> int:
-    """Those that were alive in the middle of its first period."""
-    middle = sum(next(iter(phase.periods), (0.0, 0.0))) / 2
-    return sum(
-        process.process.info.role == "DataLoader worker" and process.start <= middle <= process.end
-        for process in run.processes.values()
-    )
+def _others(run: Run, process: ProcessRun, phase: Phase) -> list[ProcessRun]:
+    others = (other for other in run.processes.values() if other is not process)
+    return [other for other in others if phase.periods.between(other.start, other.end)]

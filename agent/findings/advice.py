@@ -28,13 +28,14 @@ _ADVICE = {
     ),
     "python": (
         ("slow-python", "checkpoints"),
-        "cProfile or py-spy shows which Python functions take the time, and the timeline in "
-        "Perfetto shows when.",
+        "The table of Python functions shows which take the time; --phase narrows it to one "
+        "phase. The timeline in Perfetto shows when.",
     ),
 }
-_STOPPED = (
-    "The job did not end by itself, so the figures cover only what it had done. If it hangs "
-    "outside MXNet again, `py-spy dump --pid PID` shows where."
+_STOPPED = "The job did not end by itself, so the figures cover only what it had done."
+_NOT_SAMPLED = (
+    "This trace has no samples of Python. Record it again with sampling on to see which functions "
+    "take the time. The timeline in Perfetto shows when."
 )
 _STARTUP = (
     "The table of start-up shows its parts. `python -X importtime` shows which imports are slow. "
@@ -52,7 +53,10 @@ def advice(summary: Summary) -> str | None:
     if summary.run.source == "builtin":
         return _UNSEEN
     parts = time.parts()
-    kinds, text = _ADVICE[max(_ADVICE, key=parts.__getitem__)]
+    largest = max(_ADVICE, key=parts.__getitem__)
+    kinds, text = _ADVICE[largest]
+    if largest == "python" and not summary.functions:
+        text = _NOT_SAMPLED
     main = None if summary.main_phase is None else summary.phases[summary.main_phase]
     if main and main.kind == STARTUP:
         return _STARTUP

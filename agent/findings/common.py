@@ -3,18 +3,35 @@
 from __future__ import annotations
 
 import collections
-from typing import Callable, NamedTuple
+import itertools
+from typing import Callable, Iterable, NamedTuple
 
 from ..analysis.accounting import Gap
+from ..analysis.feeders import LOADER_WORKER
+from ..analysis.library_lines import heaviest
 from ..analysis.phases import Phase
-from ..analysis.results import Breakdown, Steps
+from ..analysis.results import Breakdown, Finding, Steps
 from ..analysis.run import ProcessRun, Site
+from ..analysis.stacks import Stack
 from ..analysis.timing import Evidence, Recurrence
+from ..analysis.window import Selection
 from ..trace import kinds
 from ..trace.kinds import Kind
 
 # What happens less often shows no pattern.
 MIN_TIMES = 3
+
+_SPANS_OF_FINDING = {
+    "sync-every-step": (Kind.WAIT,),
+    "copies": (Kind.WAIT,),
+    "checkpoints": (Kind.WAIT,),
+    "starved-loader": (Kind.FETCH,),
+    "not-hybridized": (Kind.DISPATCH,),
+    "tiny-operators": (Kind.DISPATCH,),
+    "slow-python": (Kind.DISPATCH, Kind.WAIT, Kind.FETCH),
+    "slow-custom-op": (Kind.CUSTOM_BODY,),
+    "onednn-reorders": (Kind.PRIMITIVE, Kind.OPERATOR),
+}
 
 
 class Subject(NamedTuple):
@@ -25,7 +42,22 @@ class Subject(NamedTuple):
     time: Breakdown
     evidence: Evidence
     steps: Steps
-    workers: int  # the DataLoader workers that it had at a time
+    others: list[ProcessRun]  # those that lived at some time during it
+
+    @property
+    def workers(self) -> int:
+        """The DataLoader workers that were alive in the middle of its first period."""
+        middle = sum(next(iter(self.phase.periods), (0.0, 0.0))) / 2
+        return sum(
+            other.process.info.role == LOADER_WORKER and other.start <= middle <= other.end
+            for other in self.others
+        )
+
+    def is_loop(self, frame: Stack) -> bool:
+        """Whether that function has the loop, or leads from it to the model."""
+        drawing = self.phase.loop and self.phase.loop.drawing
+        is_on_spine = bool(drawing and frame.function in drawing.spine)
+        return is_on_spine or frame.function.name == "<module>" or frame.src == self.phase.src
 
     def is_in_library(self, src: str | None) -> bool:
         """Whether that line calls a library which has the loop, and which the user cannot edit."""
@@ -56,6 +88,23 @@ class Subject(NamedTuple):
         if tally.pieces < MIN_TIMES:
             return tally.us / 1000
         return (tally.us - tally.largest_us) * tally.pieces / (tally.pieces - 1) / 1000
+
+
+def add_stack(finding: Finding, selections: Iterable[Selection]) -> None:
+    """The costliest among the spans at its line that it is about."""
+    of_kinds = _SPANS_OF_FINDING.get(finding.kind, ())
+    stacks: dict[Stack, float] = collections.defaultdict(float)
+    for selection in selections:
+        process = selection.process
+        wanted = {
+            s.number for s in process.sites if s.kind in of_kinds and s.args.src == finding.src
+        }
+        for table in selection.tables() if wanted and process.stacks.exist else ():
+            rows = zip(table.stacks, table.durations)
+            for number, us in itertools.compress(rows, map(wanted.__contains__, table.sites)):
+                if stack := process.stacks[number]:
+                    stacks[stack] += us
+        finding.stack, finding.library_line = heaviest(process.attributions, stacks)
 
 
 def by_line(

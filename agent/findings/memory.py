@@ -49,4 +49,6 @@ def of_memory(phase: Phase, curve: Curve, device: str, use: MemoryUse) -> Iterat
         at_stake_ms=None,
         phase=phase.kind,
         phase_src=phase.src,
+        stack=owner.stack if owner else [],
+        library_line=owner.library_line if owner else None,
     )

@@ -45,7 +45,8 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
 
     `like` is a profile of the first release, whose way of dividing a run is to be followed.
     """
-    run = scan(trace, with_allocations=True)
+    # Samples are random, and a baseline may have none, so they must not move any time.
+    run = scan(trace, with_allocations=True, with_stacks=False)
     soundness.check_whole(trace)
     is_old = any(map(iteration_sums.is_of_first_release, run.processes.values()))
     if like and not is_old and like.capture.per == "run" and like.main.steps[0] < 2:

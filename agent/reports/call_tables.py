@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ..analysis.results import CauseRow, Summary, WaitRow
+from ..analysis.results import CauseRow, LibraryLineRow, LineRow, Summary, WaitRow
+from ..analysis.stacks import short_label, short_path
 from ..analysis.waits import REST
 from .table import (
     BLANK,
@@ -20,6 +21,7 @@ from .table import (
 
 _OPERATORS_SHOWN = 3
 _LEAST_CAUSE_SHARE = 0.01
+_LIBRARY_LINES_SHOWN = 6
 
 
 def waits(summary: Summary) -> Iterator[Section]:
@@ -31,7 +33,7 @@ def waits(summary: Summary) -> Iterator[Section]:
                 count(row.count),
                 total_ms(row.total_ms),
             ],
-            _causes(row),
+            [*_library_line(row), *_causes(row)],
         )
         for row in summary.waits
     ]
@@ -49,6 +51,11 @@ def _call(wait: WaitRow) -> str:
     others = ", and others" if len(wait.calls) > 1 or len(wait.via) > 1 else ""
     inside = f" in {wait.custom}" if wait.custom else ""
     return f"{wait.longest_call}{inside}{others}"
+
+
+def _library_line(wait: WaitRow) -> Iterator[list[Cell]]:
+    if wait.library_line:
+        yield [text(f"most in {short_label(wait.library_line)}"), BLANK, BLANK, BLANK]
 
 
 def _causes(wait: WaitRow) -> list[list[Cell]]:
@@ -74,18 +81,23 @@ def lines(summary: Summary) -> Iterator[Section]:
     lead = "An operator counts for the line of your own code that queued it, whenever it ran."
     if summary.custom_ops:
         lead += " The line that calls a CustomOp includes the lines of its body."
-    rows = [
-        Row(
-            [
-                text(row.src),
-                text(row.function),
-                count(row.operators) if knows_lines else UNKNOWN,
-                total_ms(row.operator_ms) if knows_lines else UNKNOWN,
-                *map(total_ms, (row.dispatch_ms, row.blocked_ms, row.data_ms)),
-            ]
-        )
-        for row in summary.lines
-    ]
+    if any(row.library_lines for row in summary.lines):
+        lead += " Under a line are its parts in the library that it calls."
+
+    def cells(row: LineRow | LibraryLineRow, src: str) -> list[Cell]:
+        return [
+            text(src),
+            text(row.function),
+            count(row.operators) if knows_lines else UNKNOWN,
+            total_ms(row.operator_ms) if knows_lines else UNKNOWN,
+            *map(total_ms, (row.dispatch_ms, row.blocked_ms, row.data_ms)),
+        ]
+
+    rows = []
+    for row in summary.lines:
+        parts = [cells(part, short_path(part.src or "")) for part in row.library_lines]
+        shown = with_rest(parts[:_LIBRARY_LINES_SHOWN], parts[_LIBRARY_LINES_SHOWN:])
+        rows.append(Row(cells(row, row.src), shown))
     yield Section(
         "lines",
         "Source lines",

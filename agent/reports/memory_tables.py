@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ..analysis.results import Summary
+from ..analysis.results import OwnerRow, Summary
+from ..analysis.stacks import short_label
 from . import layer_names, wording
 from .table import (
+    BLANK,
+    Cell,
     Row,
     Section,
     share,
@@ -19,26 +22,32 @@ def peaks(summary: Summary) -> Iterator[Section]:
     for device, use in summary.memory.items():
         if use.peak_bytes <= 0:
             continue
-        owners = [(owner.src, owner.bytes, owner.layers) for owner in use.at_peak]
         names = layer_names.for_display([name for owner in use.at_peak for name in owner.layers])
         rows = [
             Row(
                 [
-                    text(src or "(others, or unknown)"),
-                    size(held),
-                    share(held / use.peak_bytes),
+                    text(owner.src or "(others, or unknown)"),
+                    size(owner.bytes),
+                    share(owner.bytes / use.peak_bytes),
                     text(
-                        ", ".join(map(names.__getitem__, layers[:2])) + ", ..." * (len(layers) > 2)
+                        ", ".join(map(names.__getitem__, owner.layers[:2]))
+                        + ", ..." * (len(owner.layers) > 2)
                     ),
-                ]
+                ],
+                list(_library_line(owner)),
             )
-            for src, held, layers in owners or [(None, use.peak_bytes, [])]
+            for owner in use.at_peak or [OwnerRow(None, use.peak_bytes, [])]
         ]
         lead = wording.describe_memory(summary, device)
-        if summary.run.window and not owners:
+        if summary.run.window and not use.at_peak:
             lead += " Who held it is recorded only for the peak of the whole run."
         columns = ["Allocated by", "Held at the peak", "Share", "Largest layers"]
         yield Section("memory", title(device), lead, columns, "Held at the peak", rows)
+
+
+def _library_line(owner: OwnerRow) -> Iterator[list[Cell]]:
+    if owner.library_line:
+        yield [text(f"most in {short_label(owner.library_line)}"), BLANK, BLANK, BLANK]
 
 
 def title(device: str) -> str:

@@ -20,9 +20,20 @@ ORDERS = {
     "forward": ("forward_ms",),
     "backward": ("backward_ms",),
     "blocked": ("blocked_ms",),
+    "self": ("self_ms",),
     "name": ("name", "src"),
 }
-TABLES = ("operators", "layers", "lines", "waits", "custom_ops", "onednn", "other_spans", "models")
+TABLES = (
+    "operators",
+    "layers",
+    "lines",
+    "functions",
+    "waits",
+    "custom_ops",
+    "onednn",
+    "other_spans",
+    "models",
+)
 
 
 def select(summary: Summary, pattern: str | None, order: str, top: int | None) -> Summary:

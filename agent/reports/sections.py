@@ -5,7 +5,14 @@ from __future__ import annotations
 from typing import Callable, Iterator
 
 from ..analysis.results import Summary
-from . import call_tables, memory_tables, operator_tables, phase_tables, process_tables
+from . import (
+    call_tables,
+    function_tables,
+    memory_tables,
+    operator_tables,
+    phase_tables,
+    process_tables,
+)
 from .table import Row, Section
 
 # The keys are the values of `summary --only`.
@@ -19,6 +26,7 @@ BUILDERS: dict[str, Callable[[Summary], Iterator[Section]]] = {
     "layers": operator_tables.layers,
     "waits": call_tables.waits,
     "lines": call_tables.lines,
+    "functions": function_tables.functions,
     "custom-ops": operator_tables.custom_ops,
     "memory": memory_tables.peaks,
     "onednn": operator_tables.onednn,

@@ -7,6 +7,7 @@ from typing import Iterator
 from .. import units
 from ..analysis.notes import was_stopped
 from ..analysis.results import Finding, PhaseRow, Steps, Summary
+from ..analysis.stacks import short_label
 
 PART_NAMES = {
     "compute": "Compute",
@@ -130,6 +131,8 @@ def finding_details(finding: Finding) -> Iterator[tuple[str, str]]:
     """As (label, text)."""
     if finding.phase:
         yield "Phase", name_phase(finding.phase, finding.phase_src)
+    if finding.library_line:
+        yield "Library", short_label(finding.library_line)
     yield "Evidence", finding.evidence
     yield "Remedy", finding.remedy
 

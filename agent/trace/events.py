@@ -46,6 +46,7 @@ class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     replaces: bool = False
     reentered: bool = False
     nested: bool = False
+    is_for: bool = field(default=False, name="for")
     queued: float = -1.0  # negative where unknown, as for `cpu`
     cpu: float = -1.0
     asleep: float = 0.0

@@ -76,6 +76,15 @@ def is_communication(operator: str) -> bool:
     return operator.lower().startswith(("kvstore", "horovod", "byteps", "p3store"))
 
 
+def is_image_operator(operator: str) -> bool:
+    return operator.startswith(("_image_", "_cv"))
+
+
+def has_weights(operator: str) -> bool:
+    """The usual ones, fused or not."""
+    return any(part in operator.lower() for part in ("conv", "fully", "rnn", "embedding"))
+
+
 def completes_on_all_ranks_together(operator: str) -> bool:
     name = operator.lower()
     return "allreduce" in name or ("dist" in name and "pull" in name)

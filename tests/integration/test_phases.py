@@ -328,4 +328,4 @@ def test_a_wait_for_the_programs_own_loader_thread_is_a_wait_for_data(summarized
         train(net, trainer, batches.get()).asscalar()
     """)
     assert (summary["verdict"], summary["steps"]["count"]) == ("input-bound", 8)
-    assert summary["advice"] and "slow-python" not in kinds(summary)
+    assert kinds(summary) == {"starved-loader"}
