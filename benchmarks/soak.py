@@ -18,6 +18,7 @@ import measuring
 
 PATIENCE_SECONDS = 60
 MOST_LOST_MS = 250
+ON = {**measuring.ON, "MXPROF_SAMPLE_RATE": "1000"}
 
 # Profiled or not, Python discards a KeyboardInterrupt that lands in an array's __del__.
 BUSY = """
@@ -75,7 +76,7 @@ def mxprof(folder: str, *arguments: str) -> None:
 def kill_once(number: int, delay: float) -> tuple[bool, float]:
     """Whether the file was torn, and the milliseconds from its last event to the signal."""
     with tempfile.TemporaryDirectory() as folder:
-        env, command = measuring.environment(measuring.ON), [sys.executable, "-c", BUSY]
+        env, command = measuring.environment(ON), [sys.executable, "-c", BUSY]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         with subprocess.Popen(command, cwd=folder, env=env, **pipes) as process:
             try:
@@ -105,7 +106,7 @@ def kill_once(number: int, delay: float) -> tuple[bool, float]:
 
 def fork_many(count: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        env = measuring.environment({**measuring.ON, "MXPROF_QUIET": "1"})
+        env = measuring.environment({**ON, "MXPROF_QUIET": "1"})
         command = [sys.executable, "-c", FORKING, str(count)]
         subprocess.run(command, cwd=folder, env=env, check=True, timeout=PATIENCE_SECONDS + count)
         events = json.loads(Path(folder, "profile.json").read_bytes())["traceEvents"]

@@ -52,8 +52,20 @@ def tutorial(length: float) -> None:
         loss.wait_to_read()
 
 
+def gluonts(length: float) -> None:
+    """Deep stacks, and a loader that is a chain of generators."""
+    import numpy as np
+    from gluonts.dataset.common import ListDataset
+    from gluonts.mx import DeepAREstimator, Trainer
+
+    np.random.seed(1)
+    series = [{"start": "2020-01-01", "target": np.random.rand(500)} for _ in range(50)]
+    trainer = Trainer(epochs=1, num_batches_per_epoch=int(30 * length), hybridize=False)
+    DeepAREstimator("H", 24, trainer=trainer).train(ListDataset(series, "H"))
+
+
 if __name__ == "__main__":
     mx.random.seed(1)
-    workload = {"tiny": tiny, "threads": threads, "lstm": lstm, "tutorial": tutorial}[sys.argv[1]]
+    workload = {f.__name__: f for f in (tiny, threads, lstm, tutorial, gluonts)}[sys.argv[1]]
     workload(float(sys.argv[2]) if sys.argv[2:] else 1)
     nd.waitall()
