@@ -21,7 +21,7 @@ PROGRAMS = {
 KINDS = {"running": ("python", []), "wall": ("wall", ["--idle"])}
 MOST_POINTS = 5
 # It must not stop the program, which mxprof would see.
-PY_SPY = "record --nonblocking --subprocesses --format raw --output py-spy.txt".split()
+PY_SPY = ["record", "--nonblocking", "--subprocesses", "--format", "raw", "--output", "py-spy.txt"]
 
 
 def mxprof(folder: Path, *arguments: str) -> str:
