@@ -68,6 +68,21 @@ class Builder:
             number = self.frames[key]
         return number
 
+    def show_stacks(self):
+        """Adds the text of each stack that this process's spans have so far, at its first use."""
+        frames = {e["args"]["id"]: e["args"] for e in self.head if e["name"] == "mxprof_frame"}
+        spans = [e for e in self.body if e["ph"] == "X" and e["pid"] == self.pid]
+        firsts = {e["args"].get("stack"): e["ts"] for e in sorted(spans, key=_end, reverse=True)}
+        for stack in firsts.keys() & frames:
+            labels, frame = [], frames[stack]
+            while frame:
+                labels.insert(0, "{function} ({path}:{line})".format(**frame))
+                frame = frames.get(frame.get("parent"))
+            place = {"pid": self.pid, "tid": EXTRA_TRACK + 2, "ts": firsts[stack]}
+            instant = {"ph": "i", "cat": "stack", "name": f"stack {stack}:", **place}
+            self.body.append({**instant, "args": {"stack": stack, "frames": labels}})
+        return self
+
     def sample(self, start, duration, stack, state="running", tid=None):
         """`stack` is an id. With None for `start`, it is a sum of samples off the timeline."""
         self.infos[self.pid].setdefault("sample_rate", 200)

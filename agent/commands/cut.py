@@ -5,20 +5,23 @@ from __future__ import annotations
 import bisect
 import collections
 import math
+from array import array
 from typing import Any, Iterator
 
 from ..analysis.periods import Period, Periods, union
 from ..analysis.phases import Phases
 from ..analysis.run import ROUNDING_US
 from ..analysis.run_phases import RunPhases
+from ..analysis.samples import interval_us, part_within
+from ..analysis.span_table import SpanTable
 from ..analysis.window import Selection, Window
 from ..trace import Span, kinds
-from ..trace.events import typed_event
+from ..trace.events import RUNNING, typed_event
 from ..trace.kinds import Kind
-from ..trace.merge import Batches, RawEvent, forget_stale_flows
+from ..trace.merge import Batches, RawEvent, forget_stale_flows, frame_references, is_stack_text
 from ..trace.reader import MAX_NUMBER
 
-_QUEUED = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR, Kind.BULK)
+_QUEUED = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR, Kind.CUSTOM_BODY, Kind.BULK)
 
 
 class Cut:
@@ -39,9 +42,20 @@ class Cut:
     def _kept(self, event: RawEvent) -> list[RawEvent]:
         pid, phase = event.get("pid", 0), event["ph"]
         process = self._processes.get(pid) if isinstance(pid, int) else None
+        if not process:
+            return [event] if phase == "M" else []
+        if is_stack_text(event) or (phase, event.get("name")) == ("M", "mxprof_frame"):
+            return process.stacks.hold(event)
+        chosen = self._chosen(event, process)
+        return [each for kept in chosen for each in (*process.stacks.used_by(kept), kept)]
+
+    def _chosen(self, event: RawEvent, process: _ProcessCut) -> list[RawEvent]:
+        phase = event["ph"]
+        if phase == "M" and event["name"] == "mxprof_sample":
+            return process.pieces_of_sample(event)
         if phase == "M":
-            return [event] if not process or process.adapt_metadata(event) else []
-        if not process or type(event.get("ts")) not in (int, float):
+            return [event] if process.adapt_metadata(event) else []
+        if type(event.get("ts")) not in (int, float):
             return []
         if phase in ("s", "f"):
             return self._whole_arrow(event, process.selection)
@@ -61,9 +75,49 @@ class Cut:
         return ends if all(selection.includes(called, event["ts"]) for event in ends) else []
 
 
+class _UsedStacks:
+    """Holds a process's frames and stacks' texts back, until an event that is kept needs them."""
+
+    def __init__(self) -> None:
+        self._frames: dict[int, RawEvent] = {}
+        self._texts: dict[int, RawEvent] = {}
+        self._used: set[int] = set()
+
+    def hold(self, event: RawEvent) -> list[RawEvent]:
+        """Lets a frame through that comes after its use, as in a file that a tool has sorted."""
+        is_frame = event["ph"] == "M"
+        number = event.get("args", {}).get("id" if is_frame else "stack")
+        if type(number) is not int:
+            return []
+        (self._frames if is_frame else self._texts).setdefault(number, event)
+        return self._release(number) if is_frame and number in self._used else []
+
+    def used_by(self, event: RawEvent) -> list[RawEvent]:
+        needed = []
+        for record, key in frame_references(event):
+            needed += self._release(record[key])
+            if event["ph"] == "X" and record[key] in self._texts:
+                needed.append({**self._texts.pop(record[key]), "ts": event["ts"]})
+        return needed
+
+    def _release(self, number: Any) -> list[RawEvent]:
+        """The frame and its callers, as far as they are still held, outermost first."""
+        frames = []
+        while type(number) is int:
+            self._used.add(number)
+            if number not in self._frames:
+                break
+            frames.append(self._frames.pop(number))
+            number = frames[-1]["args"].get("parent")
+        return frames[::-1]
+
+
 class _ProcessCut:
     def __init__(self, selection: Selection, phases: Phases, window: Window) -> None:
         self.selection, self._process = selection, selection.process
+        self.stacks = _UsedStacks()
+        self._operators = SpanTable(self._process.operators)
+        self._queue_times = array("d", self._process.queue_times(self._operators))
         self.kept = Periods([(-MAX_NUMBER, MAX_NUMBER)])
         for periods in (selection.queued, selection.started):
             self.kept = self.kept if periods is None else self.kept & periods
@@ -99,6 +153,21 @@ class _ProcessCut:
             args["memory"] = {name: m for name, m in peaks if m.get("peak_ts", 0) in self.kept}
         return bool(event["name"] != "mxprof_totals")
 
+    def pieces_of_sample(self, event: RawEvent) -> list[RawEvent]:
+        """Those that the window's tables count. A sum of samples belongs to no window."""
+        args = event.get("args", {})
+        taken, us = args.get("from"), args.get("us")
+        if type(taken) not in (int, float) or type(us) not in (int, float):
+            return []
+        is_running, interval = args.get("state", RUNNING) == RUNNING, interval_us(self._process)
+        periods = self.kept.between(taken, taken + us + ROUNDING_US)
+        parts = (part_within(taken, us, is_running, interval, *period) for period in periods)
+        return [
+            {**event, "args": {**args, "from": round(start, 3), "us": round(length, 3)}}
+            for start, count, length in parts
+            if count
+        ]
+
     def adapt_span(self, event: RawEvent) -> bool:
         """False if it lies outside the window."""
         span = typed_event(event)
@@ -123,7 +192,11 @@ class _ProcessCut:
         return True
 
     def _queued_at(self, span: Span) -> float:
-        """As `ProcessRun.queue_times` has it."""
-        if span.args.queued >= 0:
-            return span.ts - int(span.args.queued)
-        return min(span.ts, self._process.step_ends.get(span.args.step, span.ts))
+        """As the model of the run has it, so that the cut keeps what the window's tables count."""
+        table = self._operators
+        row = table.position(span.ts)
+        while row < len(table) and table.starts[row] == span.ts:
+            if table.durations[row] == span.dur:
+                return self._queue_times[row]
+            row += 1
+        return span.ts - max(span.args.queued, 0.0)  # such as a bulk, which no table counts

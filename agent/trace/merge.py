@@ -6,6 +6,7 @@ A window takes a third pass between them, to find the phases.
 
 from __future__ import annotations
 
+import collections
 import itertools
 import json
 import os
@@ -137,8 +138,12 @@ class Merge:
 
     def _joined_events(self) -> Batches:
         several_hosts = len({part.trace.header.host for part in self.inputs}) > 1
+        unused_frame_ids = itertools.count(1)
         for part in self.inputs:
             open_flows: dict[str, int] = {}
+            frame_ids: dict[tuple[int, int], int] = collections.defaultdict(
+                unused_frame_ids.__next__
+            )
             for events in part.translated_events() if part.trace.is_builtin else part.raw_events():
                 for event in events:
                     _move(event, part)
@@ -146,6 +151,7 @@ class Merge:
                         event["id"] = self._new_flow_id(open_flows, repr(event.get("id")))
                     elif event.get("ph") == "M" and isinstance(event.get("args"), dict):
                         _move_metadata(event.get("name"), event["args"], part, several_hosts)
+                    _renumber_frames(event, frame_ids)
                 yield events
 
     def _new_flow_id(self, open_flows: dict[str, int], old_id: str) -> int:
@@ -155,6 +161,35 @@ class Merge:
         forget_stale_flows(open_flows)
         new_id = open_flows[old_id] = next(self._flow_ids)
         return new_id
+
+
+def _renumber_frames(event: RawEvent, new_ids: dict[tuple[int, int], int]) -> None:
+    """Files use the same ids, even those of one process. A viewer finds a stack by its id alone."""
+    for record, key in frame_references(event):
+        record[key] = new_ids[event["pid"], record[key]]
+        if is_stack_text(event):
+            event["name"] = f"stack {record[key]}:"
+
+
+def is_stack_text(event: RawEvent) -> bool:
+    """A user's marker may be in a domain called `stack` too."""
+    return event.get("ph") == "i" and event.get("cat") == "stack" and bool(frame_references(event))
+
+
+def frame_references(event: RawEvent) -> list[tuple[dict[str, Any], str]]:
+    """Each place in the event that holds the id of a frame, as a record and its key."""
+    args = event.get("args")
+    if not isinstance(args, dict) or type(event.get("pid")) is not int:
+        return []
+    name = event.get("name") if event.get("ph") == "M" else None
+    if name == "mxprof_frame":
+        places = [(args, "id"), (args, "parent")]
+    elif name == "mxprof_process":
+        peaks = args.get("memory", {}).values()
+        places = [(owner, "stack") for peak in peaks for owner in peak.get("stacks_at_peak", ())]
+    else:
+        places = [(args, "stack")]
+    return [(record, key) for record, key in places if type(record.get(key)) is int]
 
 
 class _StreamedTrace(Trace):
@@ -189,6 +224,9 @@ def _move(event: RawEvent, part: Input) -> None:
         event["pid"] = part.new_pids[pid]
         if event.get("tid") == pid:  # Viewers know the main thread by this.
             event["tid"] = event["pid"]
+        args = event.get("args")
+        if event.get("cat") == "step" and isinstance(args, dict) and args.get("thread") == pid:
+            args["thread"] = event["pid"]
 
 
 def _move_metadata(name: object, args: dict[str, Any], part: Input, several_hosts: bool) -> None:
@@ -197,6 +235,8 @@ def _move_metadata(name: object, args: dict[str, Any], part: Input, several_host
         args["name"] = f"{args.get('name')} on {host}"
     elif name == "mxprof_info" and isinstance(args.get("parent_pid"), int):
         args["parent_pid"] = part.new_pids.get(args["parent_pid"], args["parent_pid"])
+    elif name == "mxprof_sample":
+        _shift(args, "from", part)
     elif name == "mxprof_paused":
         _shift(args, "from", part)
         _shift(args, "until", part)

@@ -2,9 +2,9 @@
 
 import pytest
 from folded import exported, sum_of
-from synthetic import summary_of
+from synthetic import row, summary_of
 
-from harness import attached
+from harness import attached, mxprof
 
 SCRIPT = """
     import time
@@ -76,9 +76,21 @@ def test_a_window_adds_up_too(run):
     assert_adds_up(run.path, "--steps", "2:5", steps=range(2, 5))
 
 
+@pytest.mark.parametrize("window", ["--phase train", "--steps 1::3"])
+def test_a_cut_exports_what_its_window_does(run, window):
+    done = mxprof(run.folder, "merge", run.path, *window.split(), "-o", "cut.json")
+    assert done.returncode == 0, done.stderr
+    for weight in ("operators", "python", "wall"):
+        wanted = exported(run.path, "--weight", weight, *window.split())
+        cut = exported(run.folder / "cut.json", "--weight", weight)
+        assert max(abs(cut.get(key, 0) - wanted.get(key, 0)) for key in {*cut, *wanted}) <= 1
+
+
 def test_python_time_is_under_the_function_that_ran(run):
     stacks = exported(run.path, "--weight", "python")
     assert sum_of(stacks, "<module> (", "train (", "spin (") == sum_of(stacks, "spin (") > 0
+    total_ms = row(summary_of(run.path)["functions"], "spin")["total_ms"]
+    assert sum_of(stacks, "spin (") == pytest.approx(1000 * total_ms, abs=5)
 
 
 def test_memory_adds_up_to_the_peak(run):

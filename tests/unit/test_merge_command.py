@@ -3,6 +3,7 @@ import gzip
 import json
 
 import pytest
+from folded import exported
 from synthetic import AWKWARD_TEXT, Builder, awkward, row, summary_of, training
 
 import harness
@@ -125,3 +126,31 @@ def test_what_merge_refuses_leaves_no_file(merge, tmp_path):
     assert "not a trace" in merge(alpha, "notes.txt", status=2)
     assert "use --align wall" in merge(alpha, beta, "--align", "communication", status=2)
     assert {path.name for path in tmp_path.iterdir()} == {alpha.name, beta.name, "notes.txt"}
+
+
+def with_stacks(path, function, **other_data):
+    """The ids of its frames are the same whatever `function` is."""
+    trace = Builder(**other_data).process()
+    stack = trace.stack("<module> a.py:1", f"{function} a.py:2")
+    trace.operator("dot", 1, 5, stack=stack).totals("operator", "dot", 1, 2, stack=stack)
+    trace.sample(1, 4, stack).sample(None, 1, stack).show_stacks()
+    peak = {
+        "peak_bytes": len(function),
+        "stacks_at_peak": [{"stack": stack, "bytes": len(function)}],
+    }
+    trace.stays[100]["args"]["memory"] = {"cpu/0": peak}
+    return trace.write(path)
+
+
+@pytest.mark.parametrize("host", ["alpha", "beta"], ids=["one process", "pids collide"])
+def test_each_file_keeps_its_own_stacks(merge, tmp_path, host):
+    later = {"host": host, "origin_unix_ns": ORIGIN + 10**9}
+    merge(with_stacks(tmp_path / "a", "first"), with_stacks(tmp_path / "b", "second", **later))
+    merged = harness.Trace(tmp_path / "merged.json")
+    first, second = (("<module> (a.py:1)", f"{name} (a.py:2)") for name in ("first", "second"))
+    assert exported(merged.path) == {(*first, "dot"): 7000, (*second, "dot"): 7000}
+    assert exported(merged.path, "--weight", "python") == {first: 5000, second: 5000}
+    assert exported(merged.path, "--weight", "python", "--time", "1:") == {second: 4000}
+    assert exported(merged.path, "--weight", "memory") == {second: 6}
+    texts = {e["name"]: tuple(e["args"]["frames"]) for e in merged.events if e["ph"] == "i"}
+    assert [texts[f"stack {span['args']['stack']}:"] for span in merged.spans()] == [first, second]

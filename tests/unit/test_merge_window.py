@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from folded import exported
 from synthetic import Builder, training
 
 import harness
@@ -91,3 +92,26 @@ def test_a_cut_never_replaces_its_input_and_an_empty_one_writes_nothing(run, tmp
     assert "name another output" in run("merge whole.json --steps 1:2 -o whole.json")
     assert "whole.json: --steps 9: chooses nothing" in run("merge whole.json --steps 9:")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("whole.json", text)]
+
+
+@pytest.mark.parametrize("window", ["--steps 1::2", "--time 0.0833:0.1111"])
+def test_a_cut_has_the_windows_samples_and_only_the_stacks_that_it_needs(run, tmp_path, window):
+    trace = training()
+    early, always, asleep = (
+        trace.stack("<module> a.py:1", f"{name} a.py:2") for name in ("early", "always", "asleep")
+    )
+    trace.operator("zeros", 1, 1, stack=early).sample(None, 50, early)
+    for start in range(0, 160, 5):
+        trace.operator("dot", start, 1, stack=always, queued=0).sample(start, 5, always)
+    trace.sample(0, 101, asleep, "asleep", tid=7).sample(101, 60, asleep, "gil", tid=7)
+    whole, cut = trace.show_stacks().write(tmp_path / "whole.json"), tmp_path / "cut.json"
+    run(f"merge whole.json {window} -o cut.json")
+    assert run("summary cut.json")["functions"] == run(f"summary whole.json {window}")["functions"]
+    for weight in ("operators", "python", "wall"):
+        wanted = exported(whole, "--weight", weight, *window.split())
+        assert exported(cut, "--weight", weight) == wanted
+    assert "early" not in cut.read_text()
+    events = harness.Trace(cut).events
+    (text,) = [event for event in events if event["ph"] == "i"]
+    span = events[events.index(text) + 1]
+    assert (text["name"], text["ts"]) == (f"stack {span['args']['stack']}:", span["ts"])

@@ -9,6 +9,7 @@ import random
 import pytest
 from synthetic import Builder, awkward, compact, training
 
+from mxprof.analysis.flame import WEIGHTS
 from mxprof.commands import main
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "60"))
@@ -21,6 +22,10 @@ def seed_trace():
     memory = {"cpu/0": {"peak_bytes": 9, "peak_ts": 1, "at_peak": [{"src": "a:1", "bytes": 9}]}}
     trace = Builder().process(rank=0, memory=memory, dropped_events=1, last_ts=5)
     trace.totals("operator", "dot", 2, 1).totals("step", "step", 2, 1)
+    stack = trace.stack("<module> a.py:1", "fit lib/b.py:2", "dot mxnet/c.py:3")
+    memory["cpu/0"]["stacks_at_peak"] = [{"stack": stack, "layer": "net", "bytes": 9}]
+    trace.operator("dot", 1, 1, stack=stack, layer="net").show_stacks()
+    trace.sample(1, 5, stack).sample(6, 50, stack, "asleep").sample(None, 5, stack)
     trace.span("mkldnn", "reorder", 1, 1, phase="exec")
     return training(trace, steps=4, data=1, communication=1)
 
@@ -76,7 +81,13 @@ def test_damage_never_escapes_as_an_exception(damage, tmp_path, capsys):
             rng.choice(
                 [["summary"], ["summary", "--format", "markdown"], ["report", f"-o{output}"]]
             ),
-            ["merge", f"-o{output}", *rng.choice([[], [whole]])],
+            [
+                "merge",
+                f"-o{output}",
+                *rng.choice([[], ["--time=:0.03"]]),
+                *rng.choice([[], [whole]]),
+            ],
+            ["export", f"-o{output}", f"--weight={rng.choice(WEIGHTS)}"],
         ):
             status = main([*command, str(path)])
             printed = capsys.readouterr()
