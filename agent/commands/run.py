@@ -18,6 +18,8 @@ _FLAGS = (
     (("--start",), "MXPROF_START", "paused", "record nothing until the script says so"),
     (("--max-size",), "MXPROF_MAX_SIZE", "SIZE", "stop the timeline at this size (default: 1GB)"),
     (("--engine",), "MXPROF_ENGINE", "tap|builtin", "the source of operator times"),
+    (("--stacks",), "MXPROF_STACKS", "0|1", "whether each call gets its whole stack (default: 1)"),
+    (("--sample-rate",), "MXPROF_SAMPLE_RATE", "N", "samples a second, or 0 (default: 100)"),
     (("--mode",), variables.MODE, "0..15", "which kinds of event to record"),
 )
 _QUIET = "MXPROF_QUIET"
