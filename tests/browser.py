@@ -6,6 +6,8 @@ import sys
 
 from playwright.sync_api import sync_playwright
 
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
+
 
 def find_browser(playwright):
     """Ubuntu's own Chromium is a snap, which cannot read the tests' files."""

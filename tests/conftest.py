@@ -1,6 +1,7 @@
 import pytest
 
 import harness
+from mxprof.commands import main
 
 
 def pytest_sessionstart(session):
@@ -28,3 +29,37 @@ def pytest_sessionfinish():
 def cpu_clock(tmp_path_factory):
     """Variables for a run whose assertions compare durations. See native/cpu_clock.c."""
     return {"LD_PRELOAD": harness.compile_c(tmp_path_factory.mktemp("clock"), "cpu_clock.c")}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    # Not every environment that runs tests has Playwright.
+    from browser import find_browser
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=harness.TIMEOUT * 1000)
+    with sync_playwright() as playwright:
+        chromium = find_browser(playwright)
+        assert chromium, "these tests need Chromium. `make test` installs it"
+        yield playwright.chromium.launch(executable_path=chromium, timeout=harness.TIMEOUT * 1000)
+
+
+@pytest.fixture
+def open_report(browser, tmp_path):
+    """Also checks that the page asks for nothing but itself, and logs no error."""
+    report, requests, complaints = tmp_path / "report.html", [], []
+
+    def open_page(trace, *arguments, **options):
+        assert main(["report", str(trace), "-o", str(report), *arguments]) == 0
+        page = browser.new_page(offline=True, **options)
+        page.set_default_timeout(harness.TIMEOUT * 1000)
+        page.on("request", lambda request: requests.append(request.url))
+        for event in ("pageerror", "console", "dialog"):
+            page.on(event, lambda detail: complaints.append(str(detail)))
+        page.goto(report.as_uri())
+        return page
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert (set(requests), complaints) == ({report.as_uri()}, [])

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 
+from ..analysis.flame import WeightedStacks
 from ..errors import UserError
 from ..reports.escape import printable
 from ..reports.html import render_report
-from ..reports.phase_summaries import phase_summaries
+from ..reports.phase_summaries import Subject, phase_summaries
 from .output import is_same_file, replacing
 from .summary import add_input_arguments, layer_view_of, read_input
 from .window import window_of
@@ -24,8 +25,10 @@ def run(args: argparse.Namespace) -> int:
     if is_same_file(args.trace, args.output):
         raise UserError(f"the report would replace the trace {args.trace}; name another with -o")
     summary, run = read_input(args)
-    of_phases = phase_summaries(run, summary, window_of(args), layer_view_of(args)) if run else {}
+    window, layers = window_of(args), layer_view_of(args)
+    whole = Subject(summary, WeightedStacks(run, window, layers) if run else None)
+    of_phases = phase_summaries(run, summary, window, layers) if run else {}
     with replacing(args.output) as file:
-        file.write(render_report(summary, of_phases).encode())
+        file.write(render_report(whole, of_phases).encode())
     print(f"Wrote {printable(args.output)}")
     return 0

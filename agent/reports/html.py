@@ -12,9 +12,10 @@ from markupsafe import Markup
 from .. import __version__, units
 from ..analysis.results import Summary
 from . import escape, memory_tables, wording
-from .layer_tree import Tile, layer_tree
+from .flame_graph import MAX_NODES, MAX_NODES_OF_PHASE, FlameGraph, Labels, flame_graph
 from .memory_chart import MemoryChart, memory_chart
 from .phase_strip import phase_strip
+from .phase_summaries import Subject
 from .sections import sections
 from .step_chart import StepChart, step_chart
 from .table import Section
@@ -45,12 +46,12 @@ class View(NamedTuple):
     alerts: list[Section]
     step_chart: StepChart | None
     memory_cards: list[MemoryCard]
-    tiles: list[Tile]
+    flame_graph: FlameGraph | None
     tables: list[Section]
 
 
-def render_report(summary: Summary, of_phases: dict[int, Summary]) -> str:
-    """`of_phases` has the summaries of those phases that can be chosen, by their place."""
+def render_report(whole: Subject, of_phases: dict[int, Subject]) -> str:
+    """`of_phases` has those phases that can be chosen, by their place."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mxprof.reports"),
         autoescape=True,
@@ -62,16 +63,21 @@ def render_report(summary: Summary, of_phases: dict[int, Summary]) -> str:
         plain=_plain, wrapped=_wrapped, duration=units.duration, size=units.size
     )
     environment.globals.update(wording=wording)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    summary, labels = whole.summary, Labels()
     return environment.get_template("report.html").render(
         summary=summary,
         version=__version__,
         file_name=os.path.basename(summary.run.path),
         strip=phase_strip(summary.phases),
-        whole=_view("run", summary, MAX_ROWS),
+        whole=_view("run", whole, labels, MAX_ROWS, MAX_NODES),
         phase_views={
-            place: _view(f"phase{place}", of_phases[place], MAX_ROWS_OF_PHASE)
+            place: _view(
+                f"phase{place}", of_phases[place], labels, MAX_ROWS_OF_PHASE, MAX_NODES_OF_PHASE
+            )
             for place in sorted(of_phases, key=lambda place: summary.phases[place].periods_ms[:1])
         },
+        flame_labels=labels.as_lists(),
     )
 
 
@@ -90,7 +96,8 @@ def _wrapped(text: str) -> Markup:
     )
 
 
-def _view(name: str, summary: Summary, max_rows: int) -> View:
+def _view(name: str, subject: Subject, labels: Labels, max_rows: int, max_nodes: int) -> View:
+    summary, stacks = subject
     shown = list(sections(summary, max_rows, by_shape=True))
     tables = [section for section in shown if section.key not in _ALERTS]
     return View(
@@ -99,14 +106,21 @@ def _view(name: str, summary: Summary, max_rows: int) -> View:
         alerts=[section for section in shown if section.key in _ALERTS],
         step_chart=step_chart(summary.steps),
         memory_cards=_memory_cards(summary, [section.title for section in tables]),
-        tiles=layer_tree(summary.layers),
+        flame_graph=flame_graph(stacks, _large_devices(summary), labels, max_nodes)
+        if stacks
+        else None,
         tables=tables,
     )
 
 
-def _memory_cards(summary: Summary, titles: list[str]) -> list[MemoryCard]:
-    # Small staging areas, such as cpu_pinned, get a table but no chart.
+def _large_devices(summary: Summary) -> list[str]:
+    """Small staging areas, such as cpu_pinned, get a table but no chart."""
     least = max((use.peak_bytes for use in summary.memory.values()), default=0) / 20
+    large = [device for device, use in summary.memory.items() if use.peak_bytes >= max(least, 1)]
+    return large[:MAX_MEMORY_CHARTS]
+
+
+def _memory_cards(summary: Summary, titles: list[str]) -> list[MemoryCard]:
     # A window has no samples from between the entries into its phase.
     periods = (
         summary.phases[0].periods_ms if summary.run.window and len(summary.phases) == 1 else []
@@ -120,6 +134,6 @@ def _memory_cards(summary: Summary, titles: list[str]) -> list[MemoryCard]:
             memory_chart(use, gaps),
             titles.index(memory_tables.title(device)) if use.at_peak else None,
         )
-        for device, use in summary.memory.items()
-        if len(use.curve) > 1 and use.peak_bytes >= max(least, 1)
-    ][:MAX_MEMORY_CHARTS]
+        for device in _large_devices(summary)
+        if len((use := summary.memory[device]).curve) > 1
+    ]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from .. import findings
+from ..analysis.flame import WeightedStacks
 from ..analysis.layers import LayerView
 from ..analysis.results import Steps, Summary
 from ..analysis.run_phases import RunPhases
@@ -18,9 +20,16 @@ from ..trace import TraceError
 MAX_PHASES = 8
 
 
+class Subject(NamedTuple):
+    """What the report shows of the run, or of one phase. A oneDNN log has no stacks."""
+
+    summary: Summary
+    stacks: WeightedStacks | None = None
+
+
 def phase_summaries(
     run: RunPhases, whole: Summary, window: Window, layers: LayerView
-) -> dict[int, Summary]:
+) -> dict[int, Subject]:
     """By place among the phases of `whole`, which is the summary of `window`."""
     if len(whole.phases) < 2:
         return {}
@@ -32,16 +41,17 @@ def phase_summaries(
 
 def _of_phase(
     run: RunPhases, whole: Summary, place: int, window: Window, layers: LayerView
-) -> Summary:
+) -> Subject:
     phase = whole.phases[place]
     alike = [p for p in whole.phases if p.kind == phase.kind and phase.src in (None, p.src)]
     if len(alike) == 1:
         # With several processes, the window may find another's phase, or none.
         with contextlib.suppress(TraceError):
-            own = summary_of_run(run, window._replace(phase=phase.kind, src=phase.src), layers)
+            window = window._replace(phase=phase.kind, src=phase.src)
+            own = summary_of_run(run, window, layers)
             if own.main_pid == whole.main_pid:
-                return own
-    return _without_tables(whole, place)
+                return Subject(own, WeightedStacks(run, window, layers))
+    return Subject(_without_tables(whole, place))
 
 
 def _without_tables(whole: Summary, place: int) -> Summary:

@@ -3,53 +3,20 @@
 import re
 
 import pytest
-from browser import find_browser
+from browser import PHONE
 from phased_traces import add_loop, killed_in_python, with_validation
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from synthetic import AWKWARD_TEXT, Builder, awkward, summary_of, training
 
-from harness import TIMEOUT, forked
-from mxprof.commands import main
+from harness import forked
 from mxprof.reports.escape import printable
 from mxprof.reports.phase_summaries import MAX_PHASES
-
-PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=TIMEOUT * 1000)
-    with sync_playwright() as playwright:
-        chromium = find_browser(playwright)
-        assert chromium, "these tests need Chromium. `make test` installs it"
-        yield playwright.chromium.launch(executable_path=chromium, timeout=TIMEOUT * 1000)
 
 
 @pytest.fixture(scope="module")
 def resnet(tmp_path_factory, cpu_clock):
     folder = tmp_path_factory.mktemp("run")
     return forked(folder, "answers/resnet_training.py", "hybrid", 4, 32, **cpu_clock).path
-
-
-@pytest.fixture
-def open_report(browser, tmp_path):
-    """Also checks that the page asks for nothing but itself, and logs no error."""
-    report, requests, complaints = tmp_path / "report.html", [], []
-
-    def open_page(trace, *arguments, **options):
-        assert main(["report", str(trace), "-o", str(report), *arguments]) == 0
-        page = browser.new_page(offline=True, **options)
-        page.set_default_timeout(TIMEOUT * 1000)
-        page.on("request", lambda request: requests.append(request.url))
-        for event in ("pageerror", "console", "dialog"):
-            page.on(event, lambda detail: complaints.append(str(detail)))
-        page.goto(report.as_uri())
-        return page
-
-    yield open_page
-    for context in browser.contexts:
-        context.close()
-    assert (set(requests), complaints) == ({report.as_uri()}, [])
 
 
 def names(section):
@@ -62,7 +29,7 @@ def test_a_real_run_has_its_verdict_and_charts(open_report, resnet):
     expect(page.locator("#step-chart .bar")).to_have_count(3)
     assert page.locator(".memory-chart polygon.highs").bounding_box()["height"] > 100
     expect(page.get_by_role("link", name="Perfetto")).to_be_visible()
-    order = ["#verdict", "#findings", "#step-chart", "#layer-tree", "[data-section=operators]"]
+    order = ["#verdict", "#findings", "#step-chart", "#flame-graph", "[data-section=operators]"]
     tops = [page.locator(selector).bounding_box()["y"] for selector in order]
     assert tops == sorted(tops)
 
@@ -84,22 +51,6 @@ def test_tables_sort_search_and_unfold(open_report, resnet):
     expect(section.locator(".detail:visible").first).to_contain_text("4x")
     section.get_by_role("searchbox").fill("nothing like this")
     expect(section.get_by_text("No row matches")).to_be_visible()
-
-
-def test_the_layer_tree_is_to_scale_and_zooms(open_report, tmp_path):
-    page = open_report(training().write(tmp_path / "profile.json"))
-    whole, conv, dense = (
-        page.locator(".icicle").get_by_role("button", name=name)
-        for name in ("All layers", "conv0", "dense0")
-    )
-    width = whole.bounding_box()["width"]
-    assert conv.bounding_box()["width"] == pytest.approx(0.75 * width, abs=1)
-    dense.click()
-    assert dense.bounding_box()["width"] == pytest.approx(width, abs=1)
-    expect(conv).to_be_hidden()
-    expect(page.locator("#layer-detail")).to_contain_text("net/dense0: 40.0 ms (25.0%)")
-    whole.click()
-    expect(conv).to_be_visible()
 
 
 def test_users_text_stays_text_and_fits_a_phone(open_report, tmp_path):
@@ -253,38 +204,6 @@ def test_on_a_phone_a_line_number_stays_whole(open_report, tmp_path):
     lines = page.locator("[data-section=lines] .line")
     expect(lines).to_have_text([re.compile(r"_model.py:12345$")] * 12)
     assert lines.evaluate_all("all => all.map(e => e.getClientRects().length)") == [1] * 12
-
-
-@pytest.mark.parametrize("model", ["net", "a_model_whose_name_is_long_enough_to_be_shortened"])
-def test_the_tree_and_the_table_agree_on_each_layer(open_report, tmp_path, model):
-    trace, block = Builder().process(), f"{model}/{model}_fire"
-    trace.operator("Convolution", 0, 30, layer=f"{block}/{model}_fire_conv")
-    trace.operator("Concat", 30, 20, layer=block).operator("sgd_update", 50, 50)
-    page = open_report(trace.write(tmp_path / "profile.json"))
-    table, detail = page.locator("[data-section=layers]"), page.locator("#layer-detail")
-    convolution, fire = names(table)
-    assert table.locator("td.main").all_inner_texts() == ["30.0%", "20.0%"]
-    page.locator(".icicle").get_by_role("button", name="conv").hover()
-    expect(detail).to_contain_text(f"{convolution}: 30.0 ms (30.0%)")
-    page.locator(".icicle").get_by_role("button", name="Concat").hover()
-    expect(detail).to_contain_text(f"{fire}, its own operators: 20.0 ms (20.0%)")
-
-
-def test_a_zoom_has_a_way_out_and_only_visible_tiles_are_tab_stops(open_report, tmp_path):
-    trace = Builder().process().operator("dot", 0, 950, layer="large")
-    for number in range(10):
-        trace.operator("dot", 950 + 5 * number, 5, layer=f"small/dense{number}")
-    page = open_report(trace.write(tmp_path / "profile.json"))
-    stops = page.locator(".icicle button[tabindex='0']:visible")
-    zoom_out = page.get_by_role("button", name="Zoom out")
-    expect(stops).to_have_text(["All layers", "large", "small"])
-    expect(zoom_out).to_be_hidden()
-    for leave in (zoom_out.click, lambda: page.keyboard.press("Escape")):
-        stops.last.press("Enter")
-        expect(stops).to_have_count(12)
-        leave()
-        expect(stops).to_have_count(3)
-        expect(zoom_out).to_be_hidden()
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,7 @@
-"use strict";
-
 // The whole run can be read without this script. It adds the choice of a phase, sorting,
-// searching, zooming and the reading of single bars.
+// searching and the reading of single bars.
 const ROWS_AT_FIRST = 12;
 const FINGER_PX = 24;
-const LEAST_TAB_STOP_PX = 12;
 
 // As `summary --filter`: anywhere in the text, in any case, with * and ? wild. The pieces between
 // stars are found one by one, since a single expression could take exponential time.
@@ -112,52 +109,10 @@ function enhanceStepChart(slider) {
   choose(chosen);
 }
 
-function enhanceLayerTree(section) {
-  const icicle = section.querySelector(".icicle");
-  const zoomOut = section.querySelector(".zoom-out");
-  const tiles = [...icicle.children];
-  let zoomed = tiles[0];
-
-  function layOut() {
-    const [from, width] = [Number(zoomed.dataset.left), Number(zoomed.dataset.width)];
-    const place = (share) => Math.min(Math.max((share - from) / width, 0), 1);
-    const pixels = icicle.clientWidth;
-    for (const tile of tiles) {
-      const left = place(Number(tile.dataset.left));
-      const right = place(Number(tile.dataset.left) + Number(tile.dataset.width));
-      tile.hidden = right - left < 1e-6;
-      tile.tabIndex = (right - left) * pixels < LEAST_TAB_STOP_PX ? -1 : 0;
-      tile.style.left = `${100 * left}%`;
-      tile.style.width = `${100 * (right - left)}%`;
-    }
-    zoomOut.hidden = width > 1 - 1e-9;
-  }
-
-  function describe(tile) {
-    section.querySelector("#layer-detail").textContent = tile.title;
-  }
-
-  function zoomTo(tile) {
-    zoomed = tile;
-    layOut();
-    describe(tile);
-    tile.focus({ preventScroll: true });
-  }
-
-  for (const tile of tiles) {
-    tile.addEventListener("click", () => zoomTo(tile));
-    tile.addEventListener("mouseenter", () => describe(tile));
-    tile.addEventListener("focus", () => describe(tile));
-  }
-  zoomOut.addEventListener("click", () => zoomTo(tiles[0]));
-  section.addEventListener("keydown", (event) => event.key === "Escape" && zoomTo(tiles[0]));
-  new ResizeObserver(layOut).observe(icicle);
-}
-
 function enhance(view) {
   view.querySelectorAll("[data-section]").forEach(enhanceTable);
   view.querySelectorAll(".bars").forEach(enhanceStepChart);
-  view.querySelectorAll("#layer-tree").forEach(enhanceLayerTree);
+  view.querySelectorAll("#flame-graph").forEach(enhanceFlameGraph);
   return view;
 }
 
