@@ -2,11 +2,14 @@
 
 import collections
 import json
+import re
 import signal
 
 import pytest
+from synthetic import Builder
 
-from harness import TIMEOUT, Trace, running, stop_when
+from harness import ROOT, TIMEOUT, Trace, running, stop_when
+from mxprof.commands import main
 from perfetto_check import PROBLEMS, PerfettoError, query
 
 PROGRAM = """
@@ -81,6 +84,14 @@ SLICES = """
 FLOWS = "select slice_out, slice_in from flow"
 COUNTERS = "select name from counter join counter_track on track_id = counter_track.id"
 MARKERS = "select name from slice where category = 'mine' and name = 'here'"
+# Each event's stack, found by name, as Perfetto's search box finds it.
+STACKS = """
+    select event.id, frame.string_value as frame
+    from slice as event
+    join slice as text on text.name = 'stack ' || extract_arg(event.arg_set_id, 'args.stack') || ':'
+    join args as frame on frame.arg_set_id = text.arg_set_id and frame.flat_key = 'args.frames'
+    where event.category != 'stack' order by length(frame.key), frame.key
+"""
 
 CALLS = {"dispatch", "kvstore"}
 EXECUTIONS = {"operator", "Custom Operator"}
@@ -95,8 +106,11 @@ class Imported:
 
     def __init__(self, path):
         self.trace = Trace(path)
-        tables = query(path, PROBLEMS, SLICES, FLOWS, COUNTERS, MARKERS)
-        self.problems, self.slices, flows, self.counters, self.markers = tables
+        tables = query(path, PROBLEMS, SLICES, FLOWS, COUNTERS, MARKERS, STACKS)
+        self.problems, self.slices, flows, self.counters, self.markers, frames = tables
+        self.stacks = collections.defaultdict(list)
+        for row in frames:
+            self.stacks[row["id"]].append(row["frame"])
         by_id = {row["id"]: row for row in self.slices}
         self.arrows = [(by_id[flow["slice_out"]], by_id[flow["slice_in"]]) for flow in flows]
 
@@ -128,7 +142,7 @@ def test_every_span_is_a_slice_at_its_time_on_its_thread(imported):
     found = collections.Counter(
         (s["pid"], s["tid"], s["category"], s["name"], s["ts"], s["dur"])
         for s in imported.slices
-        if s["name"] != "here"
+        if s["name"] != "here" and s["category"] != "stack"
     )
     assert found == written
 
@@ -181,6 +195,43 @@ def test_arrows_lead_from_each_call_to_its_own_operators(imported):
     assert arrows["sum", "sum"] == 3
     assert arrows["_mul_scalar", "Double::_mul_scalar"] == 3
     assert arrows["cos", "cos"] == 1
+
+
+def test_each_event_leads_to_its_own_stack(imported):
+    frames = {
+        (e["pid"], e["args"]["id"]): e["args"] for e in imported.trace.metadata("mxprof_frame")
+    }
+
+    def labels(pid, number):
+        frame = frames.get((pid, number))
+        label = frame and "{function} ({path}:{line})".format(**frame)
+        return (*labels(pid, frame.get("parent")), label) if frame else ()
+
+    written = collections.Counter(
+        (s["tid"], nanoseconds(s["ts"]), labels(s["pid"], s["args"]["stack"]))
+        for s in imported.trace.spans()
+        if "stack" in s["args"] and not s["args"].get("unfinished")
+    )
+    with_stacks = [s for s in imported.slices if s["id"] in imported.stacks]
+    found = collections.Counter(
+        (s["tid"], s["ts"], tuple(imported.stacks[s["id"]])) for s in with_stacks
+    )
+    assert not written - found
+    assert {s["name"] for s in with_stacks} >= {"_backward_Convolution", "cos", "waitall"}
+
+
+def test_the_manuals_query_finds_a_stack_in_a_merged_and_cut_trace(tmp_path):
+    for host, duration in (("alpha", 1), ("beta", 2)):  # with the same pids, and the same ids
+        trace = Builder(host=host).process()
+        stack = trace.stack(*(f"{host} a.py:{line}" for line in range(1, 13)))
+        trace.operator("dot", 0, 1, stack=stack).operator("dot", 10, duration, stack=stack)
+        trace.show_stacks().write(tmp_path / host)
+    inputs, cut = [str(tmp_path / "alpha"), str(tmp_path / "beta")], tmp_path / "cut.json"
+    assert main(["merge", *inputs, "--time", "0.005:", "-o", str(cut)]) == 0
+    (statement,) = re.findall("(?s)```sql(.*?)```", (ROOT / "docs/flame-graph.md").read_text())
+    problems, rows = query(cut, PROBLEMS, statement)
+    assert problems == []
+    assert [row["frame"] for row in rows] == [f"beta (a.py:{line})" for line in range(1, 13)]
 
 
 def test_the_check_notices_a_broken_trace(tmp_path):
