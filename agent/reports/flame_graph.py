@@ -1,8 +1,8 @@
 """The data of the report's flame graph, which flame.js draws.
 
 A graph is a tree of Python frames, a tree of what follows them (layers, then an operator), and rows
-of four numbers: a node of each, a pass and a value. With the trees apart, the script can fold frames
-or leave them out, and each tile stays exact however many small ones are dropped to bound the page.
+of four numbers: a node of each, a pass and a value. With the trees apart, the script can fold
+frames or leave them out, and each tile stays exact however many small ones are dropped.
 """
 
 from __future__ import annotations
