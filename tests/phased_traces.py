@@ -31,6 +31,22 @@ def with_validation():
     return trace
 
 
+def sampled_loop(*frames, at=11, steps=10, every=5.0, state="running", trace=None):
+    """A `for` on lines 10 to 14. Each turn spends 20 ms in `frames`, called from line `at`."""
+    trace = trace or Builder().process()
+    python = trace.stack(f"main train.py:{at}", *frames)
+    model, read = (trace.stack(f"main train.py:{line}") for line in (12, 13))
+    loop = {"src": "train.py:10", "loop": "train.py:10-14", "for": True, "thread": trace.pid}
+    for index in range(steps):
+        now = 22 * index + 20
+        trace.samples(now - 20, 20, python, state, every=every)
+        trace.span("dispatch", "CachedOp", now, 1, src="train.py:12", layer="net", stack=model)
+        trace.operator("dot", now + 1, 1, src="train.py:12", layer="net", queued=500, stack=model)
+        trace.wait(now + 1, 1, "train.py:13", ("dot", "train.py:12", 1), stack=read)
+        trace.step(index, now - 20, 22, **loop)
+    return trace
+
+
 def killed_in_python():
     """Its last call ends 5 s before its last write."""
     trace = Builder().process(ended=None, status=None, last_ts=5_120_000)

@@ -234,6 +234,7 @@ def awkward():
     trace.wait(500, 91, text, (text, text, 90), via=text)
     trace.span("Custom Operator", f"{text}::pure_python", 600, 5, CUSTOM_THREAD)
     trace.span(text, text, 610, 1, user="Task")
+    trace.frame(9000, text, path=text, line=1, first_line=1, owner="user").sample(600, 10, 9000)
     trace.span("blocking", text, 620, 5, src=text, unfinished=True)
     trace.process(200, role=text, ended=None).operator("x" * 10_000, 1, 80)
     return trace

@@ -7,6 +7,9 @@ from typing import Callable, Iterable, NamedTuple
 
 from .stacks import LIBRARY, MXNET, USER, Function, Inherited, Stack, package_of
 
+_PLUMBING_OF_MXNET = ("/ndarray/", "/_ctypes/", "/_ffi/", "/numpy/", "/base.py", "/context.py")
+_DATA_OF_MXNET = ("mxnet/gluon/data/", "mxnet/image/", "mxnet/io/", "mxnet/recordio.py")
+
 
 class Attribution(NamedTuple):
     """Each frame is the innermost of its kind, or None.
@@ -56,6 +59,9 @@ class Attributions(Inherited[Attribution]):
         is_library = function.owner == LIBRARY
         if is_library and not outer.is_callback and package_of(function.path) in self._packages:
             return Attribution(outer.user, frame, library=frame)
+        if function.owner == MXNET and any(part in function.path for part in _DATA_OF_MXNET):
+            # Its loaders have one entry, and which part of them works is what tells.
+            return outer._replace(callee=frame, library=frame if above == MXNET else outer.library)
         # Under Module.fit, the call that its loop makes tells more than NDArray's plumbing.
         is_step_of_fit = above == MXNET and not outer.callee
         is_telling = is_step_of_fit or (
@@ -69,13 +75,12 @@ class Attributions(Inherited[Attribution]):
 
 def is_plumbing(function: Function) -> bool:
     """Whether it is one that all programs use alike, so that its caller tells more."""
+    if function.is_generated:
+        return True
     if function.owner == MXNET:
         return any(part in function.path for part in _PLUMBING_OF_MXNET)
     is_numpy = package_of(function.path) == "numpy"
-    return not function.owner or function.is_standard or is_numpy or function.path.startswith("<")
-
-
-_PLUMBING_OF_MXNET = ("/ndarray/", "/_ctypes/", "/_ffi/", "/numpy/", "/base.py", "/context.py")
+    return not function.owner or function.is_standard or is_numpy
 
 
 def actor(stack: Stack, attribution: Attribution) -> Stack:

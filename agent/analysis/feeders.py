@@ -6,6 +6,7 @@ from typing import Collection, Iterable, Iterator, NamedTuple, Sequence
 
 from ..trace.events import ASLEEP, RUNNING
 from ..trace.kinds import Kind
+from .attribution import is_plumbing
 from .periods import Periods
 from .run import ProcessRun
 from .samples import Sampled, sampled_in
@@ -40,6 +41,13 @@ def waits_for_others(sample: Sampled) -> bool:
     return False
 
 
+def waits_for_engine(sample: Sampled) -> bool:
+    function = sample.stack and sample.stack.function
+    return bool(
+        function and sample.state == ASLEEP and function.owner == MXNET and is_plumbing(function)
+    )
+
+
 def threads_beside(
     processes: Iterable[ProcessRun], periods: Periods, leave_out: Collection[int]
 ) -> Iterator[tuple[Feeder, list[Sampled]]]:
@@ -47,14 +55,16 @@ def threads_beside(
     for process in processes:
         for thread in process.samples.keys() - leave_out:
             samples = [s for s in sampled_in(process, thread, periods) if s.stack]
-            busy = [
-                s
-                for s in samples
-                if not waits_for_others(s)
-                and (s.state == RUNNING or process.attributions[s.stack].program)
-            ]
-            if busy:
+            if busy := list(filter(_is_busy, samples)):
                 yield Feeder(process, thread, busy), samples
+
+
+def _is_busy(sample: Sampled) -> bool:
+    """A thread that sleeps in the standard library alone is one of a pool's or a server's."""
+    if sample.state == RUNNING:
+        return True
+    frames = _own_frames(sample.stack) if sample.stack and not waits_for_others(sample) else ()
+    return not all(frame.function.is_standard for frame in frames)
 
 
 def find_feeders(

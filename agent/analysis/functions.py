@@ -8,10 +8,10 @@ from typing import Iterator, TypeVar
 
 from ..trace.events import ASLEEP, GIL, RUNNING, STATES
 from .attribution import Attribution, actor
-from .feeders import waits_for_others
+from .feeders import waits_for_engine, waits_for_others
 from .results import CalleeRow, FunctionRow, ms
 from .samples import Sampled, sampled
-from .stacks import MXNET, Function, Stack
+from .stacks import Function, Stack
 from .tally import MAX_ROWS
 from .window import Selection
 
@@ -64,7 +64,7 @@ class Functions:
                 times.callees[callee] += sample.us
             return
         # A wait for the engine is in the table of waits, and one for work costs nothing.
-        is_known = stack.function.owner == MXNET or waits_for_others(sample)
+        is_known = waits_for_engine(sample) or waits_for_others(sample)
         if sample.state == ASLEEP and attribution.program and not is_known:
             times.asleep_by_line[frame.src] += sample.us
 
@@ -92,7 +92,7 @@ def _row(function: Function, times: _Times) -> FunctionRow:
         owner=function.owner or None,
         busiest_line=_largest(lines, 1)[0][0] if lines else None,
         callees=[
-            CalleeRow(callee.name, callee.src, ms(us))
+            CalleeRow(callee.name, None if callee.is_generated else callee.src, ms(us))
             for callee, us in _largest(times.callees, _MAX_CALLEES)
         ],
     )

@@ -8,7 +8,7 @@ from typing import Callable, Hashable, Iterable, NamedTuple, Sequence, TypeVar
 
 from ..trace.events import GIL, RUNNING
 from .attribution import Attributions, actor, is_plumbing, past_plumbing
-from .feeders import waits_for_others
+from .feeders import waits_for_engine, waits_for_others
 from .functions import total_times
 from .samples import Sampled, time_of
 from .stacks import MXNET, USER, Function, Stack
@@ -122,19 +122,19 @@ def _heaviest(charges: Iterable[_Charge], key: Callable[[_Charge], K]) -> tuple[
 
 def _callee(charge: _Charge) -> Function | None:
     frames = (frame for frame in charge.stack.outwards() if frame.parent is charge.frame)
-    return next((f.function for f in frames if not f.function.path.startswith("<")), None)
+    return next((frame.function for frame in frames), None)
 
 
 def _activity(charge: _Charge) -> Activity:
     innermost, state = charge.stack.function, charge.sample.state
-    is_in_call = innermost.owner == MXNET and is_plumbing(innermost)
     if state == RUNNING:
+        is_in_call = innermost.owner == MXNET and is_plumbing(innermost)
         return Activity.CALLS_MXNET if is_in_call else Activity.RUNS
     if state == GIL:
         return Activity.WAITS_FOR_GIL
     if waits_for_others(charge.sample):
         return Activity.WAITS_FOR_OTHERS
-    return Activity.WAITS_FOR_ENGINE if is_in_call else Activity.SLEEPS
+    return Activity.WAITS_FOR_ENGINE if waits_for_engine(charge.sample) else Activity.SLEEPS
 
 
 def _common_caller(charges: list[_Charge], is_loop: Callable[[Stack], bool]) -> Function | None:

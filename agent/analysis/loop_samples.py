@@ -9,7 +9,7 @@ from typing import Hashable, Iterable
 
 from ..trace.events import ASLEEP, GIL, RUNNING
 from .drawing import Draw, Drawing
-from .feeders import Feeder, find_feeders, threads_beside, waits_for_others
+from .feeders import Feeder, find_feeders, threads_beside, waits_for_engine, waits_for_others
 from .periods import Period, Periods
 from .run import ProcessRun
 from .samples import Sampled, interval_us, sampled_in, time_of
@@ -131,7 +131,7 @@ class LoopSamples:
 
 def in_plain_python(samples: Iterable[Sampled]) -> list[Sampled]:
     """Of a gap's samples. A wait for the engine that was joined with the next may reach into it."""
-    return [s for s in samples if not (s.state == ASLEEP and _is_in_mxnet(s.stack))]
+    return [s for s in samples if not waits_for_engine(s)]
 
 
 def _is_in_mxnet(stack: Stack | None) -> bool:

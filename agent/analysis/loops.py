@@ -14,10 +14,9 @@ from .entries import find_entries
 from .loop_samples import LoopSamples
 from .pace import Queued, engine_pace
 from .periods import Periods, union
-from .reentries import lines_of_loop
 from .run import ProcessRun
 from .span_table import SpanTable
-from .thread_steps import INFERENCE, Entry, LoopKey, ThreadSteps
+from .thread_steps import INFERENCE, Entry, LoopKey, ThreadSteps, loop_lines
 from .turns import Pattern, ThreadTurns
 
 # A loop serves requests where its thread sleeps between turns for this share of its time.
@@ -152,10 +151,10 @@ def _is_serving(loop: Loop, sleep_count: float, asleep: float, between: float) -
 
 
 def _add_drawing(process: ProcessRun, key: LoopKey, loop: Loop) -> None:
-    body = lines_of_loop(process, key)
+    body = loop_lines(key.loop)
     if not body:
         return
-    lines = LoopLines(body[0][0], body[1], process.sites[loop.steps[0]].args.is_for)
+    lines = LoopLines(*body, process.sites[loop.steps[0]].args.is_for)
     periods = loop.periods_by_thread(loop.since, loop.until)
     stretches = [(thread, period) for thread, own in periods.items() for period in own]
     loop.drawing = Drawing(process, lines, loop.kind != INFERENCE, stretches)

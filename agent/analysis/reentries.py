@@ -8,7 +8,7 @@ from typing import Iterable, Iterator, Tuple
 
 from .run import ProcessRun
 from .span_table import SpanTable
-from .thread_steps import LoopKey
+from .thread_steps import LoopKey, loop_lines
 
 Scope = Tuple[str, str]  # a file, and a function in it
 
@@ -45,9 +45,10 @@ def place_of(process: ProcessRun, src: str | None) -> tuple[Scope, int]:
 
 
 def lines_of_loop(process: ProcessRun, key: LoopKey) -> tuple[Scope, range] | None:
-    header, _, last = (key.loop or "").rpartition("-")
-    scope, first = place_of(process, header)
-    return (scope, range(first, int(last) + 1)) if scope[1] and _is_line(last) else None
+    if not (body := loop_lines(key.loop)):
+        return None
+    scope, _ = place_of(process, f"{body[0]}:{body[1].start}")
+    return (scope, body[1]) if scope[1] else None
 
 
 def _is_line(text: str) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, Dict, Iterator, Tuple
 
 from msgspec.structs import replace
 
-from ..trace import Counter, SourceLine, Span, Trace, TraceError, kinds
+from ..trace import Counter, Span, Trace, TraceError, kinds
 from ..trace.events import NO_STACK, STATES, Args, Cause, Sample
 from ..trace.kinds import Kind
 from .attribution import Attributions
@@ -22,6 +22,7 @@ from .run import ROUNDING_US, ProcessRun, Readings, Run, Site
 from .span_table import ROW, ROW_WITH_STACK, SpanTable
 from .stacks import FrameTree, StacksById
 from .tally import OTHERS
+from .thread_steps import loop_lines
 
 MAX_SITES_WITH_SHAPES = 50_000
 MAX_SITES = 150_000
@@ -111,7 +112,7 @@ class _Scanner:
         self._sites, self._tree = _Sites(), FrameTree()
         self._with_stacks = with_stacks
         self._attributions = Attributions(
-            functools.partial(_functions_with_loops, self._sites.by_number, trace.lines)
+            functools.partial(_functions_with_loops, self._sites.by_number, trace)
         )
         self._step_sites: dict[tuple[object, ...], Site] = {}
         self._causes: dict[tuple[str, str | None, str], Cause] = {}
@@ -244,13 +245,15 @@ class _Scanner:
         return Run(trace, processes, min([0.0, *(p.start for p in processes.values())]))
 
 
-def _functions_with_loops(
-    sites: list[Site], lines: dict[str, SourceLine]
-) -> Iterator[tuple[str, str]]:
-    for site in sites:
-        header = (site.args.loop or "").rpartition("-")[0]
-        if header in lines:
-            yield header.rpartition(":")[0], lines[header].function
+def _functions_with_loops(sites: list[Site], trace: Trace) -> Iterator[tuple[str, str]]:
+    bodies = collections.defaultdict(list)
+    for path, lines in filter(None, map(loop_lines, {site.args.loop for site in sites})):
+        bodies[path].append(lines)
+    for process in trace.processes.values():
+        for frame in process.frames.values():
+            for lines in bodies.get(frame.path, ()):
+                if frame.first_line <= lines.start and frame.line in lines:
+                    yield frame.path, frame.function
 
 
 def _queueing(args: Args) -> int:

@@ -65,6 +65,11 @@ class Function(NamedTuple):
         return self.path.rpartition("/")[2]
 
     @property
+    def is_generated(self) -> bool:
+        """It has no file to look at, as the functions of MXNet's operators have none."""
+        return self.owner != USER and self.path.startswith("<")
+
+    @property
     def is_standard(self) -> bool:
         return self.owner == LIBRARY and package_of(self.path) is None
 

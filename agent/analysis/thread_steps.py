@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple, Tuple
 
 from .span_table import SpanTable
@@ -17,6 +18,12 @@ class LoopKey(NamedTuple):
     kind: str
     src: str | None
     loop: str | None
+
+
+def loop_lines(loop: str | None) -> tuple[str, range] | None:
+    """The file and the lines in a step's `loop`."""
+    match = re.fullmatch(r"(?s)(.*):([0-9]{1,9})-([0-9]{1,9})", loop or "")
+    return (match[1], range(int(match[2]), int(match[3]) + 1)) if match else None
 
 
 class Entry(NamedTuple):

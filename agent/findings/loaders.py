@@ -6,12 +6,18 @@ import collections
 from typing import Iterator, NamedTuple
 
 from ..analysis.accounting import in_pairs
-from ..analysis.drawing import Draw
-from ..analysis.feeders import LOADER_WORKER, Feeder, find_feeders, waits_for_others
+from ..analysis.feeders import (
+    LOADER_WORKER,
+    Feeder,
+    find_feeders,
+    waits_for_engine,
+    waits_for_others,
+)
 from ..analysis.hot_functions import Activity, HotFunction, hot_functions
 from ..analysis.results import Finding
 from ..analysis.samples import Sampled, sampled_in, time_of
-from ..analysis.stacks import MXNET, USER
+from ..analysis.stacks import MXNET, USER, Inherited, Stack
+from ..analysis.timing import Recurrence
 from ..trace.events import GIL
 from ..trace.kinds import Kind
 from ..units import duration, plural
@@ -22,6 +28,15 @@ DATA_SHARE = 0.20
 _MOST = 0.5
 
 _LESS_WORK = "do the per-sample work once, before the loop."
+
+
+class _Source(NamedTuple):
+    """It has MXNet's `loader`, by name, or else the frame that asks another for batches."""
+
+    src: str | None
+    took: str
+    loader: str | None = None
+    asker: Stack | None = None
 
 
 class _Loading(NamedTuple):
@@ -39,68 +54,67 @@ def find(subject: Subject) -> Iterator[Finding]:
     draw_ms = sum(map(subject.recurring_ms, draws.values()))
     if time.share(min(fetch_ms + draw_ms, time.data_ms)) < DATA_SHARE:
         return
-    loading = _loading(subject)
-    function, loader, draw = naming.named(loading.hot), None, None
-    if fetch_ms >= draw_ms:
-        src, tally = max(fetches, key=lambda line: subject.recurring_ms(line[1]))
-        own = [site for site in calls if site.kind is Kind.FETCH and site.args.src == src]
-        loader = max(own, key=lambda site: calls[site].us).name
-        took = f"Fetching {tally.count:,} batches took {duration(tally.us / 1000)}, "
-        took += f"{duration(tally.us / 1000 / tally.count)} each"
-    else:
-        draw = max(draws, key=lambda draw: (bool(draw.asker), draws[draw].us))
-        user = subject.process.attributions[draw.asker].user
-        src, us = user.src if user else subject.phase.src, sum(t.us for t in draws.values())
-        took = f"Drawing batches{_source(draw)} took about {duration(us / 1000)}, "
-        took += f"{duration(us / 1000 / max(subject.steps.measured, 1))} a step"
-    where = _where(subject, loading.feeders)
-    cause = ""
-    if function:
-        cause = f", {'most' if function.share >= _MOST else 'partly'} in {naming.place(function)}"
-        cause += f" in {where}" if where else ""
+    source = _of_fetches(subject, fetches) if fetch_ms >= draw_ms else _of_draws(subject)
+    loading, attributions = _loading(subject), subject.process.attributions
+    function, where = naming.named(loading.hot), _where(subject, loading.feeders)
+    evidence = f"{source.took}, and the engine was busy {time.share(time.engine_busy_ms):.0%} of "
+    evidence += f"the time.{naming.evidence(loading.hot, where or 'in the loader')}"
+    if loading.holds_gil:
+        evidence += " That thread holds the GIL, so the loop's own calls wait for it too."
     finding = Finding(
         "starved-loader",
-        f"The loop{at(src)} waits for data {time.share(time.data_ms):.0%} of the time{cause}.",
-        src,
-        evidence=f"{took}, and the engine was busy {time.share(time.engine_busy_ms):.0%} of the "
-        f"time.{naming.evidence(loading.hot, f'in {where}' if where else 'in the loader')}"
-        + " That thread holds the GIL, so the loop's own calls wait for it too."
-        * loading.holds_gil,
-        remedy=_remedy(subject, loader, loading, function),
+        f"The loop{at(source.src)} waits for data {time.share(time.data_ms):.0%} of the time"
+        f"{_cause(subject, loading, function, where) if function else ''}.",
+        source.src,
+        evidence,
+        _remedy(subject, source.loader, loading, function),
         at_stake_ms=round(time.data_ms, 3),
     )
-    naming.point_at(finding, function, subject.process.attributions)
-    if draw and draw.asker:
-        library = subject.process.attributions[draw.asker].library
-        finding.stack = finding.stack or draw.asker.labels()
+    naming.point_at(finding, function, attributions)
+    if source.asker:
+        library = attributions[source.asker].library
+        finding.stack = finding.stack or source.asker.labels()
         finding.library_line = library.label if library else finding.library_line
     yield finding
 
 
-def _source(draw: Draw) -> str:
-    is_known = draw.loader and draw.loader.owner == USER and draw.loader.name.isidentifier()
-    return f" from {draw.loader.name}" if draw.loader and is_known else ""
+def _of_fetches(subject: Subject, fetches: list[tuple[str | None, Recurrence]]) -> _Source:
+    calls = subject.evidence.calls
+    src, tally = max(fetches, key=lambda line: subject.recurring_ms(line[1]))
+    own = [site for site in calls if site.kind is Kind.FETCH and site.args.src == src]
+    return _Source(
+        src,
+        f"Fetching {tally.count:,} batches took {duration(tally.us / 1000)}, "
+        f"{duration(tally.us / 1000 / tally.count)} each",
+        loader=max(own, key=lambda site: calls[site].us).name,
+    )
+
+
+def _of_draws(subject: Subject) -> _Source:
+    draws = subject.evidence.draws
+    asker, loader = max(draws, key=lambda draw: (bool(draw.asker), draws[draw].us))
+    user = subject.process.attributions[asker].user
+    total_ms = sum(tally.us for tally in draws.values()) / 1000
+    name = f" from {loader.name}" if loader and loader.owner == USER else ""
+    return _Source(
+        user.src if user else subject.phase.src,
+        f"Drawing batches{name} took about {duration(total_ms)}, "
+        f"{duration(total_ms / max(subject.steps.measured, 1))} a step",
+        asker=asker,
+    )
 
 
 def _loading(subject: Subject) -> _Loading:
     process, loop = subject.process, subject.evidence.samples
-    own: list[Sampled] = []
-    threads = set(loop.periods if loop else ())
-    for (thread, gap), times in subject.evidence.periods.items():
-        if gap is None:
-            threads.add(thread)
-            fetching = sampled_in(process, thread, in_pairs(times))
-            own += (s for s in fetching if not (loop and loop.drawing and loop.drawing.of(s.stack)))
-    own += loop.draws if loop else ()
-    holds_gil = bool(loop and loop.loader_holds_gil)
+    own, holds_gil = _samples_in_loader(subject), bool(loop and loop.loader_holds_gil)
     waits = [sample for sample in own if waits_for_others(sample)]
+    waiting_us = time_of(waits) + time_of(sample for sample in own if sample.state == GIL)
     feeders: list[Feeder] = []
-    if holds_gil or time_of(s for s in own if s.state == GIL) + time_of(waits) > _MOST * time_of(
-        own
-    ):
+    if holds_gil or waiting_us > _MOST * time_of(own):
         children = [p for p in subject.others if p.process.info.parent_pid == process.pid]
         # Under a fork server, a worker is no child of the loop's process.
         helpers = children or [p for p in subject.others if p.process.info.rank is None]
+        threads = {sample.thread for sample in own if sample.thread} | set(process.steps)
         stacks = [sample.stack for sample in waits if sample.stack]
         feeders = find_feeders([process, *helpers], subject.phase.periods, threads, stacks)
         # Where the loop only waits, its own frames say nothing of the cause.
@@ -109,15 +123,55 @@ def _loading(subject: Subject) -> _Loading:
     return _Loading(hot, feeders, holds_gil)
 
 
+def _samples_in_loader(subject: Subject) -> list[Sampled]:
+    """Those of the loop's own threads."""
+    evidence, loop = subject.evidence, subject.evidence.samples
+    samples = list(loop.draws if loop else ())
+    for (thread, gap), times in evidence.periods.items():
+        for sample in sampled_in(subject.process, thread, in_pairs(times)) if gap is None else ():
+            if not (loop and loop.drawing and loop.drawing.of(sample.stack)):
+                samples.append(sample)
+    # A loader that waits behind the model's operators is not to blame for them.
+    fetches = (tally for site, tally in evidence.calls.items() if site.kind is Kind.FETCH)
+    measured_us = sum(tally.us for tally in (*fetches, *evidence.draws.values()))
+    behind_model_us = measured_us - 1000 * subject.time.data_ms
+    if behind_model_us > _MOST * time_of(filter(waits_for_engine, samples)):
+        return [sample for sample in samples if not waits_for_engine(sample)]
+    return samples
+
+
+def _cause(subject: Subject, loading: _Loading, function: HotFunction, where: str) -> str:
+    part, place = "most" if function.share >= _MOST else "partly", naming.place(function)
+    awaited = _awaited_operator(subject, loading, function)
+    cause = f"for the operator {awaited}, which {place} awaits" if awaited else f"in {place}"
+    return f", {part} {cause} {where}".rstrip()
+
+
+def _awaited_operator(subject: Subject, loading: _Loading, function: HotFunction) -> str | None:
+    """A function that waits for the engine is rarely slow in itself."""
+    if function.activity is not Activity.WAITS_FOR_ENGINE:
+        return None
+    is_in_function = Inherited(False, lambda outer, f: outer or f.function == function.function)
+    times: dict[str, float] = collections.defaultdict(float)
+    for process in {feeder.process for feeder in loading.feeders} or [subject.process]:
+        for calls in map(process.calls, process.threads):
+            for start, _, details, _, stack in calls.rows_with_stacks():
+                is_wanted = details and is_in_function[process.stacks[stack]]
+                if is_wanted and start in subject.phase.periods:
+                    for cause, us in process.details.waited_for(details):
+                        times[cause.name] += us * (cause.why == "depends-on")
+    return max(times, key=times.__getitem__, default=None)
+
+
 def _where(subject: Subject, feeders: list[Feeder]) -> str:
     times: dict[str, float] = collections.defaultdict(float)
     for process, _, samples in feeders:
         if process is subject.process:
-            place = "another thread"
+            place = "in another thread"
         elif process.process.info.role == LOADER_WORKER:
-            place = "the DataLoader's workers"
+            place = "in the DataLoader's workers"
         else:
-            place = "another process"
+            place = "in another process"
         times[place] += time_of(samples)
     return max(times, key=times.__getitem__, default="")
 

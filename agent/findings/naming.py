@@ -51,7 +51,9 @@ def evidence(hot: Sequence[HotFunction], whose: str) -> str:
 
 
 def _name(function: Function) -> str:
-    return f"{function.name} ({short_path(function.src)})" if function.src else function.name
+    if function.is_generated or not function.src:
+        return function.name
+    return f"{function.name} ({short_path(function.src)})"
 
 
 def point_at(finding: Finding, hot: HotFunction | None, attributions: Attributions) -> Finding:

@@ -7,6 +7,7 @@ import os
 import random
 
 import pytest
+from phased_traces import sampled_loop
 from synthetic import Builder, awkward, compact, training
 
 from mxprof.analysis.flame import WEIGHTS
@@ -30,6 +31,10 @@ def seed_trace():
     return training(trace, steps=4, data=1, communication=1)
 
 
+def sampled_trace():
+    return sampled_loop("*batches a.py:30", "decode a.py:40", at=10, steps=4)
+
+
 def damage_bytes(rng):
     trace = rng.choice([seed_trace, awkward])()
     data = rng.choice([trace.text(), json.dumps(trace.document(), indent=1)]).encode()
@@ -50,7 +55,7 @@ def slots(value):
 
 
 def damage_values(rng):
-    trace = seed_trace()
+    trace = rng.choice([seed_trace, sampled_trace])()
     events = trace.events()
     for _ in range(rng.choice([1, 1, 3])):
         # Metadata is rare in a trace, and has the most fields.
