@@ -15,6 +15,7 @@ from ..analysis.feeders import (
 )
 from ..analysis.hot_functions import Activity, HotFunction, hot_functions
 from ..analysis.results import Finding
+from ..analysis.run import ProcessRun
 from ..analysis.samples import Sampled, sampled_in, time_of
 from ..analysis.stacks import MXNET, USER, Inherited, Stack
 from ..analysis.timing import Recurrence
@@ -26,6 +27,8 @@ from .common import Subject, at, by_line
 
 DATA_SHARE = 0.20
 _MOST = 0.5
+# With fewer calls of MXNet for each batch, a function does not make them for each sample.
+_MANY_CALLS = 16
 
 _LESS_WORK = "do the per-sample work once, before the loop."
 
@@ -143,24 +146,34 @@ def _samples_in_loader(subject: Subject) -> list[Sampled]:
 def _cause(subject: Subject, loading: _Loading, function: HotFunction, where: str) -> str:
     part, place = "most" if function.share >= _MOST else "partly", naming.place(function)
     awaited = _awaited_operator(subject, loading, function)
-    cause = f"for the operator {awaited}, which {place} awaits" if awaited else f"in {place}"
+    cause = f"for {awaited} and other operators that {place} awaits" if awaited else f"in {place}"
     return f", {part} {cause} {where}".rstrip()
+
+
+def _calls_under(
+    subject: Subject, loading: _Loading, function: HotFunction
+) -> Iterator[tuple[ProcessRun, float, int]]:
+    """The duration and the details of each call of MXNet that the function made in the phase."""
+    is_under = Inherited(False, lambda outer, frame: outer or frame.function == function.function)
+    for process in {feeder.process for feeder in loading.feeders} or [subject.process]:
+        for calls in map(process.calls, process.threads):
+            for start, us, details, number, stack in calls.rows_with_stacks():
+                is_call = process.sites[number].kind in (Kind.DISPATCH, Kind.WAIT)
+                if is_call and is_under[process.stacks[stack]] and start in subject.phase.periods:
+                    yield process, us, details
 
 
 def _awaited_operator(subject: Subject, loading: _Loading, function: HotFunction) -> str | None:
     """A function that waits for the engine is rarely slow in itself."""
     if function.activity is not Activity.WAITS_FOR_ENGINE:
         return None
-    is_in_function = Inherited(False, lambda outer, f: outer or f.function == function.function)
     times: dict[str, float] = collections.defaultdict(float)
-    for process in {feeder.process for feeder in loading.feeders} or [subject.process]:
-        for calls in map(process.calls, process.threads):
-            for start, _, details, _, stack in calls.rows_with_stacks():
-                is_wanted = details and is_in_function[process.stacks[stack]]
-                if is_wanted and start in subject.phase.periods:
-                    for cause, us in process.details.waited_for(details):
-                        times[cause.name] += us * (cause.why == "depends-on")
-    return max(times, key=times.__getitem__, default=None)
+    whole = 0.0
+    for process, us, details in _calls_under(subject, loading, function):
+        whole += us
+        for cause, cause_us in process.details.waited_for(details):
+            times[cause.name] += cause_us
+    return max(times, key=times.__getitem__) if sum(times.values()) > _MOST * whole > 0 else None
 
 
 def _where(subject: Subject, feeders: list[Feeder]) -> str:
@@ -182,16 +195,22 @@ def _remedy(
     activity = function.activity if function and function.share >= _MOST else None
     if loading.holds_gil:
         return f"Load in processes and not in threads, or {_LESS_WORK}"
-    if function and activity is Activity.CALLS_MXNET:
-        if function.function.owner == MXNET:
-            return (
-                "The loader calls MXNet for each sample. Keep the dataset in NumPy arrays, or "
-                "slice whole batches from it."
-            )
+    calling = [hot for hot in loading.hot if hot.activity is Activity.CALLS_MXNET]
+    in_mxnets = sum(hot.share for hot in calling if hot.function.owner == MXNET)
+    if function and loader == "DataLoader" and not loading.feeders and in_mxnets >= _MOST:
         return (
-            "Small operators cost more to queue than to run. Where it can be done, apply them to "
-            "whole batches and not to each sample."
+            "The loader calls MXNet for each sample. Keep the dataset in NumPy arrays, slice whole "
+            "batches from it, or transform whole batches."
         )
+    if function and activity is Activity.CALLS_MXNET:
+        count = sum(1 for _ in _calls_under(subject, loading, function))
+        if (each := count // max(subject.steps.measured, 1)) >= _MANY_CALLS:
+            return (
+                f"It calls MXNet {each:,} times{' a step' * bool(subject.steps.measured)}. Apply "
+                "those operators to whole batches and not to each sample."
+            )
+    if loader == "DataLoader" and activity is Activity.SLEEPS:
+        return "Give the DataLoader more num_workers. They mostly wait, so they need no free core."
     if loader:
         return _remedy_of_mxnets(subject, loader)
     if function and function.function.owner != USER:

@@ -17,7 +17,7 @@ _MORE_SAMPLES = "run for longer, or raise MXPROF_SAMPLE_RATE"
 
 _DOINGS = {
     Activity.RUNS: "running",
-    Activity.CALLS_MXNET: "queueing operators",
+    Activity.CALLS_MXNET: "calling MXNet",
     Activity.WAITS_FOR_ENGINE: "waiting for operators",
     Activity.WAITS_FOR_GIL: "waiting for the GIL",
     Activity.WAITS_FOR_OTHERS: "waiting for another thread or process",

@@ -54,7 +54,7 @@ def summarized(tmp_path):
 
 
 def finding_of(summary, kind):
-    return row([f for f in summary["findings"] if f["phase"] == "train"], kind, "kind")
+    return row([f for f in summary["findings"] if f["phase"] != "startup"], kind, "kind")
 
 
 def assert_names(finding, function, src):
@@ -109,7 +109,7 @@ def test_a_loader_that_waits_for_its_operator_names_it(summarized):
     """)
     finding = finding_of(summary, "starved-loader")
     assert_names(finding, "project", run.src("# waits"))
-    assert "the operator dot" in finding["message"]
+    assert "for dot" in finding["message"]
 
 
 ITERATOR = """
