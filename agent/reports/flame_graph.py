@@ -8,6 +8,7 @@ frames or leave them out, and each tile stays exact however many small ones are 
 from __future__ import annotations
 
 import collections
+import functools
 from typing import Any, Iterable, NamedTuple
 
 from ..analysis.flame import (
@@ -64,7 +65,7 @@ class Labels:
 class Tile(NamedTuple):
     """Of the picture for a browser without scripts. `width` is a share of the tile above."""
 
-    name: str
+    label: Label
     share: float
     width: float
     children: list[Tile]
@@ -190,12 +191,13 @@ class _Graph:
 
     def layer_tiles(self) -> Tile:
         totals, parents = self._work_totals, self._work.parents
-        tiles = {0: Tile(_ROOT.name, 1.0, 1.0, [])}
+        tiles = {0: Tile(_ROOT, 1.0, 1.0, [])}
         for node in sorted(range(1, len(totals)), key=lambda node: -totals[node]):
             share, parent = totals[node] / totals[0], parents[node]
             if share >= _LEAST_SHARE_WITHOUT_SCRIPT:
-                name = self._work.labels[node].name
-                tiles[node] = Tile(name, share, totals[node] / totals[parent], [])
+                tiles[node] = Tile(
+                    self._work.labels[node], share, totals[node] / totals[parent], []
+                )
                 tiles[parent].children.append(tiles[node])
         return tiles[0]
 
@@ -205,6 +207,7 @@ def _pass_of(origin: Origin) -> int:
     return _NO_PASS if not origin.layer else _BACKWARD if origin.backward else _FORWARD
 
 
+@functools.lru_cache(maxsize=1 << 17)  # Each weight of each phase asks again.
 def _label_of(frame: Stack) -> Label:
     """The user's lines tell the parts of a loop apart. A library's would only split its tiles."""
     function = frame.function

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from .. import __version__, units
 from ..analysis.results import Summary
+from ..analysis.stacks import short_label
 from . import escape, memory_tables, wording
 from .flame_graph import MAX_NODES, MAX_NODES_OF_PHASE, FlameGraph, Labels, flame_graph
 from .memory_chart import MemoryChart, memory_chart
@@ -60,7 +61,11 @@ def render_report(whole: Subject, of_phases: dict[int, Subject]) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        plain=_plain, wrapped=_wrapped, duration=units.duration, size=units.size
+        plain=_plain,
+        wrapped=_wrapped,
+        duration=units.duration,
+        size=units.size,
+        short_label=short_label,
     )
     environment.globals.update(wording=wording)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

@@ -130,7 +130,7 @@ def test_a_run_of_library_frames_folds_into_its_first(open_graph):
     graph.choose("Fold library frames")
     frames = graph.section.locator("[role=treeitem]:is(.user, .library, .mxnet)")
     expect(frames).to_have_text(
-        ["<module> train.py:9", "fit fit.py", "forward model.py:4", "__call__ block.py"]
+        ["<module> train.py:9", "fit lib/fit.py", "forward model.py:4", "__call__ mxnet/block.py"]
     )
     assert graph.share("sgd_update") == 0.2
 
@@ -139,7 +139,9 @@ def test_an_import_shows_only_its_modules(open_graph):
     trace = Builder().process().operator("dot", 0, 1)
     trace.frame(7, "_find_and_load", parent=trace.stack("<module> a.py:1"), line=9)
     trace.head[-1]["args"].update(path="<frozen importlib._bootstrap>", owner="library")
-    trace.frame(8, "<module>", parent=7, path="lib/pandas/__init__.py", line=2, owner="library")
+    trace.frame(
+        8, "<module>", parent=7, path="/site-packages/pandas/__init__.py", line=2, owner="library"
+    )
     graph = open_graph(trace.sample(0, 5, 8))
     graph.choose("Python time")
     expect(graph.tiles).to_have_text(["All", "<module> a.py:1", "<module> pandas/__init__.py"])

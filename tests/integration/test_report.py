@@ -68,6 +68,19 @@ def test_the_page_is_whole_without_scripts(open_report, tmp_path):
     assert len(names(page.locator("[data-section=operators]"))) == 3
 
 
+def test_a_finding_unfolds_its_stack(open_report, tmp_path):
+    trace = training(data=60)
+    stack = trace.stack("<module> train.py:3", f"{AWKWARD_TEXT} data.py:8")
+    for fetch in [event for event in trace.body if event.get("cat") == "data"]:
+        trace.samples(fetch["ts"] / 1000, 60, stack)
+    page = open_report(trace.write(tmp_path / "profile.json"), **PHONE)
+    frames = page.locator(".finding").first.get_by_role("listitem")
+    expect(frames).to_have_count(0)
+    page.locator(".finding summary").first.tap()
+    expect(frames).to_have_text(["<module> (train.py:3)", f"{printable(AWKWARD_TEXT)} (data.py:8)"])
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
 def test_an_empty_trace_makes_a_page(open_report, tmp_path):
     page = open_report(Builder().write(tmp_path / "profile.json"))
     expect(page.locator("#verdict")).to_contain_text("no completed work")

@@ -1,6 +1,7 @@
 // The flame graph. reports/flame_graph.py describes its data.
 const LEAST_TILE_PX = 2;
 const LEAST_NAMED_TILE_PX = 30;
+const CHARACTER_PX = 7;
 const PASSES = [null, "forward", "backward"];
 const LABELS = JSON.parse(document.getElementById("flame-labels").textContent).map(
   ([kind, name, detail]) => ({ kind, name, detail }),
@@ -33,10 +34,10 @@ function fullName(label) {
   return isFrame(label) ? `${label.name} (${label.detail})` : label.detail || label.name;
 }
 
-// A library's tile stands for a whole function, and so shows no line.
-function fileName(label) {
-  const place = label.detail.match(/([^/]*\/__init__\.py:\d+|[^/]*)$/)[0];
-  return isLibrary(label) ? place.replace(/:\d+$/, "") : place;
+// A library's tile stands for a whole function, and so shows no line. Folders go where they fit.
+function placeOf(label, pixels) {
+  const place = isLibrary(label) ? label.detail.replace(/:\d+$/, "") : label.detail;
+  return (label.name.length + place.length) * CHARACTER_PX < pixels ? place : place.split("/").pop();
 }
 
 function setAttributes(element, values) {
@@ -129,7 +130,8 @@ function enhanceFlameGraph(section) {
       tile.style.setProperty("--forward", percent(1 - node.backward / node.total));
     }
     if (width * pixels >= LEAST_NAMED_TILE_PX) {
-      const place = Object.assign(document.createElement("small"), { textContent: fileName(node.label) });
+      const place = document.createElement("small");
+      place.textContent = placeOf(node.label, width * pixels);
       tile.append(name, ...(isFrame(node.label) ? [" ", place] : []));
     }
     const text = description(node);
