@@ -156,6 +156,12 @@ def test_run_makes_a_shell_script_one_run(tmp_path):
     assert counts["exp"] == counts["sqrt"] == 1
 
 
+def test_run_has_flags_for_stacks_and_sampling(tmp_path):
+    echo = "echo $MXPROF_STACKS $MXPROF_SAMPLE_RATE"
+    done = mxprof(tmp_path, "run", "--stacks", "0", "--sample-rate", "0", "--", "sh", "-c", echo)
+    assert done.stdout == "0 0\n"
+
+
 def test_run_dies_as_its_command_does(tmp_path):
     done = mxprof(tmp_path, "run", "sh", "-c", "kill -PIPE $$")
     assert done.returncode == -signal.SIGPIPE
