@@ -27,6 +27,8 @@ _LEAST_CPU_SHARE = 0.25
 
 # The lines of the MXNet calls before and after a stretch of plain Python.
 Gap = Tuple[Optional[str], Optional[str]]
+# A call's site, the number of its details, its time in the period, and its whole length.
+_LoaderCall = Tuple[Site, int, float, float]
 
 
 class _Gap(NamedTuple):
@@ -89,7 +91,9 @@ class Accountant:
         after = None
         # A call or a gap that two periods share is counted in the first.
         last_end = calls.end(first - 1) if first else start
-        in_fetches = []
+        in_fetches: list[_LoaderCall] = []
+        in_draws: list[_LoaderCall] = []
+        in_loader = in_fetches
         dispatches, model_call, wait = Kind.DISPATCH, Kind.MODEL_CALL, Kind.WAIT
         drawing = account.samples and account.samples.drawing
         draws = drawing.by_id if drawing else None
@@ -120,12 +124,12 @@ class Accountant:
                 elif gap < 0.0:
                     call_start, gap = cursor, 0.0
                 cursor = last_end = call_end
-                outer, before, slept = kind, site, 0.0
+                outer, before, slept, in_loader = kind, site, 0.0, in_fetches
                 if draw and kind is not Kind.FETCH:
-                    us, outer = call_end - call_start, Kind.FETCH
+                    us, outer, in_loader = call_end - call_start, Kind.FETCH, in_draws
                     account.data += us + gap
                     account.draws[draw].add(began_here, us + gap)
-                    in_fetches.append((site, details, us, length))
+                    in_draws.append((site, details, us, length))
                     continue
                 dispatch += gap
             else:
@@ -135,7 +139,7 @@ class Accountant:
                         before, last_end = site, max(last_end, call_end)
                     continue
                 if outer is Kind.FETCH:
-                    in_fetches.append((site, details, call_end - call_start, length))
+                    in_loader.append((site, details, call_end - call_start, length))
                     continue
                 if outer is Kind.COLLECTIVE and kind is dispatches:
                     account.communication -= call_end - call_start
@@ -163,8 +167,8 @@ class Accountant:
         else:
             dispatch += end - cursor
         account.dispatch += dispatch
-        if in_fetches:
-            own, behind_others = self._loader_waits(in_fetches)
+        for in_loader in filter(None, (in_fetches, in_draws)):
+            own, behind_others = self._loader_waits(in_loader, in_loader is in_draws)
             behind_others = min(behind_others, account.data)
             account.loading += own
             account.data -= behind_others
@@ -223,8 +227,13 @@ class Accountant:
         account.unexplained += rest
         return FRONT_END_US * share
 
-    def _loader_waits(self, calls: Iterable[tuple[Site, int, float, float]]) -> tuple[float, float]:
-        """How long a loader's calls waited for its own operators, and behind the model's."""
+    def _loader_waits(
+        self, calls: Iterable[_LoaderCall], is_any_code: bool = False
+    ) -> tuple[float, float]:
+        """How long a loader's calls waited for its own operators, and behind the model's.
+
+        One that is not MXNet's `is_any_code`, and may well read the model's results.
+        """
         calls = list(calls)
         own_lines = {site.args.src for site, *_ in calls if site.kind is Kind.DISPATCH}
         waited = behind_others = 0.0
@@ -233,7 +242,9 @@ class Accountant:
                 waited += us
                 for cause, cause_us in self._process.details.waited_for(number):
                     is_unrelated = cause.why == "queued-behind" or site.name == kinds.NEXT_BATCH
-                    if is_unrelated and cause.src not in own_lines:
+                    is_others = (is_unrelated or is_any_code) and cause.src not in own_lines
+                    # Under a library's loop, all operators have the same line.
+                    if is_others or (is_any_code and kinds.is_of_model(cause.name)):
                         behind_others += max(cause_us, 0.0) * us / length
         return max(waited - behind_others, 0.0), behind_others
 

@@ -6,6 +6,7 @@ import math
 from typing import Dict, Iterable, NamedTuple, Optional, Tuple
 
 from ..trace import kinds
+from ..trace.kinds import Kind
 from .periods import Period
 from .run import ProcessRun, Site, calls_model
 from .samples import sampled_in
@@ -138,6 +139,8 @@ def _model_stacks(process: ProcessRun, stretches: Iterable[tuple[int, Period]]) 
     names = {_model_of(process.sites[site]) for site, _ in models}
     if len(names) > 1 and (real := names - _transforms(process)):
         models = [pair for pair in models if _model_of(process.sites[pair[0]]) in real]
+    if names == {""}:  # there are no blocks, and the forward pass is written with operators
+        models += (pair for pair in sorted(pairs) if _is_of_forward(process.sites[pair[0]]))
     stacks = [process.stacks[stack] for _, stack in models]
     if not any(stacks):  # the calls have none, but samples on their lines may
         lines = {process.sites[site].args.src for site, _ in models}
@@ -150,6 +153,11 @@ def _model_stacks(process: ProcessRun, stretches: Iterable[tuple[int, Period]]) 
     return list(filter(None, stacks))
 
 
+def _is_of_forward(site: Site) -> bool:
+    is_product = site.name.endswith(("dot", "matmul"))
+    return site.kind is Kind.DISPATCH and (is_product or kinds.is_of_model(site.name))
+
+
 def _model_of(site: Site) -> str:
     return (site.args.layer or "").partition("/")[0]
 
@@ -158,7 +166,7 @@ def _transforms(process: ProcessRun) -> set[str]:
     """Gluon's transforms of images are blocks too, but they only prepare data."""
     operators = [site for site in process.engine_sites if site.args.layer]
     of_images = {_model_of(site) for site in operators if kinds.is_image_operator(site.name)}
-    return of_images - {_model_of(site) for site in operators if kinds.has_weights(site.name)}
+    return of_images - {_model_of(site) for site in operators if kinds.is_of_model(site.name)}
 
 
 def _is_in_model(stack: Stack) -> bool:

@@ -160,6 +160,8 @@ def _add_drawing(process: ProcessRun, key: LoopKey, loop: Loop) -> None:
     loop.drawing = Drawing(process, lines, loop.kind != INFERENCE, stretches)
     if loop.is_serving and len(periods) == 1:
         loop.is_serving = not LoopSamples(process, loop.drawing, periods).sleeps_for_loader()
+    if loop.is_serving:  # what it draws are requests
+        loop.drawing = None
 
 
 def _follow_engine(process: ProcessRun, placed: dict[int, list[_Placed]]) -> None:

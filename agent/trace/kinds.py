@@ -80,9 +80,10 @@ def is_image_operator(operator: str) -> bool:
     return operator.startswith(("_image_", "_cv"))
 
 
-def has_weights(operator: str) -> bool:
-    """The usual ones, fused or not."""
-    return any(part in operator.lower() for part in ("conv", "fully", "rnn", "embedding"))
+def is_of_model(operator: str) -> bool:
+    """Whether it is one of the usual ones, fused or not, that no loader needs."""
+    parts = ("conv", "fully", "rnn", "embedding", "batchnorm", "_backward", "_update")
+    return any(part in operator.lower() for part in parts)
 
 
 def completes_on_all_ranks_together(operator: str) -> bool:

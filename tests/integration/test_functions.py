@@ -200,6 +200,18 @@ NO_LOADERS = {
         state = decode(net(nd.array(state)).asnumpy())
         train(state)
     """,
+    "forward pass": """
+    def layers(x):
+        for _ in range(2):
+            decode()
+            yield nd.dot(x, weight)
+    weight = nd.ones((4, 4))
+    weight.attach_grad()
+    for _ in range(STEPS):
+        with autograd.record():
+            *_, output = layers(nd.array(X))
+        output.backward()
+    """,
     "rollouts": """
     def rollouts():
         for _ in range(STEPS):
@@ -218,16 +230,31 @@ def test_other_python_is_no_wait_for_data(summarized, program):
     assert_names(finding_of(summary, "slow-python"), "decode", run.src("# spins"))
 
 
-def test_a_server_that_draws_requests_from_a_generator_is_idle(summarized):
+def test_a_generator_that_reads_the_loss_waits_for_the_model(summarized):
+    script = """
+    def with_progress(steps):
+        for step in steps:
+            losses[-1].asnumpy()
+            yield step
+    large = nd.ones((1000, 1000))
+    losses = [large]
+    for _ in with_progress(range(STEPS)):
+        train(X)
+        losses.append(nd.dot(large, large).sum())
+    """
+    assert summarized(script)[1]["verdict"] == "compute-bound"
+
+
+def test_a_server_that_draws_requests_from_a_generator_waits_for_no_data(summarized):
     _, summary = summarized("""
     def requests(ready):
         for _ in range(STEPS):
-            yield ready.get()
+            yield decode(ready.get(), seconds=0.005)
     for x in requests(filled(read)):
         net(nd.array(x)).asnumpy()
     """)
-    assert (summary["verdict"], summary["steps"]["serving"]) == ("idle", True)
-    assert not summary["findings"]
+    assert (summary["steps"]["serving"], summary["breakdown"]["data_ms"]) == (True, 0)
+    assert summary["breakdown"]["idle_ms"] > 0
 
 
 def test_a_function_has_its_time_from_all_callers(summarized):

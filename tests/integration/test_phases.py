@@ -39,6 +39,7 @@ def summarized(tmp_path):
         summary = summary_of(run.path)
         for time in (phase["breakdown"] for phase in summary["phases"]):
             assert sum(time[f"{part}_ms"] for part in PARTS) == approx(time["wall_ms"], abs=0.01)
+        assert all(finding["stack"] for finding in summary["findings"] if finding["src"])
         return run, summary
 
     return run_and_summarize
