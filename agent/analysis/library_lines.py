@@ -70,12 +70,11 @@ def _hidden(process: ProcessRun, stack: Stack | None) -> Stack | None:
 def heaviest(
     attributions: Attributions, stacks: dict[Stack, float]
 ) -> tuple[list[str], str | None]:
-    """The heaviest stack through the library's line that has most in all, and that line."""
-    by_line: dict[str | None, dict[Stack, float]] = collections.defaultdict(dict)
+    """The heaviest stack, and the library's line that has most over all of them."""
+    if not stacks:
+        return [], None
+    by_line: dict[str | None, float] = collections.defaultdict(float)
     for stack, weight in stacks.items():
         frame = attributions[stack].library
-        by_line[frame.label if frame else None][stack] = weight
-    if not by_line:
-        return [], None
-    line = max(by_line, key=lambda line: sum(by_line[line].values()))
-    return max(by_line[line], key=stacks.__getitem__).labels(), line
+        by_line[frame.label if frame else None] += weight
+    return max(stacks, key=stacks.__getitem__).labels(), max(by_line, key=by_line.__getitem__)

@@ -332,7 +332,7 @@ class ErrorRow(Struct):
 
 
 class Finding(Struct):
-    """`function` is the one that its message names, at its busiest line `function_src`."""
+    """`function` is the one that it names, at its busiest line `function_src`."""
 
     kind: str
     message: str

@@ -29,7 +29,6 @@ _SPANS_OF_FINDING = {
     "not-hybridized": (Kind.DISPATCH,),
     "tiny-operators": (Kind.DISPATCH,),
     "slow-python": (Kind.DISPATCH, Kind.WAIT, Kind.FETCH),
-    "slow-custom-op": (Kind.CUSTOM_BODY,),
     "onednn-reorders": (Kind.PRIMITIVE, Kind.OPERATOR),
 }
 

@@ -297,6 +297,25 @@ def test_the_holder_of_the_gil_is_named(summarized):
     assert "waits for the GIL" in finding["message"]
 
 
+def test_a_custom_ops_slow_function_is_named(summarized):
+    run, summary = summarized("""
+    class Slow(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            self.assign(out_data[0], req[0], nd.array(decode()))
+    @mx.operator.register("slow")
+    class SlowProp(mx.operator.CustomOpProp):
+        def create_operator(self, *_):
+            return Slow()
+    for _ in range(STEPS):
+        nd.Custom(nd.array(X), op_type="slow").wait_to_read()
+    """)
+    finding = finding_of(summary, "slow-custom-op")
+    assert (finding["function"], finding["stack"][-1]) == (
+        "decode",
+        f"decode ({run.src('# spins')})",
+    )
+
+
 def test_without_samples_a_finding_still_has_its_place(summarized):
     script = """
     for _ in range(STEPS):
