@@ -15,7 +15,7 @@ _LEAST_SHARE_OF_OTHER = 0.15
 _OTHERS_NAMED = 2
 _MORE_SAMPLES = "run for longer, or raise MXPROF_SAMPLE_RATE"
 
-_DOINGS = {
+DOINGS = {
     Activity.RUNS: "running",
     Activity.CALLS_MXNET: "calling MXNet",
     Activity.WAITS_FOR_ENGINE: "waiting for operators",
@@ -42,7 +42,7 @@ def evidence(hot: Sequence[HotFunction], whose: str) -> str:
     callee = f" in {_name(first.callee)}" if first.callee else ""
     text = (
         f" Of {count:,} samples {whose}, {first.samples:,} were in {place(first)}, mostly "
-        f"{_DOINGS[first.activity]}{callee}."
+        f"{DOINGS[first.activity]}{callee}."
     )
     others = [f for f in hot[1 : 1 + _OTHERS_NAMED] if f.share >= _LEAST_SHARE_OF_OTHER]
     if others:

@@ -23,6 +23,7 @@ _LEAST_SHARE_OF_PLACE = 0.10
 _MOSTLY = 0.6
 # A gap this many times as long as the next longest at its place is a one-off.
 _OUTLIER = 5
+_WAITING = (Activity.SLEEPS, Activity.WAITS_FOR_OTHERS)
 
 
 def find(subject: Subject) -> Iterator[Finding]:
@@ -80,7 +81,7 @@ def _slow_code(subject: Subject) -> Iterator[Finding]:
     if function:
         message = _message(function, time.share(function.share * whole_ms))
         evidence = f"Python code {_between(first)} ran {runs}, without a call to MXNet."
-        sleeps = function.activity in (Activity.SLEEPS, Activity.WAITS_FOR_OTHERS)
+        sleeps = function.activity in _WAITING
         is_library = function.function.owner != USER
     else:
         share = time.share(min(recurring[first], stake))
@@ -133,13 +134,9 @@ def _without_outlier(periods: list[Period]) -> list[Period]:
 
 
 def _message(hot: HotFunction, share: float) -> str:
-    place = naming.place(hot)
-    if hot.activity is Activity.SLEEPS:
-        return f"Sleeping or waiting for input in {place} takes {share:.0%} of the time."
-    if hot.activity is Activity.WAITS_FOR_OTHERS:
-        return f"Waiting for another thread or process in {place} takes {share:.0%} of the time."
-    place = f"at {hot.frame.src}" if hot.function.name == "<module>" else f"in {place}"
-    return f"Python code {place} takes {share:.0%} of the time."
+    place = f"at {hot.frame.src}" if hot.function.name == "<module>" else f"in {naming.place(hot)}"
+    waiting = f", {naming.DOINGS[hot.activity]}" if hot.activity in _WAITING else ""
+    return f"Python code {place} takes {share:.0%} of the time{waiting}."
 
 
 def _between(gap: Gap) -> str:

@@ -273,7 +273,7 @@ def test_a_sleep_is_told_from_work(summarized):
     """)
     finding = finding_of(summary, "slow-python")
     assert_names(finding, "read", run.src("# sleeps"))
-    assert finding["message"].startswith("Sleeping")
+    assert finding["message"].endswith("asleep or waiting for input.")
     read = row(summary["functions"], "read")
     assert read["asleep_ms"] > max(400, read["total_ms"])
 
