@@ -166,7 +166,6 @@ def test_any_loader_of_a_for_is_waited_for(summarized, before, loader, function,
     [
         ("batches(decode)", "next(source)", "decode"),
         ("filled(read)", "source.get()", "read"),
-        ("filled(decode)", "source.get()", "decode"),
     ],
 )
 def test_a_batch_may_be_taken_in_the_body(summarized, source, draw, function):
@@ -179,6 +178,18 @@ def test_a_batch_may_be_taken_in_the_body(summarized, source, draw, function):
     finding = finding_of(summary, "starved-loader")
     assert (summary["verdict"], finding["src"]) == ("input-bound", run.src("# draws"))
     assert_names(finding, function, run.src(LINES[function]))
+
+
+def test_a_feeding_thread_that_keeps_the_gil_is_named(summarized):
+    run, summary = summarized("""
+    source = filled(decode)
+    for _ in range(STEPS):
+        train(source.get())
+    """)
+    # The scheduler decides whether the loop waits at the queue, or only for the GIL.
+    finding = next(finding for finding in summary["findings"] if finding["phase"] == "train")
+    assert_names(finding, "decode", run.src("# spins"))
+    assert "another thread" in finding["message"]
 
 
 NO_LOADERS = {
