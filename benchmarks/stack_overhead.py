@@ -25,11 +25,14 @@ def wall_points(workload: str, count: int) -> list[float]:
     return [100 * (with_them - without) / plain for without, with_them in pairs]
 
 
-def cpu_points(workload: str) -> tuple[float, float]:
-    """Of the agent without them, and of them."""
-    runs = measuring.side_by_side([WORKLOADS, workload], OFF, WITHOUT, ON)
-    plain, without, with_them = (run.cpu_seconds for run in runs)
-    return 100 * (without - plain) / plain, 100 * (with_them - without) / plain
+def cpu_ratio(workload: str, first: dict[str, str], second: dict[str, str]) -> float:
+    runs = measuring.side_by_side([WORKLOADS, workload], first, second)
+    return runs[1].cpu_seconds / runs[0].cpu_seconds
+
+
+def cpu_points(workload: str, count: int) -> list[float]:
+    scale = cpu_ratio(workload, OFF, WITHOUT)
+    return [100 * scale * (cpu_ratio(workload, WITHOUT, ON) - 1) for _ in range(count)]
 
 
 def main() -> int:
@@ -37,16 +40,15 @@ def main() -> int:
     titles["gluonts"] = "GluonTS's DeepAR, training"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=15, help="for wall time; may be 0")
-    parser.add_argument("--cpu-rounds", type=int, default=6, help="side by side; may be 0")
+    parser.add_argument("--cpu-pairs", type=int, default=6, help="side by side; may be 0")
     parser.add_argument("--only", nargs="+", choices=titles, default=list(titles))
     args = parser.parse_args()
-    measuring.print_heading("Workload", "Wall time", "CPU time", "The rest of mxprof, CPU time")
+    measuring.print_heading("Workload", "Wall time", "CPU time")
     is_missed = False
     for workload in args.only:
         wall = wall_points(workload, args.pairs) if args.pairs else []
-        rounds = [cpu_points(workload) for _ in range(args.cpu_rounds)]
-        rest, cpu = ([points[index] for points in rounds] for index in (0, 1))
-        cells = (measuring.median_with_interval(c, 1, "") if c else "-" for c in (wall, cpu, rest))
+        cpu = cpu_points(workload, args.cpu_pairs) if args.cpu_pairs else []
+        cells = (measuring.median_with_interval(c, 1, "") if c else "-" for c in (wall, cpu))
         measuring.print_row(titles[workload], *cells)
         is_missed |= any(statistics.median(c) > MOST_POINTS for c in (wall, cpu) if c)
     return int(is_missed)
