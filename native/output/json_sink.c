@@ -192,6 +192,7 @@ struct tail {
 static void write_open_span(void *context, const struct span *span) {
     struct tail *tail = context;
     struct span shown = *span;
+    if (tail->json->state == SINK_OPEN) show_stack(tail->json, span);
     if (!describe_stack(tail->json, span->origin.stack)) shown.origin.stack = 0;
     json_span(&tail->out, &shown);
 }

@@ -72,8 +72,11 @@ PROGRAM = """
     second.stop()
 
     if sys.argv[1] == "killed":
-        domain.new_task("cut short").start()
-        input()
+        class Hangs(gluon.Block):
+            def forward(self):
+                domain.new_task("cut short").start()
+                input()
+        Hangs()()
 """
 
 SLICES = """
@@ -210,7 +213,7 @@ def test_each_event_leads_to_its_own_stack(imported):
     written = collections.Counter(
         (s["tid"], nanoseconds(s["ts"]), labels(s["pid"], s["args"]["stack"]))
         for s in imported.trace.spans()
-        if "stack" in s["args"] and not s["args"].get("unfinished")
+        if "stack" in s["args"]
     )
     with_stacks = [s for s in imported.slices if s["id"] in imported.stacks]
     found = collections.Counter(
