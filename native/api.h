@@ -126,6 +126,7 @@ struct mxp_field {
 struct mxp_python_layout {
     uint32_t interpreter_threads, thread_pthread, thread_frame, cframe_frame;
     uint32_t frame_size, frame_caller, frame_code, frame_globals, frame_instruction;
+    uint32_t frame_stack_top;
     struct mxp_field frame_is_generators, frame_may_be_root;
     uint32_t code_size, code_flags, code_first_line, code_filename, code_name, code_line_table;
     uint32_t code_bytecode, code_local_count, code_stack_size, instruction_size;

@@ -57,6 +57,7 @@ _3_11 = {
     "frame_code": 32,
     "frame_globals": 8,
     "frame_instruction": 56,  # an address in the code object's bytecode
+    "frame_stack_top": 64,  # negative while it runs, or is in native code
     "frame_is_generators": (69, 1),
     "frame_may_be_root": (68, 1),  # C code called it
     "code_size": 184,

@@ -1,6 +1,7 @@
 #include "sample/activity.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <link.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "messages.h"
 
 /* Of the locks that a thread can wait for, only the GIL's lie inside this structure. */
 static uintptr_t runtime_start, runtime_size;
@@ -53,6 +55,12 @@ bool activity_is_running(uint32_t tid, int descriptor) {
 bool activity_waits_for_gil(uint32_t tid) {
     char text[48] = "", *arguments; /* the system call's number, and then its arguments */
     int descriptor = open_file(tid, "syscall");
+    static bool has_warned;
+    if (descriptor < 0 && errno == EACCES && !has_warned) {
+        has_warned = true;
+        warn_user("this process has changed its user, so its waits for the GIL count as asleep. "
+                  "To tell them apart, start it as that user");
+    }
     if (descriptor < 0) return false;
     bool is_read = read(descriptor, text, sizeof text - 1) > 0;
     close(descriptor);

@@ -13,6 +13,8 @@ enum { OBJECT_REFERENCES = 0, OBJECT_TYPE = 8, OBJECT_LENGTH = 16, BYTES_DATA = 
 enum { STRING_STATE = 32, ASCII_DATA = 48, UNICODE_DATA = 72 };
 enum { STRING_WIDTH_SHIFT = 2, STRING_IS_COMPACT = 32, STRING_IS_ASCII = 64 };
 
+enum { CO_OPTIMIZED = 1 }; /* a function has this flag */
+
 enum { MAX_HEADER_SIZE = 256, MAX_CHARACTERS = MAX_PATH_SIZE / 4 - 1 };
 enum { MAX_TABLE_SIZE = 1 << 20, MAX_KEPT_BYTES = 2 << 20 };
 
@@ -109,9 +111,11 @@ static struct code *read_code(uintptr_t address, uint8_t *header, uint64_t finge
     code->fingerprint = fingerprint;
     code->first_line = code->last_line = number_at(header, layout->code_first_line);
     code->last_instruction = UINT32_MAX;
-    code->function = mxp_function(name, filename, code->first_line,
-                                  number_at(header, layout->code_flags), globals);
-    code->is_generated = path_owner(filename, globals) != OWNER_MXNET && !path_is_file(filename);
+    code->read_in_round = codes.round;
+    uint32_t flags = number_at(header, layout->code_flags);
+    code->function = mxp_function(name, filename, code->first_line, flags, globals);
+    code->is_short_lived = !(flags & CO_OPTIMIZED) ||
+                           (*filename == '<' && path_owner(filename, globals) != OWNER_MXNET);
     if (layout->code_local_count)
         code->frame_size = layout->frame_size +
                            (uint32_t)sizeof(void *) * (number_at(header, layout->code_local_count) +
@@ -119,28 +123,34 @@ static struct code *read_code(uintptr_t address, uint8_t *header, uint64_t finge
     return code;
 }
 
-static bool is_surely_same(const struct code *code) {
-    return code->seen_in_round + !code->is_generated >= codes.round;
+/* For how many rounds an entry is trusted. A new object may have even the fingerprint of the old
+ * one, since the addresses of its names are used again too. */
+static uint64_t rounds_unchecked(const struct code *code) {
+    return code->is_short_lived ? 1 : 4;
+}
+
+static uint64_t rounds_unread(const struct code *code) {
+    return code->is_short_lived ? 4 : 128;
 }
 
 struct code *code_at(uintptr_t address, uintptr_t globals) {
     struct code *code = map_get(&codes.by_address, address);
-    if (!code || !is_surely_same(code)) {
-        uint8_t header[MAX_HEADER_SIZE];
-        uint64_t fingerprint = read_header(address, header);
-        if (!fingerprint) return NULL;
-        if (!code || code->is_generated || code->fingerprint != fingerprint) {
-            if (code) codes.bytes -= sizeof *code + code->table_size;
-            heap_free(map_remove(&codes.by_address, address));
-            code = read_code(address, header, fingerprint, globals);
-            if (!code || !map_put(&codes.by_address, address, code)) {
-                heap_free(code);
-                return NULL;
-            }
-            codes.bytes += sizeof *code + code->table_size;
+    if (code && codes.round < code->checked_in_round + rounds_unchecked(code)) return code;
+    uint8_t header[MAX_HEADER_SIZE];
+    uint64_t fingerprint = read_header(address, header);
+    if (!fingerprint) return NULL;
+    if (!code || code->fingerprint != fingerprint ||
+        codes.round >= code->read_in_round + rounds_unread(code)) {
+        if (code) codes.bytes -= sizeof *code + code->table_size;
+        heap_free(map_remove(&codes.by_address, address));
+        code = read_code(address, header, fingerprint, globals);
+        if (!code || !map_put(&codes.by_address, address, code)) {
+            heap_free(code);
+            return NULL;
         }
+        codes.bytes += sizeof *code + code->table_size;
     }
-    code->seen_in_round = codes.round;
+    code->checked_in_round = codes.round;
     return code;
 }
 

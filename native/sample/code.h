@@ -10,9 +10,9 @@ struct code {
     uint32_t frame_size; /* in bytes of the thread's data stack, since Python 3.11 */
     /* The rest is for code.c. */
     uintptr_t address;
-    uint64_t fingerprint, seen_in_round;
+    uint64_t fingerprint, checked_in_round, read_in_round;
     uint32_t first_line, last_instruction, last_line;
-    bool is_generated; /* such code comes and goes, at the very same addresses */
+    bool is_short_lived; /* as a module's body is, or what `exec` makes */
     size_t table_size;
     uint8_t table[];
 };

@@ -18,26 +18,29 @@
 #include "stacks/layout.h"
 
 /* The bounds end a walk through a list that changed under it. */
-enum { MAX_INTERPRETERS = 64, MAX_THREADS = 16384 };
-enum { INTERPRETER_NEXT = 0, THREAD_NEXT = 8, MAX_THREAD_STATE_SIZE = 256, PTHREAD_SIZE = 2048 };
+enum { MAX_INTERPRETERS = 64, MAX_THREADS = 16384, LIST_ATTEMPTS = 8 };
+enum { INTERPRETER_NEXT = 0, THREAD_NEXT = 8, THREAD_INTERPRETER = 16 };
+enum { MAX_THREAD_STATE_SIZE = 256, PTHREAD_SIZE = 2048 };
 /* With many threads or very deep stacks it samples less often, and takes this much of a core for
  * each sample a second that was asked for: 3% at 100. */
 #define MAX_ROUND_TIME (300 * MICROSECOND)
+/* A sample that comes this much too late shows that the process was stopped, as by Ctrl-Z. */
+#define MAX_DELAY (250 * MILLISECOND)
 
 struct watched_thread {
     uint32_t tid, stack;
     enum thread_state state;
     int stat_file;
-    uint64_t cpu_time, seen_in_round;
+    uint64_t cpu_time, time, seen_in_round;
 };
 
 static void *(*first_interpreter)(void);
 static uint64_t period;
 
 static struct sampler {
-    struct map threads; /* by tid */
-    size_t tid_offset;  /* in what a pthread_t points to */
-    uint64_t round;
+    struct map threads;  /* by tid */
+    size_t tid_offset;   /* in what a pthread_t points to */
+    uint64_t round, gap; /* the usual gap between two rounds */
     bool may_open_files;
 } sampler;
 
@@ -46,7 +49,8 @@ static struct sampler {
 static bool find_tid_offset(void) {
     uint32_t words[PTHREAD_SIZE / sizeof(uint32_t)], tid = (uint32_t)syscall(SYS_gettid);
     if (!peek(words, (uintptr_t)pthread_self(), sizeof words)) return false;
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+    for (size_t i = 0; i < sizeof words / sizeof *words;
+         i += 2) { /* odd ones are halves of pointers */
         sampler.tid_offset = i * sizeof *words;
         if (words[i] == tid) return true;
     }
@@ -73,14 +77,17 @@ static struct watched_thread *watch(uint32_t tid) {
 }
 
 static void look_at(struct watched_thread *thread, uintptr_t thread_state, bool has_company) {
-    uint32_t stack;
     bool is_running = activity_is_running(thread->tid, thread->stat_file);
-    if (!walk_stack(thread_state, &stack)) return;
+    thread->stack = walk_stack(thread_state);
     bool may_wait_for_gil = !is_running && has_company && sampler.may_open_files;
-    thread->stack = stack;
     thread->state = is_running                                                ? THREAD_RUNNING
                     : may_wait_for_gil && activity_waits_for_gil(thread->tid) ? THREAD_GIL
                                                                               : THREAD_ASLEEP;
+}
+
+static void end_sample(struct watched_thread *thread, uint64_t time) {
+    thread->stack = 0;
+    emit(thread, time);
 }
 
 static void sample_thread(uintptr_t thread_state, uintptr_t pthread, bool has_company) {
@@ -89,25 +96,33 @@ static void sample_thread(uintptr_t thread_state, uintptr_t pthread, bool has_co
     uint64_t cpu_time = activity_cpu_time(tid), time = clock_now();
     struct watched_thread *thread = cpu_time ? watch(tid) : NULL;
     if (!thread || (thread->seen_in_round == sampler.round && thread->stack)) return;
+    if (thread->stack && thread->state != THREAD_ASLEEP &&
+        time > thread->time + 2 * sampler.gap + MAX_DELAY)
+        end_sample(thread, thread->time + sampler.gap);
     /* One that has not run since it was found waiting is still where it was. */
     if (cpu_time != thread->cpu_time || thread->state == THREAD_RUNNING || !thread->stack)
         look_at(thread, thread_state, has_company);
     thread->cpu_time = cpu_time;
+    thread->time = time;
     thread->seen_in_round = sampler.round;
     emit(thread, time);
 }
 
-static void sample_interpreter(uintptr_t interpreter) {
+/* False where the list broke off, as it does at a thread that has just ended. */
+static bool sample_interpreter(uintptr_t interpreter) {
     const struct mxp_python_layout *layout = python_layout;
     uint8_t state[MAX_THREAD_STATE_SIZE];
     uintptr_t address;
-    if (!peek(&address, interpreter + layout->interpreter_threads, sizeof address)) return;
+    if (!peek(&address, interpreter + layout->interpreter_threads, sizeof address)) return false;
     for (size_t count = 0; address && count < MAX_THREADS; count++) {
-        if (!peek(state, address, layout->thread_pthread + sizeof(pthread_t))) return;
+        if (!peek(state, address, layout->thread_pthread + sizeof(pthread_t)) ||
+            word_at(state, THREAD_INTERPRETER) != interpreter)
+            return false;
         uintptr_t next = word_at(state, THREAD_NEXT);
         sample_thread(address, word_at(state, layout->thread_pthread), count || next);
         address = next;
     }
+    return true;
 }
 
 static void sample_all(void) {
@@ -115,14 +130,14 @@ static void sample_all(void) {
     codes_next_round();
     uintptr_t interpreter = (uintptr_t)first_interpreter();
     for (size_t count = 0; interpreter && count < MAX_INTERPRETERS; count++) {
-        sample_interpreter(interpreter);
+        for (int attempt = 0; attempt < LIST_ATTEMPTS; attempt++)
+            if (sample_interpreter(interpreter)) break;
         if (!peek(&interpreter, interpreter + INTERPRETER_NEXT, sizeof interpreter)) break;
     }
     struct watched_thread *thread;
     for (size_t position = 0; (thread = map_next(&sampler.threads, &position));) {
         if (thread->seen_in_round == sampler.round) continue;
-        thread->stack = 0;
-        emit(thread, clock_now());
+        end_sample(thread, earlier(clock_now(), thread->time + 2 * sampler.gap + MAX_DELAY));
         if (thread->stat_file >= 0) close(thread->stat_file);
         heap_free(map_remove(&sampler.threads, thread->tid));
         position--; /* another has moved into its place */
@@ -155,14 +170,15 @@ static void run(void) {
         warn_user("Python is not sampled, since this process may not read its own memory (%s). "
                   "Allow it /proc/self/mem or process_vm_readv, or set MXPROF_SAMPLE_RATE=0",
                   strerror(errno));
-    for (uint64_t wait = period;;) {
+    for (uint64_t usual_cost = 0;;) {
+        /* A sample stands for the gap after it, so that must not follow this one sample's cost. */
+        sampler.gap = later(period, earlier(period * usual_cost / MAX_ROUND_TIME, SECOND));
         /* At even intervals, it could keep finding a periodic program at the same point. */
-        clock_sleep(wait / 2 + hash_word(clock_now()) % wait);
+        clock_sleep(sampler.gap / 2 + hash_word(clock_now()) % sampler.gap);
         while (!can_sample || !current_mode()) wakeup_wait(&capture_resumed, 3600 * SECOND);
         uint64_t began = clock_thread_cpu();
         sample_all();
-        uint64_t spent = clock_thread_cpu() - began;
-        wait = later(period, earlier(period * spent / MAX_ROUND_TIME, SECOND));
+        usual_cost = (31 * usual_cost + clock_thread_cpu() - began) / 32;
     }
 }
 

@@ -2,11 +2,9 @@
 #ifndef MXPROF_WALK_H
 #define MXPROF_WALK_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
-/* False where the stack changed under every attempt. `*stack` is 0 where the thread runs no Python.
- */
-bool walk_stack(uintptr_t thread_state, uint32_t *stack);
+/* 0 where the thread runs no Python, or its stack changed under every attempt. */
+uint32_t walk_stack(uintptr_t thread_state);
 
 #endif

@@ -71,15 +71,11 @@ void mxp_name_file(const char *filename, char *name) {
     if (rest) memmove(name, rest, strlen(rest) + 1);
 }
 
-static bool is_frozen(const char *filename) {
-    return strncmp(filename, "<frozen ", strlen("<frozen ")) == 0;
-}
-
 bool mxp_is_library(const char *filename) {
     const char *script = below(FOLDER_SCRIPTS, filename); /* `pytest`, say */
-    return is_frozen(filename) || below(FOLDER_STANDARD_LIBRARY, filename) ||
-           strstr(filename, "/site-packages/") || strstr(filename, "/dist-packages/") ||
-           (script && !strchr(script, '/'));
+    return strncmp(filename, "<frozen ", strlen("<frozen ")) == 0 ||
+           below(FOLDER_STANDARD_LIBRARY, filename) || strstr(filename, "/site-packages/") ||
+           strstr(filename, "/dist-packages/") || (script && !strchr(script, '/'));
 }
 
 enum code_owner path_owner(const char *filename, uintptr_t globals) {
@@ -89,10 +85,4 @@ enum code_owner path_owner(const char *filename, uintptr_t globals) {
     for (size_t i = 0; globals && i < MAX_KNOWN_GLOBALS; i++)
         if (known_globals[i].address == globals) return known_globals[i].owner;
     return OWNER_LIBRARY;
-}
-
-bool path_is_file(const char *filename) {
-    char path[MAX_PATH_SIZE];
-    make_absolute(filename, path);
-    return is_frozen(path) || (*path == '/' && access(path, F_OK) == 0);
 }

@@ -6,7 +6,5 @@
 
 /* `globals` is the address of the dictionary that the code runs in. */
 enum code_owner path_owner(const char *filename, uintptr_t globals);
-/* False for code that was compiled from a string. */
-bool path_is_file(const char *filename);
 
 #endif

@@ -120,6 +120,69 @@ nd.ones(3)
     assert ends[-1] < trace.only("dispatch")["ts"]
 
 
+def test_code_that_takes_the_address_of_freed_code_is_named_as_itself(tmp_path):
+    script = """
+import runpy
+def has_sampled(path):
+    time.sleep(0.02)
+    return f'"path":"{path}"' in open("profile.json").read()
+for name in "abcdef":
+    with open(os.path.abspath(f"{name}.py"), "w") as file:
+        file.write("while not has_sampled(path): pass")
+    runpy.run_path(file.name, {"has_sampled": has_sampled, "path": f"{name}.py"})
+"""
+    trace = run_script(tmp_path, script).trace
+    paths = [f.get("path") for s in trace.metadata("mxprof_sample") for f in trace.frames_of(s)]
+    assert {f"{name}.py" for name in "abcdef"} <= set(paths)
+
+
+def test_a_short_function_does_not_get_the_time_of_the_one_before_it(tmp_path):
+    script = """
+def heavy():
+    return sum(range(200))
+def light():
+    return 1
+while open("profile.json").read().count("mxprof_sample") < 1000:
+    for _ in range(20_000):
+        heavy()
+        light()
+        sum(range(300))
+"""
+    trace = run_script(tmp_path, script).trace
+    assert len(samples_in(trace, "heavy")) > 4 * len(samples_in(trace, "light"))
+
+
+def test_a_generator_that_native_code_drives_is_sampled(tmp_path):
+    script = """
+import _thread
+def batches():
+    yield time.sleep(1000)
+_thread.start_new_thread(list, (batches(),))
+await_samples(batches="asleep")
+"""
+    trace = run_script(tmp_path, script).trace
+    assert len(trace.frames_of(samples_in(trace, "batches")[-1])) == 1
+
+
+@pytest.mark.slow
+def test_a_stopped_process_does_not_count_as_running(tmp_path):
+    script = """
+import hashlib, subprocess
+def works():
+    hashlib.pbkdf2_hmac("sha1", b"", b"", 2**31 - 1)
+start(works)
+await_samples(works="running")
+subprocess.run(f"kill -STOP {os.getpid()}; sleep 1; kill -CONT {os.getpid()}", shell=True)
+def afterwards():
+    time.sleep(1000)
+start(afterwards)
+await_samples(afterwards="asleep")
+os._exit(0)
+"""
+    samples = samples_in(run_script(tmp_path, script).trace, "works")
+    assert max(sample["args"]["us"] for sample in samples) < 900_000
+
+
 def test_a_loaders_workers_are_sampled(tmp_path):
     script = """
 import numpy
