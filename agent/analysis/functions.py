@@ -44,7 +44,7 @@ class Functions:
     def __init__(self) -> None:
         self._functions: dict[Function, _Times] = collections.defaultdict(_Times)
         self._stacks: dict[str, dict[Stack, float]] = {state: _sums() for state in STATES}
-        self.samples = 0
+        self.samples = self.samples_without_stack = 0
 
     def add(self, selection: Selection) -> None:
         for sample in sampled(selection):
@@ -52,6 +52,8 @@ class Functions:
             if stack := sample.stack:
                 self._stacks[sample.state][stack] += sample.us
                 self._add_own(sample, stack, selection.process.attributions[stack])
+            elif sample.state == RUNNING:
+                self.samples_without_stack += sample.samples
 
     def _add_own(self, sample: Sampled, stack: Stack, attribution: Attribution) -> None:
         frame = actor(stack, attribution)

@@ -7,6 +7,7 @@ from typing import Iterator
 
 from ..trace import Trace
 from ..units import duration, plural
+from .functions import Functions
 from .results import ProcessRow, Summary
 from .stacks import short_label
 from .tables import Tables
@@ -149,3 +150,12 @@ def about_operators(tables: Tables) -> Iterator[str]:
         )
     if tables.has_launch_times:
         yield LAUNCH_TIMES
+
+
+def about_functions(functions: Functions) -> Iterator[str]:
+    if functions.samples_without_stack:
+        yield (
+            f"{functions.samples_without_stack:,} of {plural(functions.samples, 'sample')} of "
+            "running Python have no stack, so the times of functions are too low. Raise "
+            "MXPROF_MAX_SIZE, which left no room for them."
+        )

@@ -97,7 +97,11 @@ def summary_of_run(phases: RunPhases, window: Window, layers: LayerView) -> Summ
         summary.findings.append(finding)
     summary.findings = findings.ranked(summary.findings)
     summary.advice = findings.advice(summary)
-    summary.notes[:0] = [*notes.about_the_trace(trace, summary), *notes.about_operators(tables)]
+    summary.notes[:0] = [
+        *notes.about_the_trace(trace, summary),
+        *notes.about_operators(tables),
+        *notes.about_functions(tables.functions),
+    ]
     return summary
 
 

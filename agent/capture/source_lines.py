@@ -60,9 +60,11 @@ def _classify(frame: FrameType) -> int:
     if package in ("mxprof", "wrapt"):
         return int(lib.OWNER_AGENT)
     path = code.co_filename
-    if path == "<string>":
+    if path.startswith("<"):  # compiled from a string, as NumPy's wrappers and a prompt's lines are
         if any(name.startswith("multiprocessing.") for name in code.co_names):
             return int(lib.OWNER_LIBRARY)  # the command that starts a spawned child
+        if package != "__main__" and "__file__" not in frame.f_globals:
+            return int(lib.OWNER_LIBRARY)
         path = str(frame.f_globals.get("__file__"))
     return int(lib.OWNER_LIBRARY if lib.mxp_is_library(_as_bytes(path)) else lib.OWNER_USER)
 

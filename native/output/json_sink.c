@@ -140,7 +140,12 @@ static uint64_t start_in_file(const struct json_sink *json, uint64_t time) {
 static void write_sample(struct json_sink *json, const struct json_out *out,
                          struct stack_sample sample) {
     sample.start = earlier(start_in_file(json, sample.start), sample.end);
-    if (!describe_stack(json, sample.stack)) sample.stack = 0;
+    size_t length = json->body.length;
+    bool has_room = json->sampled_frame_room || json->state != SINK_OPEN;
+    if (!has_bit(json->written_frames, sample.stack) &&
+        !(has_room && describe_stack(json, sample.stack)))
+        sample.stack = 0;
+    json->sampled_frame_room -= earlier(json->body.length - length, json->sampled_frame_room);
     json_sample(out, &sample);
 }
 
@@ -181,6 +186,7 @@ void json_sink_begin(struct json_sink *json, const struct trace_file *file, uint
     json->out = (struct json_out){&json->body, (uint32_t)getpid(), file ? file->origin : 0,
                                   (uint64_t)json->recording * FRAME_IDS_OF_RECORDING};
     json->stack_room = file ? json_sink_stack_room(file) : 0;
+    json->sampled_frame_room = file ? file->max_size / 8 : 0;
     json->began = now;
 }
 

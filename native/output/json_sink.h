@@ -26,6 +26,7 @@ struct json_sink {
     struct map sums, sample_sums, named_tids;
     struct buffer late_frames; /* those that were first needed once the body took no more */
     size_t stack_room;         /* the bytes that the tail has left for stacks */
+    size_t sampled_frame_room; /* so that the frames of samples do not crowd out the spans */
     size_t stack_text_bytes;
     uint8_t written_frames[MAX_FRAMES / 8], written_stacks[MAX_FRAMES / 8]; /* a bit for each */
     uint8_t described[MAX_TEXTS / 8]; /* a bit for each text whose note is written */

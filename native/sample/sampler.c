@@ -18,9 +18,8 @@
 #include "stacks/layout.h"
 
 /* The bounds end a walk through a list that changed under it. */
-enum { MAX_INTERPRETERS = 64, MAX_THREADS = 16384, LIST_ATTEMPTS = 8 };
-enum { INTERPRETER_NEXT = 0, THREAD_NEXT = 8, THREAD_INTERPRETER = 16 };
-enum { MAX_THREAD_STATE_SIZE = 256, PTHREAD_SIZE = 2048 };
+enum { MAX_INTERPRETERS = 64, MAX_THREADS = 16384, LIST_ATTEMPTS = 4 };
+enum { INTERPRETER_NEXT = 0, THREAD_NEXT = 8, MAX_THREAD_STATE_SIZE = 256, PTHREAD_SIZE = 2048 };
 /* With many threads or very deep stacks it samples less often, and takes this much of a core for
  * each sample a second that was asked for: 3% at 100. */
 #define MAX_ROUND_TIME (300 * MICROSECOND)
@@ -39,6 +38,7 @@ static uint64_t period;
 
 static struct sampler {
     struct map threads;  /* by tid */
+    size_t threads_seen; /* in this round */
     size_t tid_offset;   /* in what a pthread_t points to */
     uint64_t round, gap; /* the usual gap between two rounds */
     bool may_open_files;
@@ -104,35 +104,40 @@ static void sample_thread(uintptr_t thread_state, uintptr_t pthread, bool has_co
         look_at(thread, thread_state, has_company);
     thread->cpu_time = cpu_time;
     thread->time = time;
+    sampler.threads_seen += thread->seen_in_round != sampler.round;
     thread->seen_in_round = sampler.round;
     emit(thread, time);
 }
 
-/* False where the list broke off, as it does at a thread that has just ended. */
-static bool sample_interpreter(uintptr_t interpreter) {
+static void sample_interpreter(uintptr_t interpreter) {
     const struct mxp_python_layout *layout = python_layout;
     uint8_t state[MAX_THREAD_STATE_SIZE];
     uintptr_t address;
-    if (!peek(&address, interpreter + layout->interpreter_threads, sizeof address)) return false;
+    if (!peek(&address, interpreter + layout->interpreter_threads, sizeof address)) return;
     for (size_t count = 0; address && count < MAX_THREADS; count++) {
-        if (!peek(state, address, layout->thread_pthread + sizeof(pthread_t)) ||
-            word_at(state, THREAD_INTERPRETER) != interpreter)
-            return false;
+        if (!peek(state, address, layout->thread_pthread + sizeof(pthread_t))) return;
         uintptr_t next = word_at(state, THREAD_NEXT);
         sample_thread(address, word_at(state, layout->thread_pthread), count || next);
         address = next;
     }
-    return true;
+}
+
+static void sample_interpreters(void) {
+    uintptr_t interpreter = (uintptr_t)first_interpreter();
+    for (size_t count = 0; interpreter && count < MAX_INTERPRETERS; count++) {
+        sample_interpreter(interpreter);
+        if (!peek(&interpreter, interpreter + INTERPRETER_NEXT, sizeof interpreter)) break;
+    }
 }
 
 static void sample_all(void) {
     sampler.round++;
+    sampler.threads_seen = 0;
     codes_next_round();
-    uintptr_t interpreter = (uintptr_t)first_interpreter();
-    for (size_t count = 0; interpreter && count < MAX_INTERPRETERS; count++) {
-        for (int attempt = 0; attempt < LIST_ATTEMPTS; attempt++)
-            if (sample_interpreter(interpreter)) break;
-        if (!peek(&interpreter, interpreter + INTERPRETER_NEXT, sizeof interpreter)) break;
+    /* The list breaks off at a thread that has just ended, which hides the others behind it. */
+    for (int attempt = 0; attempt < LIST_ATTEMPTS; attempt++) {
+        sample_interpreters();
+        if (sampler.threads_seen == sampler.threads.count) return;
     }
     struct watched_thread *thread;
     for (size_t position = 0; (thread = map_next(&sampler.threads, &position));) {

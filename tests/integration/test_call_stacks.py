@@ -110,6 +110,18 @@ def test_a_stack_holds_names_but_no_source_text_or_value(tmp_path):
     assert not any(word in json.dumps(run.trace.events) for word in ("hunter2", "secret"))
 
 
+def test_code_that_a_library_compiles_from_a_string_is_not_the_users(tmp_path):
+    script = """
+        import numpy
+        from mxnet import nd
+        class Lazy:
+            __array__ = nd.ones(3).asnumpy
+        numpy.concatenate([Lazy()])  # converts
+    """
+    run = forked(tmp_path, script)
+    assert {span["args"]["src"] for span in run.trace.spans("blocking")} == {run.src("# converts")}
+
+
 def test_a_very_deep_stack_keeps_its_innermost_frames(tmp_path):
     script = """
         import sys

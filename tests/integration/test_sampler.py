@@ -1,6 +1,7 @@
 """The sampler finds where each thread is and what it does, and the program cannot feel it."""
 
 import pytest
+from synthetic import summary_of
 
 from harness import OFF, attached, profile
 
@@ -198,6 +199,23 @@ list(gluon.data.DataLoader(data, 1, num_workers=1, timeout=1000))
 """
     trace = run_script(tmp_path, script).trace
     assert {trace.roles()[s["pid"]] for s in samples_in(trace, "spins")} == {"DataLoader worker"}
+
+
+def test_under_a_small_size_limit_samples_leave_room_for_the_spans(tmp_path):
+    script = """
+from mxnet import nd
+def descend(depth):
+    if depth:
+        return descend(depth - 1)
+    def is_stackless(line):
+        return "mxprof_sample" in line and '"running"' in line and '"stack"' not in line
+    while not any(map(is_stackless, open("profile.json"))):
+        sum(range(100_000))
+descend(300)
+nd.ones(3).wait_to_read()
+"""
+    run = attached(tmp_path, script, MXPROF_MAX_SIZE="300kB")
+    assert run.trace.only("operator") and "have no stack" in " ".join(summary_of(run.path)["notes"])
 
 
 def test_nothing_is_sampled_while_capture_is_paused(tmp_path):
