@@ -99,7 +99,9 @@ def kill_once(number: int, delay: float) -> tuple[bool, float]:
                 raise
             mxprof(folder, "merge", "profile.json", "-o", "whole.json")
             trace, is_torn = json.loads(Path(folder, "whole.json").read_bytes()), True
-    ends = [e["ts"] + e["dur"] for e in trace["traceEvents"] if e["ph"] == "X"]
+    # Start-up's spans end long before the loop begins, with no event in between to lose.
+    spans = (e for e in trace["traceEvents"] if e["ph"] == "X" and e["cat"] != "setup")
+    ends = [span["ts"] + span["dur"] for span in spans]
     killed_us = (killed_at - trace["otherData"]["origin_unix_ns"]) / 1000
     return is_torn, (killed_us - max(ends)) / 1000 if ends else delay * 1000
 
