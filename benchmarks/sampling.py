@@ -20,8 +20,8 @@ PROGRAMS = {
 # For each kind of time: the weight for `mxprof export`, and py-spy's options.
 KINDS = {"running": ("python", []), "wall": ("wall", ["--idle"])}
 MOST_POINTS = 5
-# It must not stop the program, which mxprof would see.
-PY_SPY = ["record", "--nonblocking", "--subprocesses", "--format", "raw", "--output", "py-spy.txt"]
+# With --nonblocking it would drop the stacks that change as it reads, as MXNet's deep ones do.
+PY_SPY = ["record", "--subprocesses", "--format", "raw", "--output", "py-spy.txt"]
 
 
 def mxprof(folder: Path, *arguments: str) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import json
 import multiprocessing
+import os
 import queue
 import re
 import sys
@@ -16,7 +18,19 @@ from typing import Any, Callable, Iterable
 import numpy as np
 from mxnet import autograd, gluon, nd
 
-CLOCKS = {"wall": time.perf_counter, "running": time.thread_time}
+LIBC = ctypes.PyDLL(None)  # its calls keep the GIL, so a timer causes no switch of threads
+
+
+def running_time() -> float:
+    """On a core, or ready for one, as both samplers mean it."""
+    text = ctypes.create_string_buffer(128)
+    descriptor = LIBC.open(b"/proc/thread-self/schedstat", os.O_RDONLY)
+    LIBC.read(descriptor, text, len(text) - 1)
+    LIBC.close(descriptor)
+    return time.thread_time() + int(text.value.split()[1]) / 1e9
+
+
+CLOCKS = {"wall": time.perf_counter, "running": running_time}
 seconds: dict[str, Any] = {}  # shared with forked workers
 
 
