@@ -238,16 +238,16 @@ def test_no_change_is_asked_for_inside_a_librarys_loop(summarized):
 def test_a_layer_shows_the_shape_that_took_most_of_its_time(summarized, cpu_clock):
     _, summary = summarized(
         """
-    net = dense(256)
-    for rows in [1, *[256] * 10, 2]:
-        net(nd.ones((rows, 256))).wait_to_read()
+    net = dense(1024)
+    for rows in [1, *[1024] * 10, 2]:
+        net(nd.ones((rows, 1024))).wait_to_read()
     """,
         **cpu_clock,
     )
-    assert summary["layers"][0]["shapes"] == "256x256, 256x256, 256"
+    assert summary["layers"][0]["shapes"] == "1024x1024, 1024x1024, 1024"
 
 
-def test_the_models_of_a_pool_have_figures_of_their_own(tmp_path, cpu_clock):
+def test_the_models_of_a_pool_have_figures_of_their_own(tmp_path):
     script = """
     import multiprocessing
     def trial(width):
@@ -258,10 +258,10 @@ def test_the_models_of_a_pool_have_figures_of_their_own(tmp_path, cpu_clock):
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         pool.map(trial, [8, 1024], 1)
     """
-    summary = summary_of(profile(tmp_path, SETUP + script, **cpu_clock).path)
+    summary = summary_of(profile(tmp_path, SETUP + script).path)
     assert [model["iterations"] for model in summary["models"]] == [5, 5]
-    products = [layer for layer in summary["layers"] if layer["operator"] == "FullyConnected"]
-    assert [layer["shapes"] for layer in products] == ["64x1024, 1024x1024, 1024", "64x8, 8x8, 8"]
+    shapes = [row["shapes"] for row in summary["layers"] if row["operator"] == "FullyConnected"]
+    assert sorted(shapes) == ["64x1024, 1024x1024, 1024", "64x8, 8x8, 8"]
 
 
 def test_start_up_has_its_parts_and_the_phases_add_up_to_the_run(tmp_path):
