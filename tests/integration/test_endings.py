@@ -88,7 +88,7 @@ def test_nothing_is_lost(tmp_path, how):
 )
 def test_a_sudden_death_keeps_what_came_before(tmp_path, death):
     plain = forked(tmp_path, WORK + death, status=None, **OFF)
-    caught_up = """await_trace(lambda text: text.count('"wait_to_read"') == 20)\n"""
+    caught_up = """await_trace(lambda text: text.count('"name":"wait_to_read"') == 20)\n"""
     run = attached(tmp_path, AWAIT_TRACE + WORK + caught_up + death, status=plain.status)
     assert run.status != 0 and run.stdout == plain.stdout and not run.warnings
     assert row(summary_of(run.path)["operators"], "exp")["count"] == 20  # the file may be torn
