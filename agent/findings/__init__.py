@@ -11,7 +11,7 @@ from ..analysis.phases import Phase
 from ..analysis.processes import ProcessAnalysis
 from ..analysis.results import Finding
 from ..analysis.run import ProcessRun, Run
-from ..analysis.window import STARTUP, Selection
+from ..analysis.window import OTHER, STARTUP, Selection
 from . import copies, custom_ops, dispatch, loaders, python, syncs
 from .advice import advice
 from .common import Subject, add_stack
@@ -34,7 +34,15 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(worthwhile, key=lambda finding: -(finding.at_stake_ms or 0.0))
 
 
-def of_process(analysis: ProcessAnalysis, run: Run) -> Iterator[Finding]:
+def of_process(analysis: ProcessAnalysis, run: Run) -> list[Finding]:
+    found = list(_of_phases(analysis, run))
+    # One-off work holds a loop's first turn and the end of its last, and so shows the same causes.
+    one_off = (STARTUP, OTHER)
+    of_loops = {(f.kind, f.src) for f in found if f.phase not in one_off}
+    return [f for f in found if f.phase not in one_off or (f.kind, f.src) not in of_loops]
+
+
+def _of_phases(analysis: ProcessAnalysis, run: Run) -> Iterator[Finding]:
     whole = sum(phase.wall for phase in analysis.phases if phase.kind != STARTUP)
     for place, phase in enumerate(analysis.phases):
         least = whole * (_LEAST_LOOP_SHARE if phase.loop else _LEAST_ONE_OFF_SHARE)

@@ -188,6 +188,24 @@ def test_writing_a_checkpoint_is_no_compute(summarized, cpu_clock, save):
     assert ("checkpoints", "train", run.src("# saves")) in findings(summary)
 
 
+def test_one_off_work_does_not_repeat_a_finding_of_a_loop(summarized, cpu_clock):
+    run, summary = summarized(
+        """
+    net, x, large = dense(4), nd.ones((1, 4)), nd.ones((2000, 2000))
+    trainer = gluon.Trainer(net.collect_params(), "sgd")
+    for turn in range(5):
+        with autograd.record():
+            loss = net(x)
+        for _ in range(4):
+            nd.save("large.params", large)  # saves
+        loss.backward()
+        trainer.step(1)
+    """,
+        **cpu_clock,
+    )
+    assert findings(summary) == [("checkpoints", "train", run.src("# saves"))]
+
+
 def test_saving_an_optimizers_states_is_a_checkpoint(summarized, cpu_clock):
     run, summary = summarized(
         """
