@@ -58,7 +58,9 @@ static void replace_entry(struct descriptor *old, struct descriptor *new) {
 /* In a private table too, a low number is unsafe: libc writes its last words to number 2. */
 static int open_high(const char *path, int flags) {
     int number = open(path, flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
-    int high = number < 0 ? -1 : fcntl(number, F_DUPFD_CLOEXEC, HIGH_NUMBER);
+    /* ThreadSanitizer takes equal numbers in two tables for one descriptor. */
+    int lowest = HIGH_NUMBER + (has_private_table ? MAX_OPEN : 0);
+    int high = number < 0 ? -1 : fcntl(number, F_DUPFD_CLOEXEC, lowest);
     if (high < 0) return number;
     close(number);
     return high;

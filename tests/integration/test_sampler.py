@@ -283,8 +283,8 @@ def churn():
     for thread in threads: thread.start()
     descend(3000), sum(counts()), makes_code()
     for thread in threads: thread.join()
-def at_the_end():
-    while True: churn()
+def at_the_end():  # starts no threads: as Python 3.11.2 ends, that crashes it even unprofiled
+    while True: descend(3000), sum(counts()), makes_code()
 sys.setrecursionlimit(5000)
 for number in range(300):
     churn()

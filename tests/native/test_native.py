@@ -19,6 +19,7 @@ from harness import ROOT, SCRIPTS, STARTUP, Trace, clean_env, profile, run_comma
 NATIVE, HERE = ROOT / "native", ROOT / "tests" / "native"
 CORE = [source for source in NATIVE.rglob("*.c") if source.parent.name not in ("python", "tap")]
 ADDRESS = "-fsanitize=address,undefined"
+SANITIZER_OPTIONS = ("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS")
 FLAGS = ["-g", "-O1", "-fno-sanitize-recover=all", "-fPIC", "-D_GNU_SOURCE", f"-I{NATIVE}"]
 
 
@@ -42,7 +43,7 @@ def compiled(tmp_path_factory):
 
 
 @pytest.fixture(params=[ADDRESS, "-fsanitize=thread"])
-def run_program(request, compiled):
+def run_program(request, compiled, tmp_path):
     folder = compiled(request.param)
 
     def run(name, *arguments):
@@ -50,7 +51,13 @@ def run_program(request, compiled):
             inputs = [HERE / f"{name}.c", *folder.glob("*.o"), "-ldl", "-pthread"]
             succeed(folder, ["cc", request.param, *FLAGS, *inputs, "-o", name])
         # The sanitizers of older compilers cannot start under a new kernel's address layout.
-        return succeed(folder, ["setarch", "-R", folder / name, *arguments])
+        command = ["setarch", "-R", folder / name, *arguments]
+        # The writer's threads have no stderr to report on.
+        options = dict.fromkeys(SANITIZER_OPTIONS, f"log_path={tmp_path / 'report'}")
+        done = run_command(folder, command, clean_env(**options))
+        reports = "".join(path.read_text() for path in tmp_path.glob("report.*"))
+        assert done.returncode == 0, done.stdout + done.stderr + reports
+        return done
 
     return run
 
