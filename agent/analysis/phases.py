@@ -22,7 +22,7 @@ from .results import Steps
 from .run import ProcessRun
 from .thread_steps import INFERENCE, TRAIN
 from .timing import MAX_STEP_GROUPS, Evidence, Timer, Timing, working_period
-from .window import OTHER, STARTUP, Selection, Window
+from .window import NOT_LOOPS, OTHER, STARTUP, Selection, Window
 
 KINDS = (STARTUP, TRAIN, INFERENCE, OTHER)
 
@@ -72,7 +72,7 @@ class Phases:
     def within(self, window: Window) -> list[Phase]:
         """The longest first."""
         phases = list(self._loop_phases(self.loops_in(window)))
-        if window.steps is None and window.phase in (None, STARTUP, OTHER):
+        if window.steps is None and window.phase in (None, *NOT_LOOPS):
             for phase in self._one_off_phases(window.period(self._run_start)):
                 if window.phase in (None, phase.kind) and window.src in (None, phase.src):
                     phases.append(phase)

@@ -12,6 +12,7 @@ from .run import ProcessRun
 from .span_table import SpanTable
 
 STARTUP, OTHER = "startup", "other"
+NOT_LOOPS = (STARTUP, OTHER)
 
 
 class Window(NamedTuple):

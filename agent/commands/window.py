@@ -8,7 +8,7 @@ import re
 
 from .. import variables
 from ..analysis.phases import KINDS
-from ..analysis.window import OTHER, STARTUP, Window
+from ..analysis.window import NOT_LOOPS, Window
 from ..errors import UserError
 
 _SECONDS = r"\s*([0-9]{1,12}\.?[0-9]*|\.[0-9]+)?\s*"
@@ -39,7 +39,7 @@ def add_window_options(parser: argparse.ArgumentParser) -> None:
 
 def window_of(args: argparse.Namespace) -> Window:
     kind, src = args.phase or (None, None)
-    if args.steps and kind in (STARTUP, OTHER):
+    if args.steps and kind in NOT_LOOPS:
         raise UserError(f"--phase {kind} is not a loop and has no steps; omit --steps")
     return Window(kind, args.steps, args.time, src)
 

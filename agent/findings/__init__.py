@@ -11,7 +11,7 @@ from ..analysis.phases import Phase
 from ..analysis.processes import ProcessAnalysis
 from ..analysis.results import Finding
 from ..analysis.run import ProcessRun, Run
-from ..analysis.window import OTHER, STARTUP, Selection
+from ..analysis.window import NOT_LOOPS, STARTUP, Selection
 from . import copies, custom_ops, dispatch, loaders, python, syncs
 from .advice import advice
 from .common import Subject, add_stack
@@ -37,9 +37,8 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
 def of_process(analysis: ProcessAnalysis, run: Run) -> list[Finding]:
     found = list(_of_phases(analysis, run))
     # One-off work holds a loop's first turn and the end of its last, and so shows the same causes.
-    one_off = (STARTUP, OTHER)
-    of_loops = {(f.kind, f.src) for f in found if f.phase not in one_off}
-    return [f for f in found if f.phase not in one_off or (f.kind, f.src) not in of_loops]
+    of_loops = {(f.kind, f.src) for f in found if f.phase not in NOT_LOOPS}
+    return [f for f in found if f.phase not in NOT_LOOPS or (f.kind, f.src) not in of_loops]
 
 
 def _of_phases(analysis: ProcessAnalysis, run: Run) -> Iterator[Finding]:

@@ -14,13 +14,13 @@ from ..analysis.layers import without_copy_numbers
 from ..analysis.operators import describe_shapes
 from ..analysis.results import Breakdown
 from ..analysis.run import Site, is_read
-from ..analysis.window import OTHER, STARTUP
+from ..analysis.window import NOT_LOOPS
 from ..trace import Trace
 from ..trace.kinds import Kind
 from . import rates
 from .profile import Inputs, Origin, Rate, Times, Work
 
-ONE_OFF = (BETWEEN, STARTUP, OTHER)
+ONE_OFF = (BETWEEN, *NOT_LOOPS)
 MAX_SHAPES_OF_ORIGIN = 64
 
 _Groups = Dict[Origin, Dict[Site, Series]]
@@ -62,7 +62,7 @@ def work_of(trace: Trace, phase: str, processes: list[PhaseSums]) -> Work:
         shapes=_shapes(operators) if has_layers else {},
         recurs=any(own.recurs for own in processes),
     )
-    if phase not in (STARTUP, OTHER):
+    if phase not in NOT_LOOPS:
         work.times = [_times(trace, operators, weight, phase == WHOLE)]
     return work
 
