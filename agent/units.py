@@ -31,5 +31,12 @@ def size(count: float) -> str:
     return f"{count:.0f} B"
 
 
+def flops(count: float) -> str:
+    for unit, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(count) >= scale:
+            return f"{count / scale:,.2f} {unit}FLOP"
+    return f"{count:.0f} FLOP"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

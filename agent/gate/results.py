@@ -16,9 +16,10 @@ K = TypeVar("K")
 
 
 class Change(Struct):
-    """`base` and `head` are in `unit`: `count`, `bytes`, `ms` or `shapes`.
+    """`base` and `head` are in `unit`: `count`, `bytes`, `flops`, `ms`, `shapes` or `dtype`.
 
-    Of a budget, `base` is the limit. Plain Python lies between the calls at `src` and `until`.
+    Of a budget, `base` is the limit. Plain Python lies between the calls at `src` and `until`,
+    and mostly in `function`. A cause has the changes that follow from it as its `consequences`.
     """
 
     kind: str
@@ -32,6 +33,9 @@ class Change(Struct):
     until: str | None = None
     p_value: float | None = None
     phase: str | None = None
+    test: str | None = None
+    function: str | None = None
+    consequences: list[Change] = []
 
 
 class Measure(Struct):
@@ -59,7 +63,10 @@ class Side(Struct):
 
 
 class Comparison(Struct):
-    """`verdict` is `regression`, `pass`, or `inconclusive` where only time is in doubt."""
+    """`verdict` is `regression`, `pass`, or `inconclusive` where only time is in doubt.
+
+    `tests` are those of a pytest run that were compared. `accept` is a command.
+    """
 
     verdict: str
     per: str
@@ -70,6 +77,8 @@ class Comparison(Struct):
     changes: list[Change] = []
     measures: list[Measure] = []
     notes: list[str] = []
+    tests: list[str] = []
+    accept: str | None = None
 
 
 class Outcome(Struct):
@@ -114,6 +123,8 @@ def amount(value: float, unit: str) -> str:
         return units.size(value)
     if unit == "ms":
         return units.duration(value)
+    if unit == "flops":
+        return units.flops(value)
     return f"{value:,.3f}".rstrip("0").rstrip(".")
 
 
