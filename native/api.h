@@ -168,6 +168,8 @@ uint32_t mxp_tap(const struct mxp_layout *layout, uint32_t wanted_hooks, void (*
 /* Call it before mxp_tap. */
 void mxp_record_attribute(const char *name);
 bool mxp_is_attached(void);
+/* A function for Python to call in place of MXNDArrayFree, or NULL. */
+void *mxp_array_freer(void);
 bool mxp_redirect(const char *symbol, void *replacement);
 /* `graph` is a block's layer, or has this bit and stands for a bound symbol. There the node "" has
  * the suffix of every node that is not named. */

@@ -5,7 +5,7 @@
 enum { FIRST_SWEEP = 8192 };
 
 struct variable {
-    uint64_t address, writer;
+    uint64_t address, writer, last_use;
     struct id_list readers; /* since that write */
 };
 
@@ -84,6 +84,7 @@ static struct variable *use(struct graph *graph, struct op *op, uint64_t address
     struct variable *variable = map_obtain(&graph->variables, address, sizeof *variable);
     if (!variable) return NULL;
     variable->address = address;
+    variable->last_use = later(variable->last_use, op->span.pushed);
     if (variable->writer != op->id && is_pending(graph, variable->writer))
         id_list_add(&op->needs,
                     variable->writer | (map_get(&graph->scratch, address) ? SHARES_SCRATCH : 0));
@@ -110,6 +111,23 @@ void graph_link(struct graph *graph, struct op *op, const uint64_t *reads, size_
         variable->readers.count = 0;
         variable->writer = op->id;
     }
+}
+
+void graph_note_use(struct graph *graph, uint64_t address, uint64_t time) {
+    struct variable *variable = map_get(&graph->variables, address);
+    if (variable) variable->last_use = later(variable->last_use, time);
+}
+
+uint64_t graph_last_use(const struct graph *graph, uint64_t address) {
+    const struct variable *variable = address ? map_get(&graph->variables, address) : NULL;
+    return variable ? variable->last_use : 0;
+}
+
+uint64_t graph_first_pending_push(const struct graph *graph, uint64_t now) {
+    const struct op *op;
+    for (size_t position = 0; (op = map_next(&graph->ops, &position));)
+        if (!op->is_done && op->span.pushed) now = earlier(now, op->span.pushed);
+    return now;
 }
 
 static void destroy(struct graph *graph, struct op *op) {

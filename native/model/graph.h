@@ -49,6 +49,12 @@ void op_set_signature(struct graph *graph, struct op *op, const uint64_t *words,
 void graph_link(struct graph *graph, struct op *op, const uint64_t *reads, size_t read_count,
                 const uint64_t *writes, size_t write_count);
 
+/* When the program last queued an operator on a variable, or let go of its array. 0 if unknown. */
+uint64_t graph_last_use(const struct graph *graph, uint64_t address);
+void graph_note_use(struct graph *graph, uint64_t address, uint64_t time);
+/* Or else `now`. */
+uint64_t graph_first_pending_push(const struct graph *graph, uint64_t now);
+
 /* On an id in `needs`: the two operators only share scratch space. */
 #define SHARES_SCRATCH (UINT64_C(1) << 63)
 

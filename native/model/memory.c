@@ -7,9 +7,9 @@ enum { MAX_STACK_OWNERS = 16384 };
 
 struct block {
     struct device *device;
-    struct owner *owner, *stack_owner, *test_owner;
-    uint64_t size;
-    uint32_t late_frees;
+    struct owner *owner, *stack_owner, *test_owner, *held_owner;
+    uint64_t size, asked;
+    uint32_t late_frees, test;
 };
 
 static void write_sample(struct memory *memory, const struct device *device, struct sample sample) {
@@ -51,13 +51,24 @@ static struct device *device_for(struct memory *memory, uint32_t packed) {
     struct device *device = map_obtain(&memory->devices, (uint64_t)packed + 1, sizeof *device);
     if (device && !device->name) {
         device->name = device_text("", packed);
+        device->held = (struct held_device){.name = device->name, .next = memory->held.devices};
+        memory->held.devices = &device->held;
         device->counter = (struct counter){text_fixed("Device Storage"),
                                            device_text("Memory: ", packed), text_fixed("bytes")};
     }
     return device;
 }
 
-static void change(struct memory *memory, const struct block *block, int64_t bytes, uint64_t now) {
+static void change(struct memory *memory, const struct block *block, int64_t bytes, uint64_t now,
+                   uint64_t asked) {
+    asked = later(asked, block->asked);
+    if (block->held_owner)
+        held_add(&memory->held, memory->sink,
+                 (struct held_change){.time = asked,
+                                      .bytes = bytes,
+                                      .owner = block->held_owner,
+                                      .test = block->test,
+                                      .is_recorded = asked < memory->recorded_until});
     accrue_stats(memory, block->device, now);
     owner_change(block->owner, bytes);
     owner_change(block->stack_owner, bytes);
@@ -77,7 +88,8 @@ static struct owner *owner_by_stack(struct usage *usage, const struct origin *or
 }
 
 void memory_allocate(struct memory *memory, const struct record *record,
-                     const struct origin *origin, uint32_t operator_name, struct usage *test) {
+                     const struct origin *origin, uint32_t operator_name, struct usage *test,
+                     uint64_t asked) {
     struct device *device = device_for(memory, record->device);
     if (!device) return;
     struct owner *owner =
@@ -87,23 +99,37 @@ void memory_allocate(struct memory *memory, const struct record *record,
         owner && stack_owner ? map_obtain(&memory->blocks, record->id, sizeof *block) : NULL;
     if (!block) return;
     /* MXNet reports a free after the fact, so another thread may get the address first. */
-    if (block->size) change(memory, block, -(int64_t)block->size, record->time);
+    if (block->size) change(memory, block, -(int64_t)block->size, record->time, asked);
+    struct owner_key line = {.src = origin->src};
     *block = (struct block){
-        device,        owner,
-        stack_owner,   test ? usage_owner(test, (struct owner_key){.src = origin->src}) : NULL,
-        record->value, block->late_frees + (block->size != 0)};
-    change(memory, block, (int64_t)block->size, record->time);
+        .device = device,
+        .owner = owner,
+        .stack_owner = stack_owner,
+        .test_owner = test ? usage_owner(test, line) : NULL,
+        /* Scratch space is the engine's. Which of its copies grows depends on all earlier work. */
+        .held_owner = record->detail ? NULL : usage_owner(&device->held.usage, line),
+        .size = record->value,
+        .asked = asked,
+        .late_frees = block->late_frees + (block->size != 0),
+        .test = origin->test,
+    };
+    change(memory, block, (int64_t)block->size, record->time, asked);
 }
 
-void memory_free(struct memory *memory, const struct record *record) {
+void memory_free(struct memory *memory, const struct record *record, uint64_t asked) {
     struct block *block = map_get(&memory->blocks, record->id);
     if (!block) return; /* allocated before a fork, or before the agent came */
     if (block->late_frees) {
         block->late_frees--;
         return;
     }
-    change(memory, block, -(int64_t)block->size, record->time);
+    change(memory, block, -(int64_t)block->size, record->time, asked);
     heap_free(map_remove(&memory->blocks, record->id));
+}
+
+void memory_mark_end(struct memory *memory, uint64_t time, uint32_t test) {
+    if (memory->is_recorded)
+        held_add(&memory->held, memory->sink, (struct held_change){.time = time, .test = test});
 }
 
 void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now) {
@@ -112,6 +138,7 @@ void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now) 
     for (size_t position = 0; (device = map_next(&memory->devices, &position));)
         accrue_stats(memory, device, now);
     memory->is_recorded = is_recorded;
+    memory->recorded_until = is_recorded ? UINT64_MAX : now;
     for (size_t position = 0; (device = map_next(&memory->devices, &position));)
         observe(memory, device, now);
 }
@@ -125,7 +152,7 @@ void memory_flush(struct memory *memory) {
 void memory_forget_peaks(struct memory *memory, uint64_t now) {
     struct device *device;
     for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
-        device->usage.peak = device->by_stack.peak = 0;
+        device->usage.peak = device->by_stack.peak = device->held.usage.peak = 0;
         accrue_stats(memory, device, now);
         observe(memory, device, now);
     }

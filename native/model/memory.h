@@ -2,8 +2,7 @@
 #ifndef MXPROF_MEMORY_H
 #define MXPROF_MEMORY_H
 
-#include "model/usage.h"
-#include "output/sink.h"
+#include "model/held.h"
 
 struct sample {
     uint64_t time, bytes;
@@ -14,6 +13,7 @@ struct device {
     struct counter counter;
     struct usage usage;    /* by line and layer */
     struct usage by_stack; /* the same bytes, by stack, layer and operator */
+    struct held_device held;
     uint64_t peak_time;
     uint64_t window_start; /* 0 where no value awaits writing */
     struct sample highest, last;
@@ -26,13 +26,19 @@ struct device {
 struct memory {
     struct sink *sink;
     struct map devices, blocks;
+    struct held held;
     bool is_recorded;
+    uint64_t recorded_until;
 };
 
-/* `test` is the usage of the test that owns the block, or NULL. */
+/* `test` is the usage of the test that owns the block, or NULL. `asked` is the moment at which the
+ * program asked for the change. */
 void memory_allocate(struct memory *memory, const struct record *record,
-                     const struct origin *origin, uint32_t operator_name, struct usage *test);
-void memory_free(struct memory *memory, const struct record *record);
+                     const struct origin *origin, uint32_t operator_name, struct usage *test,
+                     uint64_t asked);
+void memory_free(struct memory *memory, const struct record *record, uint64_t asked);
+/* Of a step, or of `test`. */
+void memory_mark_end(struct memory *memory, uint64_t time, uint32_t test);
 void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now);
 
 /* Writes the counter values that were being coalesced. */

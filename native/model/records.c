@@ -71,6 +71,24 @@ static void end_call(struct timeline *timeline, struct track *track, const struc
     track_unwind(timeline, track, depth);
 }
 
+/* When the program asked for what this thread is doing. */
+static uint64_t time_asked(const struct track *track, const struct record *record) {
+    for (size_t depth = track->depth; depth--;)
+        if (track->stack[depth].op) return track->stack[depth].op->span.pushed;
+    return record->time;
+}
+
+/* An array dies with its last reference. If the engine lags, a queued operator has that, and the
+ * program let go earlier. A call that uses an array and lets go of it, as `backward` does, is taken
+ * to do both at once, since a lagging engine hides the difference. */
+static void release(struct timeline *timeline, struct track *track, const struct record *record) {
+    uint64_t last_use = graph_last_use(&timeline->graph, record->value);
+    const struct span *call = track_innermost(track, 1u << CAT_DISPATCH | 1u << CAT_KVSTORE);
+    bool is_engines = !track->first_call || (call && call->start <= last_use);
+    memory_free(&timeline->memory, record,
+                last_use && is_engines ? last_use : time_asked(track, record));
+}
+
 static void allocate(struct timeline *timeline, struct track *track, const struct record *record) {
     struct span *span = track_innermost(track, ~(1u << CAT_API | 1u << CAT_SETUP | 1u << CAT_NONE));
     bool in_operator = span && track->stack[track->depth - 1].op;
@@ -85,7 +103,8 @@ static void allocate(struct timeline *timeline, struct track *track, const struc
     uint32_t operator_name =
         in_operator && op_is_real(track->stack[track->depth - 1].op) ? span->name : NO_TEXT;
     struct costs *costs = costs_of(&timeline->tests, owner->test);
-    memory_allocate(&timeline->memory, record, owner, operator_name, costs ? &costs->memory : NULL);
+    memory_allocate(&timeline->memory, record, owner, operator_name, costs ? &costs->memory : NULL,
+                    time_asked(track, record));
 }
 
 static void set_mode(struct timeline *timeline, const struct record *record) {
@@ -116,6 +135,7 @@ static void add_step(struct timeline *timeline, const struct track *track,
     span.model = record->detail;
     span.allocated = timeline->unclaimed_bytes;
     timeline->unclaimed_bytes = 0;
+    memory_mark_end(&timeline->memory, record->time, NO_TEXT);
     span.tid = lane_take(&timeline->lanes, LANE_STEPS, span.start);
     lane_release(&timeline->lanes, span.tid, span.end);
     timeline_finish_span(timeline, NULL, &span, false);
@@ -145,6 +165,7 @@ static void end_task(struct timeline *timeline, const struct record *record) {
     struct span *span = map_remove(&timeline->tasks, record->id);
     if (!span) return;
     span_end_at(span, record->time);
+    if (span->category == CAT_TEST) memory_mark_end(&timeline->memory, span->end, span->name);
     lane_release(&timeline->lanes, span->tid, span->end);
     timeline_finish_span(timeline, NULL, span, false);
     heap_free(span);
@@ -196,8 +217,8 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     struct track *track = &timeline->tracks[ring_number];
     if (ring_number >= timeline->track_count) timeline->track_count = ring_number + 1;
     /* While nothing is recorded the file stays still, so that the program can read it. */
-    bool is_memory =
-        record->kind == REC_ALLOC || record->kind == REC_FREE || record->kind == REC_POOL;
+    bool is_memory = record->kind == REC_ALLOC || record->kind == REC_FREE ||
+                     record->kind == REC_DROP || record->kind == REC_POOL;
     if (record->kind != REC_SAMPLE &&
         record->kind != REC_GAUGE) { /* an idle program is sampled too */
         if (timeline->memory.is_recorded || !is_memory) timeline->has_changed = true;
@@ -223,7 +244,8 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     case REC_WAIT_BEGIN: wait_begin(timeline, track, record); break;
     case REC_WAIT_END: wait_end(timeline, track, record->time); break;
     case REC_ALLOC: allocate(timeline, track, record); break;
-    case REC_FREE: memory_free(&timeline->memory, record); break;
+    case REC_FREE: release(timeline, track, record); break;
+    case REC_DROP: graph_note_use(&timeline->graph, record->id, record->time); break;
     case REC_POOL: process_change_pool(&timeline->process, record->id, record->value); break;
     case REC_TASK_BEGIN: begin_task(timeline, record); break;
     case REC_TASK_END: end_task(timeline, record); break;

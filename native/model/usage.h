@@ -22,6 +22,10 @@ struct owner {
     struct usage *usage;
     struct owner_key key;
     uint64_t live, saved, saved_in_epoch;
+    /* These are for held.c. */
+    uint64_t written;
+    struct owner *next_changed;
+    bool is_changed;
 };
 
 static inline struct owner *usage_owner(struct usage *usage, struct owner_key key) {

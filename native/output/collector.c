@@ -15,6 +15,8 @@
 
 #define WRITE_PERIOD (100 * MILLISECOND)
 #define IDLE_WRITE_PERIOD (900 * MILLISECOND) /* keeps `last_ts` within a second */
+/* A bulk frees its arrays at its end, well after the operators that last used them. */
+#define LATEST_FREE (500 * MILLISECOND)
 #define FLUSH_TIMEOUT (3 * SECOND)
 enum {
     BATCH_BYTES = 512 * 1024,
@@ -58,6 +60,9 @@ static void submit(bool is_last) {
     struct buffer tail = {0};
     memory_flush(&timeline->memory);
     enum ending how = is_last ? END_LEFT : (enum ending)ending;
+    /* Once it is paused, the file must soon be still. */
+    if (how != END_NONE || (timeline->paused_at && !timeline->pending))
+        held_settle(&timeline->memory.held, timeline->sink, UINT64_MAX);
     struct process_report report = {dropped_so_far(), skipped_so_far(how), texts_lost(),
                                     ending != END_NONE};
     run_totals_report(report);
@@ -184,6 +189,10 @@ static void collect(void) {
         struct timeline *timeline = &collector->timeline;
         if (timeline_is_running(timeline) && (is_due || (is_asked && ending != END_NONE)))
             process_sample(&timeline->process, timeline->sink, collector->timeline.now);
+        if (is_due && timeline->memory.held.count)
+            held_settle(
+                &timeline->memory.held, timeline->sink,
+                elapsed(LATEST_FREE, graph_first_pending_push(&timeline->graph, timeline->now)));
         if (is_asked || (is_due && has_news(timeline))) {
             collector->flush = flush;
             submit(false);

@@ -265,6 +265,22 @@ void json_child_death(const struct json_out *to, const struct child_death *death
     close_list(to->text, "}},\n");
 }
 
+void json_held(const struct json_out *to, const struct held_step *step) {
+    struct buffer *out = to->text;
+    open_metadata(to, "mxprof_held", to->pid);
+    add_duration_member(out, "{\"at\":", since_origin(to, step->time));
+    add_text_member(out, "\"device\":", step->device);
+    add_text_member(out, "\"test\":", step->test);
+    add_number_member(out, "\"peak_bytes\":", step->peak);
+    buffer_add_text(out, "\"lines\":[");
+    for (size_t i = 0; i < step->line_count; i++) {
+        add_number_member(out, "{\"bytes\":", step->lines[i].bytes);
+        add_text_member(out, "\"src\":", step->lines[i].src);
+        close_list(out, "},");
+    }
+    close_list(out, "]}},\n");
+}
+
 void json_thread_name(const struct json_out *to, uint32_t tid, const char *name) {
     open_metadata(to, "thread_name", tid);
     buffer_add_text(to->text, "{\"name\":");
@@ -433,19 +449,11 @@ static void add_stacks_at_peak(const struct json_out *to, const struct usage *us
     close_list(to->text, rest ? "}]," : "],");
 }
 
-static void add_peak(const struct json_out *to, const struct device *device,
-                     stack_describer *describe, void *context) {
-    struct buffer *out = to->text;
-    add_text(out, device->name);
-    add_number_member(out, ":{\"peak_bytes\":", device->usage.peak);
-    buffer_add_text(out, "\"peak_ts\":");
-    add_time(to, device->peak_time);
-    add_number_member(out, ",\"live_bytes\":", device->usage.live);
-    add_stacks_at_peak(to, &device->by_stack, describe, context);
-    buffer_add_text(out, "\"at_peak\":[");
+static void add_owners_at_peak(struct buffer *out, const char *key, const struct usage *usage) {
+    buffer_add_text(out, key);
     const void *largest[MAX_OWNERS + 1];
-    size_t count = map_largest(&device->usage.owners, known_bytes_at_peak, largest, MAX_OWNERS);
-    uint64_t rest = device->usage.peak;
+    size_t count = map_largest(&usage->owners, known_bytes_at_peak, largest, MAX_OWNERS);
+    uint64_t rest = usage->peak;
     for (size_t i = 0; i < count; i++) {
         const struct owner *owner = largest[i];
         rest -= owner_at_peak(owner);
@@ -455,7 +463,21 @@ static void add_peak(const struct json_out *to, const struct device *device,
         close_list(out, "},");
     }
     if (rest) add_number_member(out, "{\"bytes\":", rest);
-    close_list(out, rest ? "}]}," : "]},");
+    close_list(out, rest ? "}]," : "],");
+}
+
+static void add_peak(const struct json_out *to, const struct device *device,
+                     stack_describer *describe, void *context) {
+    struct buffer *out = to->text;
+    add_text(out, device->name);
+    add_number_member(out, ":{\"peak_bytes\":", device->usage.peak);
+    buffer_add_text(out, "\"peak_ts\":");
+    add_time(to, device->peak_time);
+    add_number_member(out, ",\"live_bytes\":", device->usage.live);
+    add_stacks_at_peak(to, &device->by_stack, describe, context);
+    add_owners_at_peak(out, "\"at_peak\":[", &device->usage);
+    add_owners_at_peak(out, "\"held_at_peak\":[", &device->held.usage);
+    close_list(out, "},");
 }
 
 void json_process(const struct json_out *to, const struct process_state *state,

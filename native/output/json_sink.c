@@ -200,6 +200,13 @@ static void add_child_death(struct sink *sink, const struct child_death *death) 
     if (admits(json) || take_stack_room(json, SUM_BYTES)) json_child_death(&out, death);
 }
 
+static void add_held(struct sink *sink, const struct held_step *step) {
+    struct json_sink *json = (struct json_sink *)sink;
+    if (!admits(json)) return;
+    for (size_t i = 0; i < step->line_count; i++) describe_text(json, step->lines[i].src);
+    json_held(&json->out, step);
+}
+
 size_t json_sink_tail_room(const struct trace_file *file) {
     return earlier(file->max_size / 8, MAX_TAIL_ROOM);
 }
@@ -214,8 +221,8 @@ void json_sink_begin(struct json_sink *json, const struct trace_file *file, uint
     map_clear(&json->written_signatures, NULL);
     map_clear(&json->summed_stacks, NULL);
     memset(json, 0, sizeof *json);
-    json->sink =
-        (struct sink){add_span, add_counter, add_marker, add_sample, add_pause, add_child_death};
+    json->sink = (struct sink){add_span,  add_counter,     add_marker, add_sample,
+                               add_pause, add_child_death, add_held};
     json->follows_another = follows_another;
     json->state = file ? SINK_OPEN : SINK_NO_FILE;
     json->recording = file ? file->recording : 0;

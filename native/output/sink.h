@@ -22,6 +22,19 @@ struct child_death {
     bool is_by_parent; /* this process had sent it that signal */
 };
 
+enum { MAX_HELD_LINES = 16 };
+
+/* What a device held in the step that ends at `time`, or else what `test` held. */
+struct held_step {
+    uint64_t time, peak;
+    uint32_t device, test;
+    size_t line_count;
+    struct held_line {
+        uint32_t src;
+        uint64_t bytes;
+    } lines[MAX_HELD_LINES]; /* those that hold another amount than a step before */
+};
+
 struct sink {
     /* `track` is the name of the span's thread or lane. */
     void (*span)(struct sink *, const struct span *, const char *track);
@@ -30,6 +43,7 @@ struct sink {
     void (*sample)(struct sink *, const struct stack_sample *);
     void (*pause)(struct sink *, uint64_t from, uint64_t until);
     void (*child_death)(struct sink *, const struct child_death *);
+    void (*held)(struct sink *, const struct held_step *);
 };
 
 #endif

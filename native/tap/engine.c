@@ -4,6 +4,7 @@
 #include "base/texts.h"
 #include "record/calls.h"
 #include "record/rings.h"
+#include "tap/arrays.h"
 #include "tap/closure.h"
 #include "tap/hooks.h"
 #include "tap/library.h"
@@ -73,6 +74,7 @@ static void announce(struct closure *closure, uint32_t name, const struct push *
     size_t read = copy_variables(payload, push->reads, variables - written);
     copy_variables(payload + read, push->writes, written);
     size_t signature_words = nodes_signature_for_push(push->name, payload + variables);
+    if (signature_words && written) arrays_find_variable(nodes_first_output(), push->writes);
     struct origin origin = call_origin(call);
     /* Whichever operator first needs random numbers has them seeded, once for all. */
     if (push->name && strncmp(push->name, "Resource", 8) == 0) origin.layer = 0;
@@ -105,6 +107,10 @@ static void push_sync(void *engine, struct mx_function *function, struct mx_cont
     original.push_sync(engine, function, context, reads, writes, property, priority, name);
 }
 
+static void restore_deleted(const uintptr_t *outer) {
+    deleted_variable = *outer;
+}
+
 static void push_async(void *engine, struct mx_function *function, struct mx_context context,
                        const struct mx_vector *reads, const struct mx_vector *writes, int property,
                        int priority, const char *name, bool wait) {
@@ -113,6 +119,10 @@ static void push_async(void *engine, struct mx_function *function, struct mx_con
         wrap(function, true, property,
              &(struct push){name, is_bulk ? FLAG_BULK : 0, context, reads, writes});
     EXPECT(INNER_NEW_OPERATOR, is_bulk ? expected_call : NO_INNER_CALL);
+    /* Nothing uses the variable any more, so its array is freed within this push. */
+    __attribute__((cleanup(restore_deleted))) uintptr_t outer = deleted_variable;
+    bool deletes = property == PROPERTY_DELETE_VARIABLE && vector_size(writes) == 1;
+    deleted_variable = deletes ? (uintptr_t)writes->begin[0] : 0;
     original.push_async(engine, function, context, reads, writes, property, priority, name, wait);
 }
 

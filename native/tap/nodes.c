@@ -68,6 +68,10 @@ size_t nodes_signature_for_push(const char *name, uint64_t *words) {
     return signature_write(node, words);
 }
 
+const struct mx_ndarray *nodes_first_output(void) {
+    return vector_size(this_node->outputs) ? this_node->outputs->begin[0] : NULL;
+}
+
 static uint64_t node_count(const struct mx_imperative *imperative) {
     return __atomic_load_n(&imperative->node_count, __ATOMIC_RELAXED);
 }

@@ -1,6 +1,7 @@
 /* Unrelated operators share scratch space, and take turns through its variable. To the engine that
  * is a dependency; to the user, one operator queued behind another. */
 #include "record/rings.h"
+#include "tap/arrays.h"
 #include "tap/closure.h"
 #include "tap/hooks.h"
 #include "tap/library.h"
@@ -8,10 +9,18 @@
 /* Only 2.0 passes `name`. Elsewhere that register is passed on unread. */
 static void *(*original_get)(const struct mx_resource *resource, size_t size, const void *name);
 
+_Thread_local bool is_getting_scratch;
+
+static void end_getting(const bool *before) {
+    is_getting_scratch = *before;
+}
+
 static void *get_space(const struct mx_resource *resource, size_t size, const void *name) {
     if (this_running.id)
         rings_emit(&(struct record){.kind = REC_SCRATCH, .id = (uintptr_t)resource->variable},
                    NULL);
+    __attribute__((cleanup(end_getting))) bool before = is_getting_scratch;
+    is_getting_scratch = true;
     return original_get(resource, size, name);
 }
 

@@ -4,6 +4,7 @@
 
 #include "record/calls.h"
 #include "record/rings.h"
+#include "tap/arrays.h"
 #include "tap/hooks.h"
 #include "tap/library.h"
 #include "tap/mxnet_abi.h"
@@ -15,7 +16,8 @@ static void note(enum record_kind kind, const struct mx_storage_handle *handle) 
     if (!handle->address || !handle->size) return;
     rings_emit(&(struct record){.kind = (uint8_t)kind,
                                 .id = (uintptr_t)handle->address,
-                                .value = handle->size,
+                                .value = kind == REC_ALLOC ? handle->size : deleted_variable,
+                                .detail = is_getting_scratch,
                                 .device = device_pack(handle->context.type, handle->context.id),
                                 .origin = call_origin(&this_call)},
                NULL);

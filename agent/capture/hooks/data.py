@@ -6,14 +6,15 @@ import sys
 from sys import _getframe
 from types import ModuleType
 
-from ..native import lib, make_span
+from ...originals import time
+from ..native import intern, lib, make_span
 from .context import Context
 from .patching import Area, family, is_hooked, patch
 from .proxies import Args, Around, Kwargs, hook_methods
 
 
 def install(area: Area) -> None:
-    session = area.session
+    session, batch = area.session, intern(lib.TEXT_OPERATOR, "batch")
 
     def fetch(name: str, iterator: int, context: Context, args: Args) -> Around:
         if not context.is_in_helper:
@@ -42,9 +43,13 @@ def install(area: Area) -> None:
         session.output.describe()
 
     def load(context: Context, args: Args, kwargs: Kwargs) -> Around:
-        if session.identity.role == "DataLoader worker":
+        is_worker = session.identity.role == "DataLoader worker"
+        if is_worker:
             session.follow_parent()
+        start = time.monotonic_ns()
         yield None, context.in_helper(), args
+        if is_worker:
+            lib.mxp_span(lib.CAT_PROCESS, batch, 0, start, time.monotonic_ns())
 
     @area.on_import("mxnet.gluon.data.dataloader")
     def loader(module: ModuleType) -> None:

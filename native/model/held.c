@@ -1,0 +1,93 @@
+#include "model/held.h"
+
+#include "base/heap.h"
+
+enum { FIRST_CAPACITY = 256, MAX_QUEUED = 1 << 17 };
+
+static bool is_before(const struct held_change *one, const struct held_change *other) {
+    return one->time != other->time ? one->time < other->time : one->serial < other->serial;
+}
+
+static struct held_change take_first(struct held *held) {
+    struct held_change *queue = held->queue, first = queue[0], last = queue[--held->count];
+    size_t place = 0;
+    for (size_t child; (child = 2 * place + 1) < held->count; place = child) {
+        child += child + 1 < held->count && is_before(&queue[child + 1], &queue[child]);
+        if (!is_before(&queue[child], &last)) break;
+        queue[place] = queue[child];
+    }
+    queue[place] = last;
+    return first;
+}
+
+/* A step that is like the one before writes nothing. */
+static void end_step(struct held_device *device, struct sink *sink, uint64_t time) {
+    struct held_step step = {.time = time, .peak = device->step_peak, .device = device->name};
+    for (struct owner *owner = device->changed; owner; owner = owner->next_changed) {
+        owner->is_changed = false;
+        if (owner->live == owner->written) continue;
+        if (step.line_count == MAX_HELD_LINES) {
+            sink->held(sink, &step);
+            step.line_count = 0;
+        }
+        step.lines[step.line_count++] = (struct held_line){owner->key.src, owner->live};
+        owner->written = owner->live;
+    }
+    if (step.line_count || step.peak != device->written_peak) sink->held(sink, &step);
+    device->changed = NULL;
+    device->written_peak = step.peak;
+    device->step_peak = device->usage.live;
+}
+
+static void change_test(struct held *held, const struct held_change *change) {
+    if (change->bytes > 0 && change->test != held->test) {
+        held->test = change->test;
+        held->test_bytes = 0;
+        held->test_peak = 0;
+    }
+    if (change->test != held->test) return;
+    held->test_bytes += change->bytes;
+    if (held->test_bytes > (int64_t)held->test_peak) held->test_peak = (uint64_t)held->test_bytes;
+}
+
+static void apply(struct held *held, struct sink *sink, struct held_change change) {
+    struct owner *owner = change.owner;
+    if (!owner && change.test) {
+        struct held_step end = {.time = change.time, .peak = held->test_peak, .test = change.test};
+        if (change.test == held->test) sink->held(sink, &end);
+    } else if (!owner) {
+        for (struct held_device *device = held->devices; device; device = device->next)
+            end_step(device, sink, change.time);
+    } else {
+        struct held_device *device = (struct held_device *)owner->usage;
+        owner_change(owner, change.bytes);
+        if (change.test) change_test(held, &change);
+        if (change.is_recorded) {
+            usage_observe(&device->usage);
+            device->step_peak = later(device->step_peak, device->usage.live);
+        }
+        if (owner->is_changed) return;
+        owner->is_changed = true;
+        owner->next_changed = device->changed;
+        device->changed = owner;
+    }
+}
+
+void held_add(struct held *held, struct sink *sink, struct held_change change) {
+    if (held->count == held->capacity && held->capacity < MAX_QUEUED) {
+        size_t capacity = held->capacity ? 2 * held->capacity : FIRST_CAPACITY;
+        struct held_change *queue = heap_resize(held->queue, capacity * sizeof *queue);
+        if (queue) held->queue = queue, held->capacity = capacity;
+    }
+    if (!held->capacity) return;
+    if (held->count == held->capacity) apply(held, sink, take_first(held));
+    change.serial = ++held->last_serial;
+    size_t place = held->count++;
+    for (; place && is_before(&change, &held->queue[(place - 1) / 2]); place = (place - 1) / 2)
+        held->queue[place] = held->queue[(place - 1) / 2];
+    held->queue[place] = change;
+}
+
+void held_settle(struct held *held, struct sink *sink, uint64_t time) {
+    while (held->count && held->queue[0].time <= time) apply(held, sink, take_first(held));
+}
