@@ -81,13 +81,13 @@ def _ranked(
 ) -> list[HotFunction]:
     groups: dict[tuple[Function, int], list[_Charge]] = collections.defaultdict(list)
     for charge in charges if whole > 0 else ():
-        named = _named(charge.frame)
+        named = named_frame(charge.frame)
         groups[named.function, charge.frame.line if is_loop(named) else 0].append(charge)
     hot = (_summed(function, own, whole) for (function, _), own in groups.items())
     return sorted(hot, key=lambda function: -function.share)
 
 
-def _named(frame: Stack) -> Stack:
+def named_frame(frame: Stack) -> Stack:
     """A comprehension is part of the function in which it is written."""
     while frame.function.name in _COMPREHENSIONS and (caller := frame.parent):
         if caller.function.path != frame.function.path:

@@ -1,4 +1,4 @@
-"""A process's operators, waits and allocations, summed by phase, by site and by iteration."""
+"""A process's operators, calls and allocations, summed by phase, by site and by iteration."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ import itertools
 import math
 import operator
 from array import array
-from typing import Iterable, Iterator, Sequence, Tuple
+from typing import Iterable, Iterator, Tuple
 
 from ..trace.kinds import Kind
 from .entries import find_entries
 from .loops import Loop
 from .pace import Queued, engine_pace
-from .periods import union
+from .periods import Periods, union
 from .phases import Phases, loop_periods, queueing_periods
 from .run import LEAST_PAUSE_US, ROUNDING_US, ProcessRun, Site
 from .span_table import SpanTable
 from .thread_steps import INFERENCE, TRAIN, LoopKey
-from .timing import MAX_STEP_GROUPS, Timing
+from .timing import MAX_STEP_GROUPS, Timer, Timing
 from .window import OTHER, STARTUP, Selection, Window
 
 # What lies between two entries of the main loop, as at the end of an epoch.
@@ -28,6 +28,7 @@ BETWEEN = "between"
 WHOLE = "whole"
 
 _WARM_UP = "warm-up"
+_CALLS = (Kind.WAIT, Kind.CUSTOM_BODY, Kind.DISPATCH, Kind.FETCH)
 # A span that starts on a boundary belongs to what follows, however its time was rounded.
 _EARLY_US = ROUNDING_US / 2
 
@@ -38,11 +39,11 @@ _Mark = Tuple[float, float, int, int, int, bool]
 class Series:
     """One site's spans. An amount is microseconds, or the bytes of an allocation."""
 
-    __slots__ = ("amounts", "counts", "first_amount", "iterations")
+    __slots__ = ("amounts", "counts", "first_amount", "first_time", "iterations")
 
-    def __init__(self, first_amount: float) -> None:
+    def __init__(self, first_time: float, first_amount: float) -> None:
         self.iterations, self.counts, self.amounts = array("i"), array("d"), array("d")
-        self.first_amount = first_amount
+        self.first_time, self.first_amount = first_time, first_amount
 
     def add(self, iteration: int, amount: float) -> None:
         if self.iterations and self.iterations[-1] == iteration:
@@ -58,14 +59,24 @@ class PhaseSums:
     """Those of all phases of one kind. Work that has no iterations is the one iteration 0.
 
     `spans` is in order of each site's first span. `recurs` says that the phase came between
-    entries of the main loop more than once.
+    entries of the main loop more than once. `periods` are when Python ran it, by process, and
+    `ends` when it had queued each iteration of a loop.
     """
 
-    def __init__(self, iterations: int = 1, timings: Sequence[Timing] = ()) -> None:
-        self.iterations, self.timings = iterations, timings
+    def __init__(self, iterations: int = 1) -> None:
+        self.iterations = iterations
+        self.timings: list[Timing] = []
+        self.periods: dict[int, Periods] = {}
+        self.ends: list[float] = []
         self.recurs = False
         self.spans: dict[Site, Series] = {}
         self.allocations: dict[Site, Series] = {}
+
+    def add_time(self, timer: Timer, periods: Periods) -> PhaseSums:
+        """Of work that is no loop."""
+        self.timings.append(timer.of_work(periods, sleep_is_idle=False))
+        self.periods[timer.process.pid] = periods
+        return self
 
     def counts(self, series: Iterable[Series]) -> dict[int, float]:
         """By iteration, of those that have any."""
@@ -82,7 +93,7 @@ class PhaseSums:
         return sums
 
 
-class _Schedule:
+class Schedule:
     """Which iteration of which phase each moment belongs to."""
 
     def __init__(self, phase: str) -> None:
@@ -111,8 +122,8 @@ def sums_of_whole(phases: Phases, selection: Selection, window: Window) -> dict[
         periods = union(period for phase in phases.within(window) for period in phase.periods)
     else:
         periods = phases.working & (selection.started or phases.working)
-    sums = {WHOLE: PhaseSums(1, [phases.timer.of_work(periods, sleep_is_idle=False)])}
-    _fill(sums, selection, _Schedule(WHOLE))
+    sums = {WHOLE: PhaseSums().add_time(phases.timer, periods)}
+    fill(sums, selection, Schedule(WHOLE))
     return sums
 
 
@@ -122,46 +133,55 @@ def sums_by_phase(phases: Phases, window: Window, as_first_release: bool) -> dic
     timed = list(zip(loops, loop_periods(loops, process)))
     for kind in (TRAIN, INFERENCE):
         own = [(loop, periods) for loop, periods in timed if loop.kind == kind]
-        iterations = sum(len(loop) - loop.has_warm_up for loop, _ in own)
-        if iterations:
-            timings = [phases.timer.of_loop(*pair, MAX_STEP_GROUPS, False) for pair in own]
-            sums[kind] = PhaseSums(iterations, timings)
+        turns = [
+            turn
+            for loop, _ in own
+            for turn in itertools.islice(zip(loop.since, loop.until), loop.has_warm_up, None)
+        ]
+        if turns:
+            found = sums[kind] = PhaseSums(len(turns))
+            found.timings = [phases.timer.of_loop(*pair, MAX_STEP_GROUPS, False) for pair in own]
+            found.periods[process.pid] = union(turns)
+            found.ends = sorted(end for _, end in turns)
     if not sums:
         return sums
     with_one_off = window.is_whole and not as_first_release
-    one_off = _add_one_off(sums, phases, loops) if with_one_off else _Schedule(OTHER)
-    _fill(sums, Selection(process), _schedule_of(loops, one_off), as_first_release)
+    one_off = _add_one_off(sums, phases, loops) if with_one_off else Schedule(OTHER)
+    fill(sums, Selection(process), _schedule_of(loops, one_off), as_first_release)
     return sums
 
 
-def _add_one_off(sums: dict[str, PhaseSums], phases: Phases, loops: list[Loop]) -> _Schedule:
+def _add_one_off(sums: dict[str, PhaseSums], phases: Phases, loops: list[Loop]) -> Schedule:
     """Adds the phases outside loops, and returns their schedule as if there were no loops."""
     main = [loop for loop in loops if loop.kind == next(iter(sums))]
     entries = queueing_periods(main)
     # How often a server's threads are all idle is chance.
     gaps = array("d") if any(loop.is_serving for loop in main) else entries.ends[:-1]
-    schedule = _Schedule(STARTUP)
-    schedule.begin(min(loop.since[0] for loop in loops), OTHER)
+    schedule = Schedule(STARTUP)
+    began = min(loop.since[0] for loop in loops)
+    schedule.begin(began, OTHER)
+    on_clock = union(period for loop in loops for period in zip(loop.starts, loop.finishes))
+    rest, timer = phases.process.recorded - on_clock, phases.timer
     if gaps:
         for number, start in enumerate(gaps):
             schedule.begin(start, BETWEEN, number)
         schedule.begin(entries.ends[-1], OTHER)
-        on_clock = union(period for loop in loops for period in zip(loop.starts, loop.finishes))
         first = min(loop.starts[0] for loop in main)
         last = max(loop.finishes[-1] for loop in main)
-        periods = phases.process.recorded.between(first, last) - on_clock
-        sums[BETWEEN] = PhaseSums(len(gaps), [phases.timer.of_work(periods, sleep_is_idle=False)])
+        sums[BETWEEN] = PhaseSums(len(gaps)).add_time(timer, rest.between(first, last))
+        rest -= Periods([(first, last)])
         sums[BETWEEN].recurs = len(gaps) > 1
     if TRAIN in sums and INFERENCE in sums:
         places = {schedule.at(t) for loop in loops if loop.kind == INFERENCE for t in loop.since}
         sums[INFERENCE].recurs = sum(phase == BETWEEN for phase, _ in places) > 1
-    sums[STARTUP], sums[OTHER] = PhaseSums(), PhaseSums()
+    sums[STARTUP] = PhaseSums().add_time(timer, rest.between(-math.inf, began))
+    sums[OTHER] = PhaseSums().add_time(timer, rest.between(began, math.inf))
     return schedule
 
 
-def _schedule_of(loops: list[Loop], one_off: _Schedule) -> _Schedule:
+def _schedule_of(loops: list[Loop], one_off: Schedule) -> Schedule:
     """An operator does not say which thread queued it, so the latest iteration to begin has it."""
-    schedule = _Schedule(one_off.phases[0])
+    schedule = Schedule(one_off.phases[0])
     numbers: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
     last_end, last_to_end = -math.inf, (OTHER, 0)
     for start, end, phase in heapq.merge(*map(_queued_iterations, loops)):
@@ -183,10 +203,10 @@ def _queued_iterations(loop: Loop) -> Iterator[tuple[float, float, str]]:
     return zip(starts, loop.until, phases)
 
 
-def _fill(
+def fill(
     sums: dict[str, PhaseSums],
     selection: Selection,
-    schedule: _Schedule,
+    schedule: Schedule,
     as_first_release: bool = False,
 ) -> None:
     process = selection.process
@@ -203,7 +223,7 @@ def _fill(
             times = (start if site in by_start else queued for queued, start, site in both)
         rows = zip(times, table.durations, table.sites)
         _add_rows(tables, rows, process.sites, schedule)
-    wanted = {site.number for site in process.sites if site.kind in (Kind.WAIT, Kind.CUSTOM_BODY)}
+    wanted = {site.number for site in process.sites if site.kind in _CALLS}
     for table in map(selection.called_rows, (*process.threads.values(), process.others)):
         rows = zip(table.starts, table.durations, table.sites)
         chosen = itertools.compress(rows, map(wanted.__contains__, table.sites))
@@ -214,7 +234,7 @@ def _add_rows(
     tables: dict[str, dict[Site, Series]],
     rows: Iterable[tuple[float, float, int]],
     sites: list[Site],
-    schedule: _Schedule,
+    schedule: Schedule,
 ) -> None:
     starts, since, until = schedule.starts, math.inf, -math.inf
     for time, amount, number in rows:
@@ -228,7 +248,7 @@ def _add_rows(
         if table is not None:
             series = table.get(sites[number])
             if series is None:
-                series = table[sites[number]] = Series(amount)
+                series = table[sites[number]] = Series(time, amount)
             series.add(iteration, amount)
 
 

@@ -6,6 +6,7 @@ Times are microseconds. scan.py fills it from a trace.
 from __future__ import annotations
 
 import collections
+import copy
 import functools
 import itertools
 import math
@@ -21,9 +22,10 @@ from ..trace.kinds import Kind
 from ..work.formulas import Work, work_of
 from .attribution import Attributions
 from .curve import Curve
+from .held import Held
 from .periods import Periods
 from .span_table import SpanTable
-from .stacks import StacksById
+from .stacks import FrameTree, StacksById
 
 HELPER_ROLES = ("DataLoader worker", "server", "scheduler")
 # Times have three decimals, so sums of them can be off by this much.
@@ -96,6 +98,7 @@ class ProcessRun:
         self.details = CallDetails()
         self.step_ends: dict[int, float] = {}  # by serial, where operators do not say more
         self.memory: dict[str, Curve] = {}  # live bytes, by device
+        self.held = Held()
         self.counters: dict[str, Curve] = collections.defaultdict(Curve)
         self.start, self.end = math.inf, -math.inf
 
@@ -106,6 +109,12 @@ class ProcessRun:
     @property
     def is_helper(self) -> bool:
         return self.process.info.role in HELPER_ROLES
+
+    def without_stacks(self) -> ProcessRun:
+        """As if the trace had neither them nor samples."""
+        bare = copy.copy(self)
+        bare.stacks, bare.samples = StacksById({}, FrameTree()), {}
+        return bare
 
     def calls(self, thread: int) -> SpanTable:
         return SpanTable(self.threads.get(thread, b""))

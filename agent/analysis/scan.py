@@ -12,7 +12,7 @@ from typing import Any, Dict, Iterator, Tuple
 from msgspec.structs import replace
 
 from ..trace import Counter, Span, Trace, TraceError, kinds
-from ..trace.events import NO_STACK, STATES, Args, Cause, Sample
+from ..trace.events import NO_STACK, STATES, Args, Cause, HeldStep, Sample
 from ..trace.kinds import Kind
 from .attribution import Attributions
 from .curve import Curve
@@ -39,10 +39,10 @@ _INSIDE_CUSTOM_OP = (Kind.SUB_OPERATOR, Kind.CUSTOM_BODY)
 _CALLS = (Kind.DISPATCH, Kind.WAIT, Kind.MODEL_CALL, Kind.FETCH, Kind.PUSH, Kind.COLLECTIVE)
 
 
-def scan(trace: Trace, with_allocations: bool = False, with_stacks: bool = True) -> Run:
-    """Without stacks, it is read as if it had neither them nor samples."""
-    scanner = _Scanner(trace, with_allocations, with_stacks)
-    for spans, counters in trace.batches(scanner.add_sample if with_stacks else None):
+def scan(trace: Trace, with_allocations: bool = False) -> Run:
+    scanner = _Scanner(trace, with_allocations)
+    add_held = scanner.add_held if with_allocations else None
+    for spans, counters in trace.batches(scanner.add_sample, add_held):
         try:
             scanner.add_spans(spans)
         except struct.error:
@@ -108,10 +108,9 @@ class _Sites(Dict[Tuple[Any, ...], Site]):
 
 
 class _Scanner:
-    def __init__(self, trace: Trace, with_allocations: bool, with_stacks: bool) -> None:
+    def __init__(self, trace: Trace, with_allocations: bool) -> None:
         self._trace, self._with_allocations = trace, with_allocations
         self._sites, self._tree = _Sites(), FrameTree()
-        self._with_stacks = with_stacks
         self._attributions = Attributions(
             functools.partial(_functions_with_loops, self._sites.by_number, trace)
         )
@@ -125,7 +124,7 @@ class _Scanner:
     def _process(self, pid: int) -> ProcessRun:
         if pid not in self._processes:
             process = self._trace.processes[pid]
-            stacks = StacksById(process.frames if self._with_stacks else {}, self._tree)
+            stacks = StacksById(process.frames, self._tree)
             self._processes[pid] = ProcessRun(
                 process, self._sites.by_number, self._trace.lines, stacks, self._attributions
             )
@@ -212,6 +211,9 @@ class _Scanner:
         state = STATES.index(sample.state)
         samples += ROW_WITH_STACK.pack(sample.start, sample.us, state, sample.lock, sample.stack)
 
+    def add_held(self, pid: int, step: HeldStep) -> None:
+        self._process(pid).held.add(step)
+
     def add_counter(self, counter: Counter) -> None:
         process = self._process(counter.pid)
         process.start, process.end = min(process.start, counter.ts), max(process.end, counter.ts)
@@ -281,8 +283,9 @@ def _put_in_order(process: ProcessRun) -> None:
     timed = (process.operators, process.others, *process.threads.values())
     for data in (*timed, *process.steps.values(), *process.samples.values(), process.errors):
         SpanTable(data).sort()
-    for curve in (*process.memory.values(), *process.counters.values()):
-        curve.sort()
+    for curves in (process.memory, process.counters, process.held.peaks, process.held.lines):
+        for curve in curves.values():
+            curve.sort()
     for table in filter(None, map(SpanTable, timed)):
         process.start = min(process.start, table.starts[0])
         process.end = max(process.end, max(table.ends()))

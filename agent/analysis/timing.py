@@ -86,7 +86,7 @@ class Timing(NamedTuple):
 
 class Timer:
     def __init__(self, process: ProcessRun) -> None:
-        self._process, busiest = process, process.busiest_threads
+        self.process, busiest = process, process.busiest_threads
         self._likely_threads = list(dict.fromkeys([*busiest[:_THREADS_TRIED], process.pid]))
         stepping = {*process.steps, *busiest[:1]}
         loader_threads = [thread for thread in busiest if thread not in stepping]
@@ -134,11 +134,11 @@ class Timer:
 
     def _samples_of(self, loop: Loop, sleep_is_idle: bool) -> tuple[LoopSamples | None, float]:
         """With the share of the time in MXNet's calls that is really a wait for the GIL."""
-        if not (loop.drawing or self._process.samples):
+        if not (loop.drawing or self.process.samples):
             return None, 0.0
         measured = loop.select(loop.measured) if 0 < len(loop.measured) < len(loop) else loop
         periods = measured.periods_by_thread(measured.starts, measured.finishes)
-        samples, trial = LoopSamples(self._process, loop.drawing, periods), Account()
+        samples, trial = LoopSamples(self.process, loop.drawing, periods), Account()
         gil_us = 0.0 if sleep_is_idle else samples.gil_us_in_mxnet
         if not (samples.draws or gil_us):
             return samples, 0.0
@@ -175,7 +175,7 @@ class Timer:
 
     def of_work(self, periods: Periods, sleep_is_idle: bool) -> Timing:
         """As the thread that did most in those periods saw them."""
-        process, accounts = self._process, []
+        process, accounts = self.process, []
         for thread in self._likely_threads:
             accounts.append(Account())
             for start, end in periods:
@@ -195,7 +195,7 @@ class Timer:
         for start, end in periods if account.data else ():
             account.loading += self._accountant.loading(start, end)
         evidence.add(account)
-        return break_down(self._process, periods, account, concurrency)
+        return break_down(self.process, periods, account, concurrency)
 
 
 def _move_gil_waits(account: Account, share: float) -> None:

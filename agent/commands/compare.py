@@ -17,10 +17,10 @@ from ..errors import UserError
 from ..gate import settings
 from ..gate.judge import judge
 from ..gate.profile import Profile
+from ..gate.results import MIN_RUNS
 from ..gate.sides import combine, load_all
 from ..gate.significance import MAX_RUNS
 from ..gate.soundness import check_alike
-from ..gate.times import MIN_RUNS
 from ..launch import profiled_environment
 from ..reports.escape import printable
 from . import add_format_option, positive_integer

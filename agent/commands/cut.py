@@ -157,9 +157,11 @@ class _ProcessCut:
             args["truncated"] = False
             peaks = args.get("memory", {}).items()
             args["memory"] = {name: m for name, m in peaks if m.get("peak_ts", 0) in self.kept}
+            for memory in args["memory"].values():
+                memory.pop("held_at_peak", None)
         if event["name"] == "mxprof_child":
             return args["at"] in self.kept
-        return bool(event["name"] != "mxprof_totals")
+        return event["name"] not in ("mxprof_totals", "mxprof_held")
 
     def pieces_of_sample(self, event: RawEvent) -> list[RawEvent]:
         """Those that the window's tables count. A sum of samples belongs to no window."""

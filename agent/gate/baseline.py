@@ -11,28 +11,33 @@ from typing import Any, Dict, Iterable, Iterator, List, Optional, Tuple, Union
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..analysis.iteration_sums import BETWEEN, WHOLE
 from ..analysis.thread_steps import INFERENCE, TRAIN
 from ..analysis.window import OTHER, STARTUP
 from ..errors import UserError
 from ..trace.formats.json_text import escape_lone_surrogates
+from . import rates
 from .profile import (
     COUNTS,
+    FORMAT_VERSION,
+    LOADERS,
     Capture,
     Inputs,
     Line,
+    Load,
     Origin,
     Peak,
     Profile,
     Rate,
     Times,
     Work,
+    lines_used,
     split_src,
 )
 
 FORMAT = "mxprof-baseline"
-FORMAT_VERSION = 2
 MAX_BYTES = 64 * 1024 * 1024
 
 _MAX_NUMBER = 1e18
@@ -41,7 +46,10 @@ _FORMAT_MEMBER = re.compile(rb'"format"\s*:\s*"mxprof-baseline"')
 _FIRST_KEY = re.compile(rb'\s*\{\s*"(\w+)"\s*:')
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
 
-_Count = Union[float, Rate]
+_TABLES = (*COUNTS, "dispatches", "kept")
+
+# A pair is `fixed` and `per_size`. Unlike a mean, it is the same whichever inputs a run had.
+_Count = Union[float, Rate, Tuple[float, float]]
 
 
 class _Row(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -56,6 +64,9 @@ class _Counted(_Row):
     layer: str = ""
     shapes: Tuple[str, ...] = ()
     other_shapes: Optional[Tuple[str, ...]] = ()
+    flops: _Count = 0
+    bytes: _Count = 0
+    dtype: str = ""
 
 
 class _Line(_Row):
@@ -66,6 +77,8 @@ class _Line(_Row):
     operators: List[_Counted] = []
     syncs: List[_Counted] = []
     allocated: List[_Counted] = []
+    dispatches: List[_Counted] = []
+    kept: List[_Counted] = []
 
 
 class _Peak(_Row):
@@ -100,15 +113,18 @@ class _Times(_Row):
     bodies: List[_Timed] = []
     gaps: List[_Timed] = []
     fetches: List[_Timed] = []
+    functions: List[_Timed] = []
 
 
 class _Phase(_Row):
-    """One beside the main phase. Its lines are described in the file's own `lines`."""
+    """A test, or a phase beside the main one. Its lines are described in the file's own `lines`."""
 
     steps: List[int]
     recurs: bool = False
     lines: List[_Line] = []
     times: Optional[_Times] = None
+    load: Optional[Load] = None
+    peak_bytes: Optional[_Peak] = None
 
 
 class _File(_Row):
@@ -124,6 +140,9 @@ class _File(_Row):
     times: _Times
     window: str = ""
     phases: Dict[str, _Phase] = {}
+    load: Optional[Load] = None
+    held_bytes: Dict[str, _Peak] = {}
+    tests: Dict[str, _Phase] = {}
 
 
 def is_baseline(head: bytes) -> bool:
@@ -134,48 +153,76 @@ def is_baseline(head: bytes) -> bool:
 
 
 def text_of(profile: Profile) -> str:
-    """The version says how steps were counted, so runs of the first release keep version 1."""
-    _, *others = profile.phases.items()
+    """The version says how runs were measured, so it may be an earlier one."""
+    is_current, described = profile.version == FORMAT_VERSION, profile.lines
+    phases = {key: _phase_of(work, is_current) for key, work in profile.phases.items()}
+    main = Work(profile.main.steps) if profile.is_suite else profile.main
+    # Lines that only a time or the observed peak needed would differ from run to run.
+    if is_current:
+        used = set(lines_used(replace(profile, peaks={} if profile.held else profile.peaks)))
+        described = {src: line for src, line in described.items() if src in used}
     document = _File(
         FORMAT,
-        1 if profile.is_of_first_release else FORMAT_VERSION,
+        profile.version,
         profile.capture,
-        profile.main.steps,
+        main.steps,
         dict(sorted(profile.environment.items())),
         profile.notes,
         profile.layers,
-        _lines_of(profile.main, profile.lines),
-        {
-            device: _Peak(
-                peak.lowest, peak.highest, {s.src: n for s, n in sorted(peak.owners.items())}
-            )
-            for device, peak in sorted(profile.peaks.items())
-        },
-        _times_of(profile.main.times),
+        _lines_of(main, described, is_current),
+        _peaks_of({} if profile.held else profile.peaks),
+        _times_of(main.times),
         profile.window,
-        {
-            key: _Phase(
-                *(work.steps, work.recurs, _lines_of(work, {})),
-                _times_of(work.times) if work.times else None,
-            )
-            for key, work in others
-        },
+        {} if profile.is_suite else dict(list(phases.items())[1:]),
+        _phase_of(main, is_current).load,
+        _peaks_of(profile.held),
+        phases if profile.is_suite else {},
     )
     return _laid_out(_rounded(msgspec.to_builtins(document)), "", "") + "\n"
 
 
-def _lines_of(work: Work, described: Dict[str, Line]) -> List[_Line]:
+def _phase_of(work: Work, is_current: bool) -> _Phase:
+    return _Phase(
+        work.steps,
+        work.recurs,
+        _lines_of(work, {}, is_current),
+        _times_of(work.times) if work.times else None,
+        work.load if is_current and work.load != Load() else None,
+        _Peak(work.peak.lowest, work.peak.highest) if work.peak else None,
+    )
+
+
+def _peaks_of(peaks: Dict[str, Peak]) -> Dict[str, _Peak]:
+    return {
+        device: _Peak(peak.lowest, peak.highest, {s.src: n for s, n in sorted(peak.owners.items())})
+        for device, peak in sorted(peaks.items())
+    }
+
+
+def _count_of(rate: Rate) -> _Count:
+    if rate.per_size and not rate.residual:
+        return rate.fixed, rate.per_size
+    return rate.mean if rate == Rate(rate.mean, rate.mean) else rate
+
+
+def _lines_of(work: Work, described: Dict[str, Line], is_current: bool) -> List[_Line]:
     lines = {src: _Line(src, *line) for src, line in described.items()}
     for src in work.copying:
         lines.setdefault(src, _Line(src)).copies_in = True
-    for table in COUNTS:
+    for table in _TABLES if is_current else COUNTS:
         for site, rate in sorted(getattr(work, table).items()):
-            is_constant = rate == Rate(rate.mean, rate.mean)
-            row = _Counted(rate.mean if is_constant else rate, site.name, site.layer)
+            row = _Counted(_count_of(rate), site.name, site.layer)
             inputs = work.shapes.get(site) if table == "operators" else None
-            if inputs:
+            # With no steady shape, the others are only what this run happened to get.
+            if inputs and is_current and not inputs.steady:
+                row.other_shapes = None
+            elif inputs:
                 others = None if inputs.seen is None else tuple(sorted(inputs.seen - inputs.steady))
                 row.shapes, row.other_shapes = tuple(sorted(inputs.steady)), others
+            if is_current and table == "operators":
+                row.flops = _count_of(work.flops.get(site, rates.ABSENT)) or 0
+                row.bytes = _count_of(work.moved.get(site, rates.ABSENT)) or 0
+                row.dtype = work.dtypes.get(site, "")
             getattr(lines.setdefault(site.src, _Line(site.src)), table).append(row)
     return [lines[src] for src in sorted(lines, key=split_src)]
 
@@ -194,6 +241,7 @@ def _times_of(runs: List[Times]) -> _Times:
         [_Timed(ms, *site) for site, ms in columns("bodies")],
         [_Timed(ms, src=start, until=end) for (start, end), ms in columns("gaps")],
         [_Timed(ms, src=src) for src, ms in columns("fetches")],
+        [_Timed(ms, *site) for site, ms in columns("functions")],
     )
 
 
@@ -206,7 +254,7 @@ def _rounded(value: Any) -> Any:
 
 
 def _laid_out(value: Any, key: str, indent: str) -> str:
-    is_row = isinstance(value, dict) and key in (*COUNTS, *_Times.__struct_fields__)
+    is_row = isinstance(value, dict) and key in (*_TABLES, "load", *_Times.__struct_fields__)
     if is_row or key == "steps" or not value or not isinstance(value, (dict, list)):
         return json.dumps(value)
     inner = indent + " "
@@ -238,6 +286,7 @@ def read(path: str, chunks: Iterable[bytes]) -> Profile:
                 f"{path}: the baseline has format version {version}, and this mxprof reads up to "
                 f"version {FORMAT_VERSION}; upgrade with `pip install --upgrade mxprof`"
             )
+        _check_signs(raw)
         return _profile_of(path, msgspec.convert(raw, _File))
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise UserError(f"{path}: the baseline is damaged ({error}); {_REMEDY}") from None
@@ -246,21 +295,37 @@ def read(path: str, chunks: Iterable[bytes]) -> Profile:
 def _number(kind: type) -> Any:
     def parse(text: str) -> Any:
         number = kind(text[:400])
-        if not 0 <= number < _MAX_NUMBER:
+        if not abs(number) < _MAX_NUMBER:
             raise ValueError(f"the number {text[:30]} is out of range")
         return number
 
     return parse
 
 
+def _check_signs(value: Any, key: str = "") -> None:
+    """Only a line's two terms may be negative."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _check_signs(item, name)
+    elif isinstance(value, list) and key not in ("count", "flops", "bytes"):
+        for item in value:
+            _check_signs(item)
+    elif isinstance(value, (int, float)) and value < 0 and key not in ("fixed", "per_size"):
+        raise ValueError(f"the number {value} is out of range")
+
+
 def _profile_of(path: str, file: _File) -> Profile:
     if file.format != FORMAT or file.format_version < 1:
         raise ValueError("its format is unknown")
     main = file.capture.step_kind if file.capture.per == "step" else WHOLE
-    beside = {INFERENCE, BETWEEN, STARTUP, OTHER} - {main} if main != WHOLE else set()
+    beside = (
+        {INFERENCE, BETWEEN, STARTUP, OTHER, *LOADERS.values()} - {main} if main != WHOLE else set()
+    )
     if main not in (TRAIN, INFERENCE, WHOLE) or not beside.issuperset(file.phases):
         raise ValueError("it has an unknown kind of phase")
-    phases = {main: _Phase(file.steps, False, file.lines, file.times), **file.phases}
+    phases = {main: _Phase(file.steps, False, file.lines, file.times, file.load), **file.phases}
+    if file.capture.per == "test":
+        phases, main = file.tests, ""
     if not all(own.steps and (main == WHOLE or all(own.steps)) for own in phases.values()):
         raise ValueError("it has no steps")
     profile = Profile(
@@ -272,14 +337,20 @@ def _profile_of(path: str, file: _File) -> Profile:
         layers=list(dict.fromkeys(file.layers)),
         notes=file.notes,
         window=file.window,
-        is_of_first_release=file.format_version == 1,
+        version=file.format_version,
+        peaks=_read_peaks(file.peak_bytes),
+        held=_read_peaks(file.held_bytes),
     )
-    for device, peak in file.peak_bytes.items():
-        owners = {Origin(src=src): size for src, size in peak.owners.items()}
-        profile.peaks[device] = Peak(peak.lowest, peak.highest, owners)
-    if not profile.main.operators:
+    if not any(work.operators for key, work in profile.phases.items() if main in ("", key)):
         raise ValueError("it has no operators")
     return profile
+
+
+def _read_peaks(peaks: Dict[str, _Peak]) -> Dict[str, Peak]:
+    return {
+        device: Peak(own.lowest, own.highest, {Origin(src=s): n for s, n in own.owners.items()})
+        for device, own in peaks.items()
+    }
 
 
 def _work_of(phase: _Phase) -> Work:
@@ -288,20 +359,36 @@ def _work_of(phase: _Phase) -> Work:
         copying=frozenset(line.src for line in phase.lines if line.copies_in),
         times=_runs_of(phase.times or _Times()),
         recurs=phase.recurs,
+        load=phase.load or Load(),
     )
-    for line, table in itertools.product(phase.lines, COUNTS):
+    if phase.peak_bytes:
+        work.peak = Peak(phase.peak_bytes.lowest, phase.peak_bytes.highest)
+    if not (work.load.calls and work.load.batches):
+        raise ValueError("a step has no batch")
+
+    def rate_of(count: _Count) -> Rate:
+        if isinstance(count, tuple):
+            return rates.of_sizes(*count, work.load.size)
+        return count if isinstance(count, Rate) else Rate(count, count)
+
+    for line, table in itertools.product(phase.lines, _TABLES):
         for row in getattr(line, table):
-            site, count = Origin(row.name, row.layer, line.src), row.count
-            getattr(work, table)[site] = count if isinstance(count, Rate) else Rate(count, count)
+            site = Origin(row.name, row.layer, line.src)
+            getattr(work, table)[site] = rate_of(row.count)
             if row.shapes or row.other_shapes != ():
                 steady, others = frozenset(row.shapes), row.other_shapes
                 work.shapes[site] = Inputs(steady, None if others is None else steady.union(others))
+            for amounts, count in ((work.flops, row.flops), (work.moved, row.bytes)):
+                if count:
+                    amounts[site] = rate_of(count)
+            if row.dtype:
+                work.dtypes[site] = row.dtype
     return work
 
 
 def _runs_of(times: _Times) -> List[Times]:
     runs = [Times(**msgspec.structs.asdict(run)) for run in times.runs]
-    for table in ("operators", "bodies", "gaps", "fetches"):
+    for table in ("operators", "bodies", "gaps", "fetches", "functions"):
         for row in getattr(times, table):
             if len(row.ms) != len(runs):
                 raise ValueError("a row of times does not have one value for each run")

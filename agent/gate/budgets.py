@@ -6,6 +6,7 @@ from typing import Iterator, Mapping
 
 from ..errors import UserError
 from . import rates
+from .ignoring import without_ignored
 from .profile import Origin, Profile
 from .results import Change, amount, at, phase_of, sums
 from .settings import Settings
@@ -14,6 +15,13 @@ _SHOWN = 3
 
 
 def broken_budgets(head: Profile, settings: Settings) -> Iterator[Change]:
+    if head.is_suite and settings.has_budget:
+        if not head.as_program:
+            raise UserError(
+                f"the budgets apply to steps, and {head.sources[0]} has only tests; give the "
+                "tests budgets with @pytest.mark.mxprof, or remove these"
+            )
+        head = without_ignored(head.as_program, settings)
     phase = phase_of(head, next(iter(head.phases)))
     for change in _broken(head, settings):
         change.phase = None if change.name == "max_memory" else phase.kind
@@ -32,7 +40,7 @@ def _broken(head: Profile, settings: Settings) -> Iterator[Change]:
             unit = "bytes" if key == "max_alloc" else "count"
             yield from _check(key, settings, sum(parts.values()), unit, noun + per, parts)
     if _is_set("max_memory", settings, capture.memory, head):
-        for device, peak in head.peaks.items():
+        for device, peak in (head.held or head.peaks).items():
             what = f"at the peak of {device}"
             yield from _check("max_memory", settings, peak.lowest, "bytes", what, peak.owners)
     # Noise only adds time, so the fastest run is the fairest.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 from typing import Container, NamedTuple
 
 from ..quantities import Tolerance
@@ -13,51 +14,74 @@ from .results import Change, Outcome, Pair, at, from_to, sums
 _NAMES_SHOWN = 3
 
 
-class _Row(NamedTuple):
+# By table: the kind of change, its unit, and what is counted.
+_MEASURES = {
+    "operators": ("operators", "count", " operators"),
+    "syncs": ("syncs", "count", " syncs"),
+    "allocated": ("allocated", "bytes", " allocated"),
+    "flops": ("work", "flops", ""),
+    "moved": ("work", "bytes", " moved"),
+}
+
+
+class Row(NamedTuple):
+    """`rise` is the change of the mean, less what is mere noise on both sides."""
+
     site: Origin
     base: float
     head: float
     certain: float
+    rise: float
+
+
+def rows_of(table: str, pair: Pair, lengths: rates.Lengths, moved: Container[Origin]) -> list[Row]:
+    """`moved` has the work that came here from another phase."""
+    before, after = getattr(pair.base, table), getattr(pair.head, table)
+    rows = []
+    for site in {**after, **before}:
+        old = before.get(site, rates.ABSENT)
+        new = rates.ABSENT if site in moved else after.get(site, rates.ABSENT)
+        certain = rates.certain_change(old, new, lengths)
+        rise = max(new.mean - old.mean, new.usual - old.usual if certain > 0 else -math.inf)
+        is_noise = (
+            not certain
+            and old.mean
+            and new.mean
+            and ((old.burst and new.burst) or (old.erratic and new.erratic))
+        )
+        rows.append(Row(site, old.mean, new.mean, certain, 0.0 if is_noise else rise))
+    return rows
 
 
 def compare_counts(
-    kind: str, pair: Pair, lengths: rates.Lengths, tolerance: Tolerance, moved: Container[Origin]
+    table: str, pair: Pair, lengths: rates.Lengths, tolerance: Tolerance, moved: Container[Origin]
 ) -> Outcome:
-    """The total decides, so that work which only moved is no regression. Origins are then named.
-
-    `moved` has the work that came here from another phase.
-    """
-    before, after = getattr(pair.base, kind), getattr(pair.head, kind)
-    after = {site: rate for site, rate in after.items() if site not in moved}
-    rows = []
-    for site in {**after, **before}:
-        old, new = before.get(site, rates.ABSENT), after.get(site, rates.ABSENT)
-        rows.append(_Row(site, old.mean, new.mean, rates.certain_change(old, new, lengths)))
-    base_total = sum(row.base for row in rows)
-    allowed = tolerance.of(base_total) + rates.ROUNDING
-    usual_rise = sum(r.usual for r in after.values()) - sum(r.usual for r in before.values())
-    rise = max(usual_rise, sum(row.head for row in rows) - base_total)
-    fails = min(rise, sum(row.certain for row in rows)) > allowed
+    """The total decides, so that work which only moved is no regression. Origins are then named."""
+    rows = rows_of(table, pair, lengths, moved)
+    allowed = tolerance.of(sum(row.base for row in rows)) + rates.ROUNDING
+    fails = min(sum(row.rise for row in rows), sum(row.certain for row in rows)) > allowed
     outcome = Outcome()
     for group in _groups(rows):
         certain = sum(row.certain for row in group)
         is_certain = abs(certain) > rates.ROUNDING
         # In runs of different lengths, an uncertain change is most likely just that difference.
-        if is_certain or (lengths.are_equal and abs(_net(group)) > rates.ROUNDING):
-            change = _describe(kind, group, pair, is_certain)
+        if is_certain or (lengths.are_equal and abs(sum(r.rise for r in group)) > rates.ROUNDING):
+            change = describe(table, group, pair)
+            if not is_certain:
+                change.message += "; it varies too much between steps or runs to be sure"
             is_culprit = fails and is_certain and certain > 0
             (outcome.regressions if is_culprit else outcome.changes).append(change)
     return outcome
 
 
-def _net(rows: list[_Row]) -> float:
+def _net(rows: list[Row]) -> float:
     return sum(row.head - row.base for row in rows)
 
 
-def _groups(rows: list[_Row]) -> list[list[_Row]]:
+def _groups(rows: list[Row]) -> list[list[Row]]:
     """By layer, and outside layers by name and line; the largest change first."""
     by_name = sums((row.site.name, row.head - row.base) for row in rows if not row.site.layer)
-    groups: dict[Origin, list[_Row]] = collections.defaultdict(list)
+    groups: dict[Origin, list[Row]] = collections.defaultdict(list)
     for row in rows:
         site = row.site
         if site.layer:
@@ -69,7 +93,7 @@ def _groups(rows: list[_Row]) -> list[list[_Row]]:
     return sorted(groups.values(), key=lambda group: (-abs(_net(group)), group[0].site))
 
 
-def _describe(kind: str, group: list[_Row], pair: Pair, is_certain: bool) -> Change:
+def describe(table: str, group: list[Row], pair: Pair) -> Change:
     changed = sorted(
         (row for row in group if abs(row.head - row.base) > rates.ROUNDING),
         key=lambda row: (
@@ -80,7 +104,7 @@ def _describe(kind: str, group: list[_Row], pair: Pair, is_certain: bool) -> Cha
     )
     name, layer, src = (changed or group)[0].site
     base, head = sum(row.base for row in group), sum(row.head for row in group)
-    unit = "bytes" if kind == "allocated" else "count"
+    kind, unit, noun = _MEASURES[table]
     subject = f"layer {layer}" if layer else name or "MXNet calls"
     if not (name or layer or src):
         subject = "outside operators, as by nd.array"
@@ -89,17 +113,8 @@ def _describe(kind: str, group: list[_Row], pair: Pair, is_certain: bool) -> Cha
     if layer and name:
         names = list(dict.fromkeys(row.site.name for row in changed))
         subject += f" ({', '.join(names[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)})"
-    message = f"{subject}{at(src)}: {from_to(base, head, unit)} {kind} {pair.phase.per}"
-    if not is_certain:
-        message += "; it varies too much between steps or runs to be sure"
-    return Change(
-        kind,
-        layer or name or src or subject,
-        src or None,
-        base,
-        head,
-        unit,
-        message,
-        layer or None,
-        phase=pair.phase.kind,
-    )
+    message = f"{subject}{at(src)}: {from_to(base, head, unit)}{noun} {pair.phase.per}"
+    if kind == "work" and base:
+        message += f", {head / base - 1:+.1%}"
+    what = layer or name or src or subject
+    return Change(kind, what, src or None, base, head, unit, message, layer or None)

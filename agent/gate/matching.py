@@ -57,6 +57,7 @@ def in_terms_of(profile: Profile, reference: Profile, mark: str = REMOVED) -> Pr
         lines={line(src): text for src, text in profile.lines.items()},
         layers=[layers[name] for name in profile.layers],
         peaks={key: replace(p, owners=renamed(p.owners)) for key, p in profile.peaks.items()},
+        held={key: replace(p, owners=renamed(p.owners)) for key, p in profile.held.items()},
     )
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import statistics
 from typing import Iterator, NamedTuple
 
+from msgspec.structs import replace
+
 from ..analysis import iteration_sums, notes
 from ..analysis.iteration_sums import WHOLE, PhaseSums
-from ..analysis.memory import curves_of, memory_of_process
+from ..analysis.part_sums import sums_by_loader, sums_by_test
 from ..analysis.phases import Phases
 from ..analysis.run import Run
 from ..analysis.run_phases import find_phases
@@ -24,8 +27,10 @@ from ..trace.events import Info
 from ..trace.kinds import Kind
 from ..units import plural
 from . import soundness
-from .profile import Capture, Line, Origin, Peak, Profile, Work
-from .work import is_operator, work_of
+from .profile import FORMAT_VERSION, LOADERS, Capture, Line, Peak, Profile, Work, lines_used
+from .run_peaks import held_peaks, observed_peaks
+from .sites import is_operator
+from .work import TEST, work_of
 
 MAX_ORIGINS = 100_000
 
@@ -41,17 +46,20 @@ class _Part(NamedTuple):
 
 
 def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None) -> Profile:
-    """Figures are for one step, if there are steps and `whole_run` is false.
+    """Figures are for one step, or one test, if there are any and `whole_run` is false.
 
-    `like` is a profile of the first release, whose way of dividing a run is to be followed.
+    `like` is a profile of an earlier version, whose way of measuring a run is to be followed.
     """
-    # Samples are random, and a baseline may have none, so they must not move any time.
-    run = scan(trace, with_allocations=True, with_stacks=False)
+    run = scan(trace, with_allocations=True)
     soundness.check_whole(trace)
+    # Samples are random, and a baseline may have none, so they must not move any time.
+    bare = run._replace(processes={pid: own.without_stacks() for pid, own in run.processes.items()})
     is_old = any(map(iteration_sums.is_of_first_release, run.processes.values()))
+    version = 1 if is_old else 2 if like else FORMAT_VERSION
+    like = like if like and like.is_of_first_release else None
     if like and not is_old and like.capture.per == "run" and like.main.steps[0] < 2:
         whole_run = True  # it missed the loop
-    parts = _choose_parts(run, whole_run, window, is_old or (like is not None and not whole_run))
+    parts = _choose_parts(bare, whole_run, window, is_old or (like is not None and not whole_run))
     soundness.check_ends(trace, {part.phases.process.pid for part in parts})
     if not parts:
         raise TraceError(
@@ -59,15 +67,35 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
             "the trace is empty: no operator was recorded; check that the program runs MXNet "
             "operators, and that MXNET_PROFILER_MODE, MXPROF_STEPS and MXPROF_START include them",
         )
+    is_tapped = all(part.phases.process.process.info.engine == "tap" for part in parts)
+    by_test = version == FORMAT_VERSION and window.is_whole and is_tapped and not whole_run
+    tests = sums_by_test(bare.processes.values()) if by_test else {}
+    if not any(is_operator(site) for sums in tests.values() for site in sums.spans):
+        return _of_program(run, parts, window, version)
+    suite = _of_suite(run, parts, tests)
+    with contextlib.suppress(TraceError):  # Tests of errors leave operators that never ran.
+        suite.as_program = _of_program(run, parts, window, version)
+    return suite
+
+
+def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> Profile:
+    trace = run.trace
     was_cut = [_leave_out_skipped_steps(trace, part) for part in parts]
     keys = dict.fromkeys(key for part in parts for key in part.sums)
     phases = {
-        key: work_of(trace, key, [p.sums[key] for p in parts if key in p.sums]) for key in keys
+        key: work_of(run, key, [p.sums[key] for p in parts if key in p.sums], version)
+        for key in keys
     }
     if WHOLE in phases:
         phases[WHOLE].steps = [sum(_step_count(part.phases) for part in parts)]
+    elif version == FORMAT_VERSION and window.is_whole:
+        workers = [own.without_stacks() for own in run.processes.values() if own.is_helper]
+        loops = [loop for part in parts for loop in part.phases.loops]
+        for kind, sums in sums_by_loader(workers, loops).items():
+            phases[LOADERS[kind]] = work_of(run, LOADERS[kind], [sums], version)
+    _check_origins(run, phases)
     _check_operators(run, phases, window)
-    peaks = _peaks(run, parts)
+    peaks = observed_peaks([part.selection for part in parts], run.start)
     profile = Profile(
         [trace.path],
         _capture(trace, parts, bool(peaks), window),
@@ -76,17 +104,40 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
         peaks=peaks,
         notes=list(dict.fromkeys(_notes(run, parts, window, any(was_cut)))),
         window=window.describe(),
-        is_of_first_release=is_old,
+        version=version,
+        held=held_peaks(part.selection for part in parts) if version == FORMAT_VERSION else {},
     )
     profile.layers = list(dict.fromkeys(site.layer for site in profile.origins() if site.layer))
-    for src in _lines_used(profile):
+    return _with_lines(profile, trace)
+
+
+def _of_suite(run: Run, parts: list[_Part], tests: dict[str, PhaseSums]) -> Profile:
+    phases = {name: work_of(run, TEST, [sums], FORMAT_VERSION) for name, sums in tests.items()}
+    _check_origins(run, phases)
+    peaks = {name: peak for p in run.processes.values() for name, peak in p.held.test_peaks.items()}
+    for name, work in phases.items() if peaks else ():
+        work.peak = Peak(peaks.get(name, 0), peaks.get(name, 0))
+    capture = _capture(run.trace, parts, bool(peaks), Window())
+    info = parts[0].phases.process.process.info
+    profile = Profile(
+        [run.trace.path],
+        replace(capture, per="test", step_kind="", processes=0, window=""),
+        phases,
+        environment=_environment(info),
+        notes=list(info.missing),
+    )
+    return _with_lines(profile, run.trace)
+
+
+def _with_lines(profile: Profile, trace: Trace) -> Profile:
+    for src in lines_used(profile):
         line = trace.lines.get(src)
         profile.lines[src] = Line(line.function, str(line.digest)) if line else Line()
     return profile
 
 
 def _choose_parts(run: Run, whole_run: bool, window: Window, as_first_release: bool) -> list[_Part]:
-    # A loader's workers run ahead of the steps, by as much as the scheduler lets them.
+    # A loader's workers run ahead of the steps, so they are measured by the batch.
     active = {pid: own for pid, own in run.processes.items() if own.operators and not own.is_helper}
     found = find_phases(run._replace(processes=active))
     for phases in found.by_pid.values() if as_first_release else ():
@@ -144,7 +195,7 @@ def _finished_steps(sums: PhaseSums, skipped: int) -> int:
     return steps
 
 
-def _check_operators(run: Run, phases: dict[str, Work], window: Window) -> None:
+def _check_origins(run: Run, phases: dict[str, Work]) -> None:
     origins = {site for work in phases.values() for site in work.operators}
     if len(origins) > MAX_ORIGINS or any(site.name == OTHERS for site in origins):
         raise TraceError(
@@ -152,6 +203,9 @@ def _check_operators(run: Run, phases: dict[str, Work], window: Window) -> None:
             f"it has more than {MAX_ORIGINS:,} combinations of operator, layer and line, which "
             "is the limit; record a shorter run, or build the model once",
         )
+
+
+def _check_operators(run: Run, phases: dict[str, Work], window: Window) -> None:
     if not next(iter(phases.values())).operators:
         problem = (
             "the trace is empty: its steps have no operator; check MXNET_PROFILER_MODE, or "
@@ -189,31 +243,6 @@ def _environment(info: Info) -> dict[str, str]:
         if not is_ours or name in _WINDOW_SETTINGS:
             facts[name] = value
     return facts
-
-
-def _peaks(run: Run, parts: list[_Part]) -> dict[str, Peak]:
-    """For each device, that of the process which needed most."""
-    peaks: dict[str, Peak] = {}
-    for _, selection, _ in parts:
-        uses = memory_of_process(selection, {}, run.start) if selection.is_whole else {}
-        uses = uses or memory_of_process(selection, curves_of(selection), run.start)
-        for device, use in uses.items():
-            if use.peak_bytes > (peaks[device].lowest if device in peaks else 0):
-                # Only the run's own peak has owners, and it may be in one side's window alone.
-                known = use.at_peak if selection.is_whole else []
-                owners = {Origin(src=owner.src or ""): owner.bytes for owner in known}
-                peaks[device] = Peak(use.peak_bytes, use.peak_bytes, owners)
-    return peaks
-
-
-def _lines_used(profile: Profile) -> list[str]:
-    used = {site.src for peak in profile.peaks.values() for site in peak.owners}
-    used.update(site.src for site in profile.origins())
-    for work in profile.phases.values():
-        used |= work.copying
-        for times in work.times:
-            used.update(times.fetches, *times.gaps)
-    return sorted(used - {""})
 
 
 def _notes(run: Run, parts: list[_Part], window: Window, was_cut: bool) -> Iterator[str]:

@@ -1,36 +1,97 @@
-"""Peak memory, which scheduling moves a little."""
+"""Peak memory."""
 
 from __future__ import annotations
 
+from typing import Mapping
+
 from .. import units
-from .profile import Origin, Peak, Profile
-from .results import Change, Outcome, from_to
+from .alike import samples_in_entry
+from .profile import LOADERS, Origin, Peak, Profile
+from .results import Change, Outcome, Pair, from_to
 from .settings import Settings
+
+_RUNS_AHEAD = "with no sync in a step, that depends on how far Python runs ahead"
+_MORE_DATA = "that is in proportion to the data, which is larger"
+_OTHER_SIZES = "inputs vary in size, and the head's largest is larger"
 
 
 def compare_peaks(base: Profile, head: Profile, settings: Settings) -> Outcome:
-    """Each run of the head has to be above each run of the base."""
-    outcome, queued = Outcome(), _queued_owners(base, head)
+    outcome = Outcome()
+    queued = set() if base.held and head.held else _queued_owners(base, head)
     for device in sorted({*base.peaks, *head.peaks}):
         old, new = (side.peaks.get(device, Peak(0, 0)) for side in (base, head))
-        allowed = max(settings.memory_tolerance.of(old.lowest), settings.memory_floor)
-        rise = new.lowest - old.lowest
-        if abs(rise) <= allowed:
-            continue
-        in_queue = sum(new.owners.get(site, 0) - old.owners.get(site, 0) for site in queued)
-        if queued and not new.owners:  # as in a window
-            in_queue = rise
-        if rise < 0:
-            outcome.changes.append(_describe(device, old, new, set()))
-        elif new.lowest <= old.highest:
-            doubt = f"; but a run of the base reached {units.size(old.highest)}"
-            outcome.changes.append(_describe(device, old, new, set(), doubt))
-        elif rise - in_queue <= allowed:
-            doubt = "; but with no sync in a step, that depends on how far Python runs ahead"
-            outcome.changes.append(_describe(device, old, new, set(), doubt))
-        else:
-            outcome.regressions.append(_describe(device, old, new, queued))
+        data = _grown_with_data(base, head, old, new)
+        excuses = {
+            # A window's peak has no owners.
+            _RUNS_AHEAD: _gain(old, new, queued) if new.owners or not queued else new.lowest,
+            _MORE_DATA: _gain(old, new, data),
+            _OTHER_SIZES: _luck(base, head) * old.lowest,
+        }
+        outcome.add(_compare(device, old, new, settings, excuses, queued | data))
     return outcome
+
+
+def compare_test_peak(pair: Pair, settings: Settings) -> Outcome:
+    old, new = pair.base.peak, pair.head.peak
+    return (
+        _compare("the test's arrays", old, new, settings, {}, set()) if old and new else Outcome()
+    )
+
+
+def _compare(
+    name: str,
+    old: Peak,
+    new: Peak,
+    settings: Settings,
+    excuses: Mapping[str, float],
+    blameless: set[Origin],
+) -> Outcome:
+    """Each run of the head has to be above each run of the base. An excuse has its bytes."""
+    allowed = max(settings.memory_tolerance.of(old.lowest), settings.memory_floor)
+    rise = new.lowest - old.lowest
+    if abs(rise) <= allowed:
+        return Outcome()
+    if rise < 0:
+        doubt = ""
+    elif new.lowest <= old.highest:
+        doubt = f"; but a run of the base reached {units.size(old.highest)}"
+    elif rise - sum(max(size, 0) for size in excuses.values()) <= allowed:
+        doubt = f"; but {max(excuses, key=excuses.__getitem__)}"
+    else:
+        return Outcome([_describe(name, old, new, blameless)])
+    return Outcome([], [_describe(name, old, new, set(), doubt)])
+
+
+def _gain(old: Peak, new: Peak, owners: set[Origin]) -> int:
+    return sum(new.owners.get(site, 0) - old.owners.get(site, 0) for site in owners)
+
+
+def _grown_with_data(base: Profile, head: Profile, old: Peak, new: Peak) -> set[Origin]:
+    """The lines that hold a data set, and those that leak on both sides, in a longer run."""
+    found = set()
+    in_steps = {site.src for site, rate in head.main.allocated.items() if rate.usual}
+    for key in LOADERS.keys() & base.phases.keys() & head.phases.keys():
+        before, after, step = base.phases[key], head.phases[key], base.phases[key].load
+        samples = samples_in_entry(base, key)
+        growth = samples_in_entry(head, key) / samples
+        # The last batch may be all but empty.
+        most = growth * samples / max(samples - (step.batch or 1) * step.batches, samples / 2)
+        for site, size in new.owners.items():
+            ratio = size / (old.owners.get(site) or size or 1)
+            is_data = site.src not in in_steps and 1 < (1 + growth) / 2 <= ratio <= most
+            if is_data or (site in before.kept and after.steps[0] > before.steps[0]):
+                found.add(site)
+    return found
+
+
+def _luck(base: Profile, head: Profile) -> float:
+    """The share by which a peak may be higher because the largest input was."""
+    sizes = [
+        (base.phases[key].load.sizes[1], work.load.sizes[1])
+        for key, work in head.phases.items()
+        if key in base.phases and base.phases[key].load.batch == work.load.batch
+    ]
+    return max((new / old - 1 for old, new in sizes if old and new), default=0.0)
 
 
 def _queued_owners(base: Profile, head: Profile) -> set[Origin]:

@@ -20,8 +20,15 @@ from typing import (
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..analysis.thread_steps import INFERENCE, TRAIN
+
 # The exact measures, as fields of `Work`.
 COUNTS = ("operators", "syncs", "allocated")
+WORK = ("flops", "moved")
+RATES = (*COUNTS, *WORK, "dispatches", "kept")
+FORMAT_VERSION = 3
+# The phases of loaders' workers, by the kind of loop that they feed.
+LOADERS = {TRAIN: "train loader", INFERENCE: "inference loader"}
 
 
 class Origin(NamedTuple):
@@ -43,6 +50,9 @@ class Rate(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     `usual` is the median step's count and `burst` the range over steps. `noise` bounds the error
     of the mean if the steps vary at random. `spread` is how far one run's mean lies from it.
     It is `erratic` unless nearly each step, of each run, has the usual count.
+
+    Where it follows the size of a step's input, it is `fixed + per_size * size`, give or take
+    `residual`. Where it varies otherwise, `levels` has each count and its number of steps.
     """
 
     mean: float = 0.0
@@ -51,6 +61,27 @@ class Rate(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     noise: float = 0.0
     spread: float = 0.0
     erratic: bool = False
+    fixed: float = 0.0
+    per_size: float = 0.0
+    residual: float = 0.0
+    levels: Tuple[Tuple[int, int], ...] = ()
+
+
+class Load(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a step is given, as its model's first operator shows it.
+
+    `batch` is the usual number of samples, or 0 where there is none, and `sample` the shape of one.
+    The operator has `calls` in a step, which draws or accumulates `batches`. Where the input's
+    shape varies, `size` is its batch times the dimensions that do, and `sizes` has the least, the
+    most and how many differ.
+    """
+
+    batch: int = 0
+    sample: str = ""
+    calls: int = 1
+    batches: int = 1
+    size: Rate = Rate()
+    sizes: Tuple[int, int, int] = (0, 0, 0)
 
 
 class Inputs(Struct, frozen=True):
@@ -74,7 +105,7 @@ class Capture(Struct, frozen=True, forbid_unknown_fields=True):
     `mode` is MXNET_PROFILER_MODE as a bit mask. `window` has the settings that limit a whole run.
     """
 
-    per: Literal["step", "run"]
+    per: Literal["step", "run", "test"]
     step_kind: str
     engine: str
     mode: int
@@ -90,7 +121,7 @@ class Times(Struct):
     `bodies` are CustomOps' Python bodies, which lie inside their `Custom` operators. `gaps` is
     plain Python, by the lines of the MXNet calls before and after it. `started` is the host and
     the Unix time, which a baseline does not keep. `ignored` is the part of `step` that the
-    setting `ignore` covers.
+    setting `ignore` covers. `functions` are by name and first line, and come from samples.
     """
 
     run: str
@@ -106,6 +137,7 @@ class Times(Struct):
     fetches: Dict[str, float] = {}
     started: Optional[Tuple[str, float]] = None
     ignored: float = 0.0
+    functions: Dict[Origin, float] = {}
 
 
 class Work(Struct):
@@ -114,6 +146,11 @@ class Work(Struct):
     `copying` has the lines that copy data in during most steps. The arrays that they make are in
     `allocated` without a line, as no span surrounds their allocation. `recurs` says that the phase
     came between entries of the main loop more than once.
+
+    `moved` is bytes. `dispatches` has each hybridized block, and all other calls that queue work
+    as one. `kept` is the bytes that a line holds more after each step, and is not `erratic` where
+    that goes on throughout. `dtypes` leaves out float32, and `conversions` has the operators that
+    make a type that none of their inputs has. `peak` is a test's.
     """
 
     steps: List[int]
@@ -124,17 +161,30 @@ class Work(Struct):
     shapes: Dict[Origin, Inputs] = {}
     times: List[Times] = []
     recurs: bool = False
+    flops: Dict[Origin, Rate] = {}
+    moved: Dict[Origin, Rate] = {}
+    dispatches: Dict[Origin, Rate] = {}
+    kept: Dict[Origin, Rate] = {}
+    dtypes: Dict[Origin, str] = {}
+    conversions: Dict[Origin, str] = {}
+    load: Load = Load()
+    peak: Optional[Peak] = None
 
     def with_tables(self, change: Callable[[Dict[Origin, Any]], Dict[Origin, Any]]) -> "Work":
         """A copy in which `change` has been applied to each table that is by origin."""
-        return replace(self, **{name: change(getattr(self, name)) for name in (*COUNTS, "shapes")})
+        names = (*RATES, "shapes", "dtypes", "conversions")
+        return replace(self, **{name: change(getattr(self, name)) for name in names})
 
 
 class Profile(Struct):
     """`phases` begins with the main kind of loop, or has only WHOLE. `layers` is in order of
     execution. `window` has the flags that chose a part of the run.
 
-    The first release had one phase, whose steps went from one update to the next.
+    Of a test suite, `phases` has each test, and `as_program` is what the budgets apply to.
+    `peaks` are as the engine's scheduling made them, and `held` in the program's own order.
+
+    `version` is that of the baseline which it would give. Version 1 has one phase, whose steps
+    went from one update to the next. Neither it nor version 2 has work, loaders or tests.
     """
 
     sources: List[str]
@@ -146,7 +196,21 @@ class Profile(Struct):
     peaks: Dict[str, Peak] = {}
     notes: List[str] = []
     window: str = ""
-    is_of_first_release: bool = False
+    version: int = FORMAT_VERSION
+    held: Dict[str, Peak] = {}
+    as_program: Optional["Profile"] = None
+
+    @property
+    def is_of_first_release(self) -> bool:
+        return self.version == 1
+
+    @property
+    def has_work(self) -> bool:
+        return any(work.moved for work in self.phases.values())
+
+    @property
+    def is_suite(self) -> bool:
+        return self.capture.per == "test"
 
     @property
     def main(self) -> Work:
@@ -154,8 +218,19 @@ class Profile(Struct):
 
     def origins(self) -> Iterator[Origin]:
         for work in self.phases.values():
-            for table in COUNTS:
+            for table in (*COUNTS, "dispatches", "kept"):
                 yield from getattr(work, table)
+
+
+def lines_used(profile: Profile) -> List[str]:
+    peaks = (*profile.peaks.values(), *profile.held.values())
+    used = {site.src for peak in peaks for site in peak.owners}
+    used.update(site.src for site in profile.origins())
+    for work in profile.phases.values():
+        used |= work.copying
+        for times in work.times:
+            used.update(times.fetches, *times.gaps)
+    return sorted(used - {""})
 
 
 def split_src(src: str) -> Tuple[str, int]:

@@ -8,11 +8,13 @@ from msgspec import Struct
 
 from .. import units
 from ..analysis.iteration_sums import BETWEEN, WHOLE
-from ..analysis.thread_steps import INFERENCE
+from ..analysis.thread_steps import INFERENCE, TRAIN
 from ..analysis.window import OTHER, STARTUP
-from .profile import Profile, Work
+from .profile import LOADERS, Profile, Work
 
 K = TypeVar("K")
+
+MIN_RUNS = 3
 
 
 class Change(Struct):
@@ -87,27 +89,48 @@ class Outcome(Struct):
     regressions: list[Change] = []
     changes: list[Change] = []
 
+    def add(self, other: Outcome) -> None:
+        self.regressions += other.regressions
+        self.changes += other.changes
+
+    def passed(self) -> Outcome:
+        return Outcome([], self.regressions + self.changes)
+
+    def of_phase(self, phase: Phase) -> Outcome:
+        for change in (*self.regressions, *self.changes):
+            for own in (change, *change.consequences):
+                own.phase, own.test = phase.kind, phase.test
+        return self
+
 
 class Phase(NamedTuple):
     """A phase of a profile as results name it: by its `kind`, and by what a figure is `per`."""
 
     kind: str | None
     per: str
-    is_main: bool
+    is_main: bool = False
+    test: str | None = None
+
+    @property
+    def place(self) -> str:
+        return self.per if self.per.startswith(("in ", "for ")) else f"in {self.per}"
 
 
 def phase_of(profile: Profile, key: str) -> Phase:
+    if profile.is_suite:
+        return Phase(None, "in the test", test=key)
     if key == WHOLE:
         return Phase(profile.capture.step_kind or None, "a run", True)
     if key == next(iter(profile.phases)):
         return Phase(key, "a step", True)
-    per = {
-        INFERENCE: "an inference step",
-        BETWEEN: "between two entries of the loop",
-        STARTUP: "in one-off work at start-up",
-        OTHER: "in one-off work after start-up",
-    }
-    return Phase(OTHER if key == BETWEEN else key, per[key], False)
+    return {
+        INFERENCE: Phase(key, "an inference step"),
+        BETWEEN: Phase(OTHER, "between two entries of the loop"),
+        STARTUP: Phase(key, "in one-off work at start-up"),
+        OTHER: Phase(key, "in one-off work after start-up"),
+        LOADERS[TRAIN]: Phase(TRAIN, "for a batch in the loader's workers"),
+        LOADERS[INFERENCE]: Phase(INFERENCE, "for a batch in the inference loader's workers"),
+    }[key]
 
 
 class Pair(NamedTuple):
@@ -116,6 +139,10 @@ class Pair(NamedTuple):
     phase: Phase
     base: Work
     head: Work
+
+    @property
+    def is_timed(self) -> bool:
+        return min(len(self.base.times), len(self.head.times)) >= MIN_RUNS
 
 
 def amount(value: float, unit: str) -> str:

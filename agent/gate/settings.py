@@ -22,7 +22,9 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-KINDS = ("operators", "syncs", "allocated", "shapes", "memory", "time", "python", "data", "step")
+CAUSES = ("hybridize", "dtype", "batch", "leak")
+TIME_KINDS = ("time", "python", "data", "step")
+KINDS = (*CAUSES, "work", "operators", "syncs", "allocated", "shapes", "memory", *TIME_KINDS)
 MAX_FILE_BYTES = 1024 * 1024
 
 
@@ -65,6 +67,9 @@ class Settings:
     per: str = _setting(
         "step", _one_of("step", "run"), "step|run", "compare one step, or whole runs"
     )
+    work_tolerance: float = _setting(
+        "1%", quantities.share, "PERCENT", "more FLOPs or bytes moved allowed in a layer"
+    )
     ops_tolerance: Tolerance = _setting(
         "0", quantities.count_tolerance, "N|PERCENT", "more operators allowed"
     )
@@ -79,6 +84,15 @@ class Settings:
     )
     memory_floor: float = _setting(
         "100kB", quantities.size, "SIZE", "a smaller rise of peak memory never fails"
+    )
+    leak_tolerance: float = _setting(
+        "1KiB", quantities.size, "SIZE", "more bytes that a step may keep for good"
+    )
+    startup_tolerance: float | None = _setting(
+        None, quantities.share, "PERCENT", "fail on a larger rise of start-up's work or time"
+    )
+    one_off_tolerance: float | None = _setting(
+        None, quantities.share, "PERCENT", "the same for all one-off work, after training too"
     )
     time_tolerance: float = _setting("20%", quantities.share, "PERCENT", "slowdown allowed")
     time_floor: float = _setting(

@@ -35,7 +35,7 @@ def compare_shapes(pair: Pair, any_change_fails: bool) -> Outcome:
             failing or rows, key=lambda row: (row[1].name.startswith("_backward"), -abs(row[0]))
         )
         subject = f"{site.name} in layer {site.layer}" if site.layer else site.name
-        where = "" if pair.phase.is_main else f" in {pair.phase.per}"
+        where = "" if pair.phase.is_main else f" {pair.phase.place}"
         old_text, new_text = _listed(gone), _listed(come)
         (outcome.regressions if failing else outcome.changes).append(
             Change(
@@ -47,10 +47,25 @@ def compare_shapes(pair: Pair, any_change_fails: bool) -> Outcome:
                 "shapes",
                 f"{subject}{at(site.src)}: inputs {old_text} -> {new_text}{where}",
                 site.layer or None,
-                phase=pair.phase.kind,
             )
         )
     return outcome
+
+
+def layers_with_other_data(pair: Pair) -> set[str]:
+    """Those whose operators all get data of another shape, which an earlier layer gives them."""
+
+    def data(work: Work) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = collections.defaultdict(set)
+        for site, inputs in work.shapes.items():
+            if site.layer and "_backward" not in site.name:
+                found[site.layer].update(shapes.partition(",")[0] for shapes in inputs.steady)
+        return found
+
+    before, after = data(pair.base), data(pair.head)
+    return {
+        layer for layer, own in after.items() if own and before[layer] and not own & before[layer]
+    }
 
 
 def _by_place(work: Work) -> dict[Origin, tuple[Origin, Inputs]]:

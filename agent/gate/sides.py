@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from typing import Callable, Sequence
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from ..trace import Trace
 from . import baseline, first_release, rates
 from .matching import in_terms_of
 from .measure import measure
-from .profile import Inputs, Origin, Peak, Profile, Rate, Work
+from .profile import FORMAT_VERSION, RATES, Inputs, Load, Origin, Peak, Profile, Rate, Work
 from .soundness import check_alike
 
 ALTERNATIVES = " | "
@@ -29,12 +28,12 @@ def load_all(
     window: Window = _NO_WINDOW,
     advance: Callable[[int], None] | None = None,
 ) -> list[Profile]:
-    """If one is of the first release, the traces among the others are divided as it divided."""
+    """If one is of an earlier version, the traces among the others are measured as it was."""
     profiles: list[Profile] = []
     old = None
     for place, path in enumerate(paths):
         profiles.append(_load(Trace(path, advance), whole_run, window, old))
-        if old is None and profiles[-1].is_of_first_release:
+        if profiles[-1].version < (old.version if old else FORMAT_VERSION):
             old = profiles[-1]
             profiles[:-1] = [_load(Trace(again), whole_run, window, old) for again in paths[:place]]
     return profiles
@@ -69,6 +68,7 @@ def _only_phase(profile: Profile, window: Window) -> Profile:
         capture=replace(profile.capture, step_kind=kind),
         phases={kind: profile.phases[kind]},
         peaks={},
+        held={},
         notes=[*profile.notes, note],
         window=window.describe(),
     )
@@ -96,9 +96,11 @@ def combine(profiles: Sequence[Profile], whole_run: bool = False) -> Profile:
         environment=_environment(runs),
         lines={src: line for run in reversed(runs) for src, line in run.lines.items()},
         layers=list(dict.fromkeys(layer for run in runs for layer in run.layers)),
-        peaks=_peaks(runs),
+        peaks=_peaks([run.peaks for run in runs]),
+        held=_peaks([run.held for run in runs]),
+        as_program=_as_program(runs),
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
-        is_of_first_release=any(run.is_of_first_release for run in runs),
+        version=min(run.version for run in runs),
     )
 
 
@@ -106,14 +108,33 @@ def _work(runs: list[Work]) -> Work:
     counts = [len(run.steps) for run in runs]
     return Work(
         [steps for run in runs for steps in run.steps],
-        operators=_rates([run.operators for run in runs], counts),
-        syncs=_rates([run.syncs for run in runs], counts),
-        allocated=_rates([run.allocated for run in runs], counts),
+        **{table: _rates([getattr(run, table) for run in runs], counts) for table in RATES},
         copying=frozenset().union(*(run.copying for run in runs)),
         shapes=_shapes(runs),
         times=[times for run in runs for times in run.times],
         recurs=all(run.recurs for run in runs),
+        dtypes=runs[0].dtypes,
+        conversions=runs[0].conversions,
+        load=_load_of([run.load for run in runs], counts),
+        peak=_peak([run.peak for run in runs if run.peak]) if runs[0].peak else None,
     )
+
+
+def _load_of(loads: list[Load], runs: list[int]) -> Load:
+    """Its sizes are those that all runs cover."""
+    least, most, count = zip(*(load.sizes for load in loads))
+    size = rates.of_runs([load.size for load in loads], runs)
+    is_alike = len({load.batch for load in loads}) == 1
+    batch = loads[0].batch if is_alike else 0
+    return replace(loads[0], batch=batch, size=size, sizes=(max(least), min(most), min(count)))
+
+
+def _as_program(runs: list[Profile]) -> Profile | None:
+    programs = [run.as_program for run in runs if run.as_program]
+    try:
+        return combine(programs) if len(programs) == len(runs) else None
+    except UserError:  # Only budgets need it, and they say so.
+        return None
 
 
 def _refuse_repeats(profiles: Sequence[Profile]) -> None:
@@ -156,13 +177,12 @@ def _shapes(runs: list[Work]) -> dict[Origin, Inputs]:
     return shapes
 
 
-def _peaks(runs: list[Profile]) -> dict[str, Peak]:
-    by_device: dict[str, list[Peak]] = collections.defaultdict(list)
-    for run in runs:
-        for device, peak in run.peaks.items():
-            by_device[device].append(peak)
-    combined = {}
-    for device, peaks in by_device.items():
-        lowest = min(peaks, key=lambda peak: peak.lowest)
-        combined[device] = Peak(lowest.lowest, max(peak.highest for peak in peaks), lowest.owners)
-    return combined
+def _peaks(runs: list[dict[str, Peak]]) -> dict[str, Peak]:
+    """By device. Nothing, unless each run has this kind of peak."""
+    devices = dict.fromkeys(device for run in runs for device in run if all(runs))
+    return {device: _peak([run[device] for run in runs if device in run]) for device in devices}
+
+
+def _peak(peaks: list[Peak]) -> Peak:
+    lowest = min(peaks, key=lambda peak: peak.lowest)
+    return Peak(lowest.lowest, max(peak.highest for peak in peaks), lowest.owners)

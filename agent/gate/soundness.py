@@ -111,8 +111,8 @@ def _memory(capture: Capture) -> str:
 
 
 def _steps(capture: Capture) -> str:
-    if capture.per == "run":
-        return "is measured as a whole run"
+    if capture.per != "step":
+        return "is measured as a whole run" if capture.per == "run" else "is measured test by test"
     return f"is measured by {'training' if capture.step_kind == 'train' else 'inference'} step"
 
 

@@ -14,14 +14,13 @@ from typing import Callable, Iterable, Iterator, NamedTuple, Sequence, TypeVar
 from .. import units
 from ..analysis.window import OTHER
 from . import significance
+from .functions import largest_rise, name_function
 from .profile import Origin, Times, Work
-from .results import Change, Outcome, Pair, TimeVerdict, at, from_to
+from .results import MIN_RUNS, Change, Outcome, Pair, TimeVerdict, at, from_to
 from .settings import Settings
 from .significance import Estimate
 
 K = TypeVar("K")
-
-MIN_RUNS = 3
 
 # A slowdown below this share of the step, or of all operators' time, is not worth a failure.
 _LEAST_SHARE = 0.01
@@ -31,10 +30,18 @@ _MAX_REFERENCES = 64
 _MAX_LOG = 50.0
 # How much slower a machine may become between two batches of runs, where nothing shows it.
 _UNSEEN_DRIFT = 0.3
+_LISTED_MS, _LISTED_SHARE = 1000.0, 0.3
+# Of many runs, one in this many may overlap the other side.
+_RUNS_PER_OUTLIER = 5
 _PYTHON = Origin("(Python)")
 _DATA = Origin("(data)")
 _STEP = Origin("(step)")
 _DISPATCH = Origin("(dispatch)")
+
+
+class Timed(NamedTuple):
+    pair: Pair
+    settings: Settings
 
 
 class _Test(NamedTuple):
@@ -47,10 +54,12 @@ class _Test(NamedTuple):
     is_suspect: bool
 
 
-def compare_times(pairs: Sequence[Pair], settings: Settings) -> tuple[Outcome, TimeVerdict]:
+def compare_times(timed: Sequence[Timed]) -> tuple[Outcome, TimeVerdict]:
     """The main phase comes first. All phases share one rate of false alarms."""
-    _, base, head = pairs[0]
-    if min(len(base.times), len(head.times)) < MIN_RUNS:
+    if not timed:
+        return Outcome(), TimeVerdict("skipped", "No test has the same tests before it.")
+    _, base, head = timed[0].pair
+    if not timed[0].pair.is_timed:
         reason = (
             f"{MIN_RUNS} runs a side would do; the base has {units.plural(len(base.times), 'run')} "
             f"with times and the head {len(head.times)}."
@@ -58,8 +67,8 @@ def compare_times(pairs: Sequence[Pair], settings: Settings) -> tuple[Outcome, T
         return Outcome(), TimeVerdict("inconclusive", reason, MIN_RUNS)
     phases = [
         _Comparison(pair, _settings_for(pair, base, settings))
-        for pair in pairs
-        if min(len(pair.base.times), len(pair.head.times)) >= MIN_RUNS
+        for pair, settings in timed
+        if pair.is_timed
     ]
     count = sum(len(phase.tests) for phase in phases)
     outcomes, verdicts = zip(*(phase.judge(count) for phase in phases))
@@ -75,11 +84,33 @@ def compare_times(pairs: Sequence[Pair], settings: Settings) -> tuple[Outcome, T
 
 def _settings_for(pair: Pair, main: Work, settings: Settings) -> Settings:
     """What lies between two epochs may be next to nothing, so it counts as a share of an epoch."""
-    if pair.phase.kind != OTHER or pair.phase.is_main:
+    if pair.phase.kind != OTHER or not pair.base.recurs:
         return settings
     epoch_ms = statistics.median(map(_wall_ms, main.times)) * main.steps[0] / pair.base.steps[0]
     floor = max(settings.time_floor, settings.time_tolerance * epoch_ms)
     return dataclasses.replace(settings, time_floor=floor)
+
+
+def listed_slowdown(pair: Pair) -> list[Change]:
+    """Of one-off work, whose time is not tested. Only a large one is beyond doubt."""
+    if not (pair.base.times and pair.head.times):
+        return []
+    base, head = (statistics.median(map(_wall_ms, side.times)) for side in (pair.base, pair.head))
+    if head - base < max(_LISTED_MS, _LISTED_SHARE * base):
+        return []
+    message = f"wall time: {from_to(base, head, 'ms')} {pair.phase.per}"
+    change = Change("step", "step", None, round(base, 6), round(head, 6), "ms", message)
+    tables = ([run.gaps for run in side.times] for side in (pair.base, pair.head))
+    (src, until), rise = largest_rise(*tables) or (("", ""), 0.0)
+    if 2 * rise > head - base:
+        change.src, change.until = src or None, until or None
+        change.message += f", most of the rise in Python {_between(src, until)}"
+    name_function(change, pair)
+    return [change]
+
+
+def _between(src: str, until: str) -> str:
+    return f"between {src or 'the start'} and {until or 'the end'}"
 
 
 def were_interleaved(base: Sequence[Times], head: Sequence[Times]) -> bool:
@@ -94,7 +125,7 @@ def were_interleaved(base: Sequence[Times], head: Sequence[Times]) -> bool:
 
 class _Comparison:
     def __init__(self, pair: Pair, settings: Settings) -> None:
-        self._phase, base, head = pair
+        self._phase, base, head = self._pair = pair
         self._settings = settings
         self._runs, self._split = [*base.times, *head.times], len(base.times)
         self._interleaved = were_interleaved(base.times, head.times)
@@ -245,7 +276,7 @@ class _Comparison:
         is_marginal = not self._rose(adjusted, floor, 1.5 * tolerance)
         is_suspect = (
             self._rose(adjusted, floor, tolerance)
-            and min(adjusted[self._split :]) > max(adjusted[: self._split])
+            and _are_apart(adjusted[: self._split], adjusted[self._split :])
             and self._rose(raw, floor / 4, tolerance if is_marginal else tolerance / 4)
         )
         return _Test(subject, ms, sites, estimate, is_suspect)
@@ -314,7 +345,7 @@ class _Comparison:
         if subject == _PYTHON:
             (src, until), ms = self._largest_rise([run.gaps for run in self._runs])
             kind = name = "python"
-            what = f"Python between {src or 'the start'} and {until or 'the end'}"
+            what = f"Python {_between(src, until)}"
         elif subject == _DATA:
             src, ms = self._largest_rise([run.fetches for run in self._runs])
             kind = name = "data"
@@ -334,7 +365,7 @@ class _Comparison:
         if kind == "time":
             net = math.expm1(min(test.estimate.difference, _MAX_LOG))
             message += f", {net:+.0%} net of the machine's drift"
-        return Change(
+        change = Change(
             kind,
             name,
             src or None,
@@ -346,12 +377,21 @@ class _Comparison:
             until or None,
             test.estimate.p_value,
             self._phase.kind,
+            self._phase.test,
         )
+        if kind != "time":
+            name_function(change, self._pair)
+        return change
 
     def _largest_rise(self, tables: list[dict[K, float]]) -> tuple[K, list[float]]:
         columns = {key: [t.get(key, 0.0) for t in tables] for table in tables for key in table}
         key = max(columns, key=lambda key: self._rise(columns[key]))
         return key, columns[key]
+
+
+def _are_apart(base: list[float], head: list[float]) -> bool:
+    outliers = (min(len(base), len(head)) - 1) // _RUNS_PER_OUTLIER
+    return sorted(head)[outliers] > sorted(base)[-1 - outliers]
 
 
 def _wall_ms(run: Times) -> float:

@@ -3,109 +3,169 @@
 from __future__ import annotations
 
 import collections
-import hashlib
-import itertools
-import statistics
-from typing import Callable, Dict, Iterable
+from typing import Callable
 
-from ..analysis.breakdown import add_up
 from ..analysis.iteration_sums import BETWEEN, WHOLE, PhaseSums, Series
-from ..analysis.layers import without_copy_numbers
 from ..analysis.operators import describe_shapes
-from ..analysis.results import Breakdown
-from ..analysis.run import Site, is_read
+from ..analysis.run import Run, Site, is_read
 from ..analysis.window import NOT_LOOPS
-from ..trace import Trace
+from ..trace import kinds
 from ..trace.kinds import Kind
-from . import rates
-from .profile import Inputs, Origin, Rate, Times, Work
+from ..work.call import ELEMENT_BYTES
+from . import rates, sites
+from .leaks import kept_by_line
+from .load import Given, given_to
+from .profile import FORMAT_VERSION, LOADERS, Inputs, Origin, Rate, Work
+from .run_times import function_times, times_of
+from .sites import Grouped, LayerName, grouped, is_operator
 
 ONE_OFF = (BETWEEN, *NOT_LOOPS)
+TEST = "test"
+USUAL_DTYPE = "float32"
 MAX_SHAPES_OF_ORIGIN = 64
 
-_Groups = Dict[Origin, Dict[Site, Series]]
+_ByStep = Callable[[PhaseSums, "dict[Site, Series]"], "dict[int, float]"]
 
 
-def is_operator(site: Site) -> bool:
-    return site.kind in (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
-
-
-def _copies_in(site: Site) -> bool:
-    return site.kind is Kind.WAIT and not is_read(site)
-
-
-def work_of(trace: Trace, phase: str, processes: list[PhaseSums]) -> Work:
+def work_of(run: Run, phase: str, processes: list[PhaseSums], version: int) -> Work:
+    """`phase` is its key, or TEST."""
     # Processes that step together are averaged, so that a step is still one step.
     weight = 1.0 if phase == WHOLE else 1 / len(processes)
-    # One-off work is known by its lines, which keeps a baseline short.
-    has_layers = phase not in ONE_OFF
+    is_current, first = version == FORMAT_VERSION, processes[0]
+    given = given_to(first) if is_current and phase in LOADERS else Given()
+    layer = _layer_name(phase, first, given, is_current)
 
     def origin(site: Site) -> Origin:
-        is_in_layer = has_layers and site.kind is not Kind.WAIT
-        return Origin(site.name, _layer(site) if is_in_layer else "", site.args.src or "")
+        return Origin(site.name, "" if site.kind is Kind.WAIT else layer(site), site.args.src or "")
 
     def allocator(site: Site) -> Origin:
-        return Origin("", _layer(site) if has_layers else "", site.args.src or "")
+        return Origin("", layer(site), site.args.src or "")
 
-    def grouped(is_wanted: Callable[[Site], bool]) -> list[tuple[PhaseSums, _Groups]]:
-        return [(own, _grouped(own.spans, origin, is_wanted)) for own in processes]
+    def dispatcher(site: Site) -> Origin:
+        return origin(site) if site.name == kinds.HYBRID_CALL else Origin()
 
-    operators = grouped(is_operator)
-    allocations = [(own, _grouped(own.allocations, allocator)) for own in processes]
-    copies = _rates(grouped(_copies_in), weight, PhaseSums.counts)
+    def chosen(
+        is_wanted: Callable[[Site], bool], key: Callable[[Site], Origin] = origin
+    ) -> Grouped:
+        return [(own, grouped(own.spans, key, is_wanted)) for own in processes]
+
+    def rates_of(groups: Grouped, by_step: _ByStep = _counts) -> dict[Origin, Rate]:
+        return _rates(groups, weight, by_step, given.sizes if is_current else None)
+
+    # The first test to need random numbers has them seeded for all.
+    operators = chosen(
+        lambda site: is_operator(site) and not (phase == TEST and site.name.startswith("Resource"))
+    )
+    copies = rates_of(chosen(lambda site: site.kind is Kind.WAIT and not is_read(site)))
     work = Work(
         [min(own.iterations for own in processes)],
-        operators=_rates(operators, weight, PhaseSums.counts),
-        syncs=_rates(grouped(is_read), weight, PhaseSums.counts),
-        allocated=_rates(allocations, weight, PhaseSums.amounts),
-        copying=frozenset(site.src for site, rate in copies.items() if rate.usual and site.src),
-        shapes=_shapes(operators) if has_layers else {},
+        operators=rates_of(operators),
+        syncs=rates_of(chosen(is_read)),
+        shapes=_shapes(operators) if phase in (*LOADERS, WHOLE) else {},
         recurs=any(own.recurs for own in processes),
     )
-    if phase not in NOT_LOOPS:
-        work.times = [_times(trace, operators, weight, phase == WHOLE)]
+    if phase != TEST:  # Scratch space grows in whichever test first needs more.
+        allocations = [(own, grouped(own.allocations, allocator)) for own in processes]
+        work.allocated = rates_of(allocations, lambda sums, own: sums.amounts(own.values()))
+        work.copying = frozenset(s.src for s, rate in copies.items() if rate.usual and s.src)
+    if is_current or phase not in NOT_LOOPS:
+        work.times = [times_of(run.trace, operators, weight, phase == WHOLE)]
+    if is_current:
+        work.flops = rates_of(
+            operators, _weighted(lambda site: site.work.flops if site.work else 0)
+        )
+        work.moved = rates_of(operators, _weighted(_bytes_moved))
+        work.dispatches = rates_of(chosen(lambda site: site.kind is Kind.DISPATCH, dispatcher))
+        work.load = given.load
+        work.times[0].functions = function_times(run, first)
+        _add_dtypes(work, operators)
+        for pid in first.periods if first.ends else ():
+            ends = first.ends[: first.iterations]
+            work.kept = kept_by_line(run.processes[pid].held, ends, given.sizes)
     return work
 
 
-def _layer(site: Site) -> str:
-    return without_copy_numbers(site.args.layer or "")
+def _layer_name(phase: str, sums: PhaseSums, given: Given, is_current: bool) -> LayerName:
+    if phase in ONE_OFF:  # Its lines will do, which keeps a baseline short.
+        return sites.no_layer
+    if phase == TEST:
+        return sites.unnumbered_layer
+    return sites.rolled_layers(sums, bool(given.sizes)) if is_current else sites.whole_layer
 
 
-def _grouped(
-    table: dict[Site, Series],
-    key: Callable[[Site], Origin],
-    is_wanted: Callable[[Site], bool] = lambda _: True,
-) -> _Groups:
-    groups: _Groups = collections.defaultdict(dict)
-    for site in filter(is_wanted, table):
-        groups[key(site)][site] = table[site]
-    return groups
+def _counts(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
+    return sums.counts(own.values())
+
+
+def _weighted(amount: Callable[[Site], int]) -> _ByStep:
+    def by_step(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
+        totals: dict[int, float] = collections.defaultdict(float)
+        for site, series in own.items():
+            if each := amount(site):
+                for step, count in sums.counts([series]).items():
+                    totals[step] += each * count
+        return totals
+
+    return by_step
+
+
+def _bytes_moved(site: Site) -> int:
+    """An operator without a formula is taken to read or write each dense array once."""
+    if site.work or not site.signature:
+        return site.work.bytes if site.work else 0
+    arrays = (*site.signature.inputs, *(site.signature.outputs or ()))
+    return sum(
+        array.size * ELEMENT_BYTES.get(array.dtype or "", 0)
+        for array in arrays
+        if array.stype == "default" and array.request != "null"
+    )
 
 
 def _rates(
-    processes: list[tuple[PhaseSums, _Groups]],
-    weight: float,
-    by_step: Callable[[PhaseSums, Iterable[Series]], dict[int, float]],
+    processes: Grouped, weight: float, by_step: _ByStep, sizes: dict[int, int] | None
 ) -> dict[Origin, Rate]:
     found: dict[Origin, list[Rate]] = collections.defaultdict(list)
     for sums, groups in processes:
-        for origin, sites in groups.items():
-            if counts := [int(count) for count in by_step(sums, sites.values()).values()]:
-                found[origin].append(rates.of_steps(counts, sums.iterations))
+        for origin, own in groups.items():
+            if counts := by_step(sums, own):
+                rate = rates.of_steps(list(map(int, counts.values())), sums.iterations)
+                has_pattern = sizes is not None and len(processes) == 1
+                found[origin].append(
+                    rates.with_pattern(rate, counts, sizes or {}) if has_pattern else rate
+                )
     return {origin: rates.of_processes(own, weight) for origin, own in found.items()}
 
 
-def _shapes(processes: list[tuple[PhaseSums, _Groups]]) -> dict[Origin, Inputs]:
+def _add_dtypes(work: Work, processes: Grouped) -> None:
+    """In the order in which the operators were first queued."""
+    rows = (
+        (series.first_time, origin, site.signature)
+        for _, groups in processes
+        for origin, own in groups.items()
+        for site, series in own.items()
+        if site.signature and site.signature.outputs and origin in work.operators
+    )
+    widest: dict[Origin, str] = {}
+    for _, origin, signature in sorted(rows, key=lambda row: row[0]):
+        dtype = signature.outputs[0].dtype or ""  # type: ignore[index]
+        if ELEMENT_BYTES.get(dtype, 0) > ELEMENT_BYTES.get(widest.get(origin, ""), 0):
+            widest[origin] = dtype
+        if all(array.dtype != dtype for array in signature.inputs):
+            work.conversions[origin] = dtype
+    work.dtypes = {origin: dtype for origin, dtype in widest.items() if dtype != USUAL_DTYPE}
+
+
+def _shapes(processes: Grouped) -> dict[Origin, Inputs]:
     found: dict[Origin, Inputs] = {}
     for sums, groups in processes:
-        for origin, sites in groups.items():
+        for origin, own_sites in groups.items():
             by_shapes: dict[str, list[Series]] = collections.defaultdict(list)
-            for site, series in sites.items():
+            for site, series in own_sites.items():
                 if site.args.shapes:
                     by_shapes[describe_shapes(site.args.shapes)].append(series)
             uses = {text: n for text, own in by_shapes.items() if (n := len(sums.counts(own)))}
             known = found.get(origin, Inputs())
-            is_cut = any(site.has_other_shapes for site in sites)
+            is_cut = any(site.has_other_shapes for site in own_sites)
             if is_cut or len(uses) > MAX_SHAPES_OF_ORIGIN or known.seen is None:
                 found[origin] = Inputs(seen=None)
             elif uses:
@@ -114,71 +174,3 @@ def _shapes(processes: list[tuple[PhaseSums, _Groups]]) -> dict[Origin, Inputs]:
                 steady = known.steady.union(text for text, n in uses.items() if n >= least)
                 found[origin] = Inputs(steady, known.seen.union(uses))
     return found
-
-
-def _times(
-    trace: Trace, processes: list[tuple[PhaseSums, _Groups]], weight: float, is_whole: bool
-) -> Times:
-    start = trace.header.origin_unix_ns
-    times = Times("", step=0.0, started=(trace.header.host, start / 1e9) if start else None)
-    for sums, operators in processes:
-        bodies = _grouped(
-            sums.spans, lambda s: Origin(s.name), lambda s: s.kind is Kind.CUSTOM_BODY
-        )
-        for table, groups in ((times.operators, operators), (times.bodies, bodies)):
-            for origin, sites in groups.items():
-                if us := _undisturbed_us(sums, _timed(sites), is_whole):
-                    table[origin] = table.get(origin, 0.0) + weight * us / 1000
-        for sites in operators.values():
-            us = sum(sums.amounts(_timed(sites).values()).values())
-            times.operator_total += weight * us / sums.iterations / 1000
-        _add_python_times(times, sums, weight)
-    identity = repr((trace.header.run, start, trace.event_count, times.operator_total))
-    times.run = hashlib.sha256(identity.encode()).hexdigest()[:12]
-    return times
-
-
-def _timed(sites: dict[Site, Series]) -> dict[Site, Series]:
-    """A `Custom` span covers its sub-operators, and traffic is mostly waiting."""
-    return {s: own for s, own in sites.items() if s.kind in (Kind.OPERATOR, Kind.CUSTOM_BODY)}
-
-
-def _undisturbed_us(sums: PhaseSums, sites: dict[Site, Series], is_whole: bool) -> float:
-    """The lower quartile over steps: other processes can only ever add time."""
-    steps = sorted(sums.amounts(sites.values()).values())
-    if len(steps) * 2 <= sums.iterations:
-        return 0.0
-    count = sums.counts(sites.values())[0] if is_whole else 0
-    if count > 1 and len({site.args.shapes for site in sites} - {None}) <= 1:
-        # The first call is the warm-up, and the mean of the others stands in for it.
-        return max(steps[0] - next(iter(sites.values())).first_amount, 0.0) * count / (count - 1)
-    return steps[(len(steps) - 1) // 4]
-
-
-def _add_python_times(times: Times, sums: PhaseSums, weight: float) -> None:
-    total = add_up(timing.time for timing in sums.timings)
-    groups = [(group.time, group.count) for own in sums.timings for group in own.steps.series]
-    groups = groups or [(total, sums.iterations)]
-    steps = sum(count for _, count in groups)
-
-    def median(part: Callable[[Breakdown], float]) -> float:
-        # The groups of different loops have different sizes.
-        each = ([part(time) / count] * count for time, count in groups)
-        return weight * statistics.median(itertools.chain.from_iterable(each))
-
-    if times.step is not None:
-        times.step = times.step + weight * total.wall_ms / steps if total.wall_ms else None
-    times.median_step += median(lambda time: time.wall_ms)
-    times.python += median(lambda time: time.python_ms)
-    times.dispatch += median(lambda time: time.dispatch_ms + time.copy_ms)
-    # Workers deliver batches in bursts, so the median wait may well be none.
-    times.data += weight * total.data_ms / steps
-    scale = weight / steps / 1000
-    for _, evidence, _ in sums.timings:
-        for (before, after), tally in evidence.gaps.items():
-            gap = (before or "", after or "")
-            times.gaps[gap] = times.gaps.get(gap, 0.0) + scale * tally.us
-        for site, tally in evidence.calls.items():
-            if site.kind is Kind.FETCH:
-                src = site.args.src or ""
-                times.fetches[src] = times.fetches.get(src, 0.0) + scale * tally.us

@@ -195,6 +195,17 @@ class DeviceMemory(Struct):
     live_bytes: int = 0
     at_peak: Tuple[Owner, ...] = ()
     stacks_at_peak: Tuple[StackOwner, ...] = ()
+    held_at_peak: Optional[Tuple[Owner, ...]] = None
+
+
+class HeldStep(Struct):
+    """An `mxprof_held` event. It has a `device` or a `test`."""
+
+    at: float
+    peak_bytes: int
+    device: str = ""
+    test: Optional[str] = None
+    lines: Tuple[Owner, ...] = ()
 
 
 class Recording(Struct):

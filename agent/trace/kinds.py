@@ -50,6 +50,8 @@ class Kind(enum.Enum):
     STEP = enum.auto()
     SETUP = enum.auto()
     COLLECTION = enum.auto()  # of Python's garbage
+    BATCH = enum.auto()  # a loader's worker makes one
+    TEST = enum.auto()
     OTHER = enum.auto()
 
 
@@ -66,6 +68,7 @@ _KIND_OF_CATEGORY = {
     "step": Kind.STEP,
     "setup": Kind.SETUP,
     "process": Kind.COLLECTION,
+    "test": Kind.TEST,
 }
 
 
@@ -78,6 +81,8 @@ def classify(span: Span) -> Kind:
         return Kind.CUSTOM_BODY
     if kind is Kind.COLLECTIVE and ("push" in span.name or "pull" in span.name):
         return Kind.PUSH
+    if kind is Kind.COLLECTION and span.name == "batch":
+        return Kind.BATCH
     if kind is Kind.LAYER_CALL and span.name == span.args.layer:
         return Kind.MODEL_CALL
     return kind

@@ -17,6 +17,7 @@ from .events import (
     Event,
     Frame,
     Header,
+    HeldStep,
     Info,
     LayerType,
     Metadata,
@@ -100,6 +101,7 @@ class Trace:
         self._builtin = BuiltinEvents()
         self._is_of_mxnet = False
         self._on_sample: Callable[[int, int, Sample], None] | None = None
+        self._on_held: Callable[[int, HeldStep], None] | None = None
 
     @property
     def dropped_events(self) -> int:
@@ -120,10 +122,12 @@ class Trace:
         return self._chunks
 
     def batches(
-        self, on_sample: Callable[[int, int, Sample], None] | None = None
+        self,
+        on_sample: Callable[[int, int, Sample], None] | None = None,
+        on_held: Callable[[int, HeldStep], None] | None = None,
     ) -> Iterator[Batch]:
         """`on_sample` gets each sample of the timeline, after its process's and thread's ids."""
-        self._on_sample = on_sample
+        self._on_sample, self._on_held = on_sample, on_held
         parser = open_parser(self._source, self._chunks, self._salvage)
         if isinstance(parser, LineParser):
             stream = parser.events(self._convert)
@@ -194,6 +198,11 @@ class Trace:
         try:
             if event.name == "mxprof_sample":
                 self._add_sample(event)
+            elif event.name == "mxprof_held" and self._on_held:
+                step = msgspec.convert(event.args, HeldStep)
+                sizes = (line.bytes for line in step.lines)
+                self._check_range(event.name, step.at, step.peak_bytes, *sizes)
+                self._on_held(self._process(event.pid).pid, step)
             elif event.name == "mxprof_frame":
                 self._add_frame(self._process(event.pid), msgspec.convert(event.args, Frame))
             elif event.name == "mxprof_signature" and len(self.signatures) < MAX_SIGNATURES:
@@ -206,7 +215,9 @@ class Trace:
                 recording = msgspec.convert(event.args, Recording)
                 self._check_range(event.name, recording.last_ts)
                 for memory in recording.memory.values():
-                    sizes = (owner.bytes for owner in memory.at_peak)
+                    sizes = (
+                        owner.bytes for owner in (*memory.at_peak, *(memory.held_at_peak or ()))
+                    )
                     self._check_range(event.name, memory.peak_ts, memory.peak_bytes, *sizes)
                     sizes = (owner.bytes for owner in memory.stacks_at_peak)
                     self._check_range(event.name, memory.live_bytes, *sizes)

@@ -11,7 +11,7 @@ CONVOLUTION, DEPTHWISE, PRODUCT, RNN = "convolution", "depthwise convolution", "
 POOLING, NORMALISATION, EMBEDDING = "pooling", "normalisation", "embedding"
 REDUCTION, ELEMENT_WISE, OPTIMIZER, COPY = "reduction", "element-wise", "optimizer", "copy"
 
-_ELEMENT_BYTES = {
+ELEMENT_BYTES = {
     **dict.fromkeys(("bool", "int8", "uint8"), 1),
     **dict.fromkeys(("float16", "bfloat16", "int16", "uint16"), 2),
     **dict.fromkeys(("float32", "int32", "uint32"), 4),
@@ -70,7 +70,7 @@ def _operand(array: Array) -> Operand:
         return Operand(shape, math.prod(shape), 0, array.request)
     if array.shape is None or array.stype != "default":
         raise ValueError("the number of elements is not known")
-    return Operand(shape, math.prod(shape), _ELEMENT_BYTES[array.dtype or ""], array.request)
+    return Operand(shape, math.prod(shape), ELEMENT_BYTES[array.dtype or ""], array.request)
 
 
 def read(operands: Iterable[Operand]) -> int:

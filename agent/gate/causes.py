@@ -1,0 +1,226 @@
+"""Finds what changed in the program, and puts the changes that follow from it under it."""
+
+from __future__ import annotations
+
+from typing import Callable, Iterable, Iterator, NamedTuple, Sequence
+
+from ..trace.kinds import HYBRID_CALL
+from ..work.call import ELEMENT_BYTES
+from .alike import Ratios
+from .profile import Origin, Rate
+from .rates import ROUNDING
+from .results import Change, Outcome, Pair, amount, at, from_to
+from .settings import TIME_KINDS, Settings
+from .work import USUAL_DTYPE
+
+_AMOUNTS = ("work", "operators", "syncs", "allocated", "shapes")
+_OF_WHOLE_STEPS = ("memory", "python", "step")
+
+Explains = Callable[[Change, bool], bool]  # is told whether the change fails
+
+
+class Cause(NamedTuple):
+    """Unless `fails` says, it fails where one of its consequences does."""
+
+    change: Change
+    explains: Explains
+    fails: bool | None = None
+
+
+def _is_under(layer: str | None, block: str) -> bool:
+    return f"{layer}/".startswith(f"{block}/")
+
+
+def _total(table: dict[Origin, Rate]) -> float:
+    return sum(rate.mean for rate in table.values())
+
+
+def hybridization(pair: Pair) -> Iterator[Cause]:
+    """Blocks that still run, and did so as one graph on one side only."""
+    for one, other, is_lost in ((pair.base, pair.head, True), (pair.head, pair.base, False)):
+        graphs = [site.layer for site in other.dispatches if site.name == HYBRID_CALL]
+        calls, other_calls = _total(one.dispatches), _total(other.dispatches)
+        for site, rate in one.dispatches.items():
+            block = site.layer
+            if not (block and rate.usual) or any(_is_under(block, graph) for graph in graphs):
+                continue
+            if other_calls > calls and any(_is_under(op.layer, block) for op in other.operators):
+                base, head = (calls, other_calls) if is_lost else (other_calls, calls)
+                message = (
+                    f"{block}{at(site.src)} is {'no longer' if is_lost else 'now'} hybridized: "
+                    f"{from_to(base, head, 'count')} calls from Python {pair.phase.per}"
+                )
+                change = Change(
+                    "hybridize", block, site.src or None, base, head, "count", message, block
+                )
+                yield Cause(change, _follows_hybridization(block, is_lost), is_lost)
+
+
+def _follows_hybridization(block: str, is_lost: bool) -> Explains:
+    def explains(change: Change, fails: bool) -> bool:
+        if change.kind in _OF_WHOLE_STEPS or change.kind == "time":
+            is_near = change.kind != "time" or _is_under(change.layer, block)
+            return is_near and (is_lost or not fails)
+        # A graph has other copies and sums of gradients than its operators have one by one.
+        is_plumbing = change.kind in ("operators", "allocated", "shapes") or change.unit == "bytes"
+        return is_plumbing and change.kind in _AMOUNTS and _is_under(change.layer, block)
+
+    return explains
+
+
+def wider_types(pair: Pair, earlier: Sequence[Pair]) -> Iterator[Cause]:
+    """`earlier` are the phases in which this one's arrays may have been made."""
+
+    def place(site: Origin) -> Origin:
+        return site._replace(src="") if site.layer else site
+
+    before = {place(site): pair.base.dtypes.get(site, USUAL_DTYPE) for site in pair.base.moved}
+    widened: dict[tuple[str, str], list[Origin]] = {}
+    for site in {**pair.head.dtypes, **pair.head.moved}:
+        old, new = before.get(place(site), ""), pair.head.dtypes.get(site, USUAL_DTYPE)
+        if 0 < ELEMENT_BYTES.get(old, 0) < ELEMENT_BYTES.get(new, 0):
+            widened.setdefault((old, new), []).append(site)
+    for (old, new), sites in widened.items():
+        makers = [
+            site
+            for own in (pair, *earlier)
+            for site, dtype in own.head.conversions.items()
+            if dtype == new
+            and (site not in own.base.operators or own.base.dtypes.get(site, USUAL_DTYPE) != new)
+        ]
+        first = (makers or sites)[0]
+        how = (
+            f"{at(first.src)} ({first.name})" if makers else f" before {first.name}{at(first.src)}"
+        )
+        message = f"{old} became {new}{how}, for {len(sites):,} of the operators {pair.phase.place}"
+        change = Change("dtype", new, first.src or None, old, new, "dtype", message)
+        yield Cause(change, _follows_type([*sites, *makers]))
+
+
+def _follows_type(sites: list[Origin]) -> Explains:
+    layers, lines = {site.layer for site in sites}, {site.src for site in sites}
+    names = {site.name for site in sites}
+
+    def explains(change: Change, fails: bool) -> bool:
+        if change.kind in ("memory", "step"):
+            return True
+        is_near = change.layer in layers if change.layer else change.src in lines
+        if change.kind == "operators":
+            return is_near and change.name in names and "cast" in change.name.lower()
+        return is_near and (
+            change.kind in ("allocated", "time") or (change.kind, change.unit) == ("work", "bytes")
+        )
+
+    return explains
+
+
+def other_batch(pair: Pair, ratios: Ratios, settings: Settings) -> Iterator[Cause]:
+    """It fails where each sample costs more calls. `pair` is as it was measured."""
+    old, new, phase = pair.base.load, pair.head.load, pair.phase
+    if ratios == Ratios():
+        return
+    if ratios.batch != 1:
+        base, head, message = (
+            old.batch,
+            new.batch,
+            f"the batch went from {old.batch:,} to {new.batch:,}",
+        )
+    else:
+        base, head = old.batches, new.batches
+        message = f"the batches of one update went from {base:,} to {head:,}"
+    message += "" if phase.is_main else f" {phase.place}"
+    samples, costs = old.batch * old.batches, []
+    for kind, tolerance in (
+        ("operators", settings.ops_tolerance),
+        ("syncs", settings.syncs_tolerance),
+    ):
+        before = _total(getattr(pair.base, kind))
+        after = _total(getattr(pair.head, kind)) / ratios.samples
+        is_cut = ratios.batch < 1 or ratios.samples < 1
+        if is_cut and before and after - before > tolerance.of(before) + ROUNDING:
+            text = f"{from_to(before, after, 'count')} {kind} for {samples:,} samples"
+            costs.append(Change(kind, kind, None, before, after, "count", text, phase=phase.kind))
+    if costs:
+        times = amount(round(float(costs[0].head) / float(costs[0].base), 1), "count")
+        message += f", so each sample costs {times} times the calls"
+    entry = next((site.src for site in pair.head.operators if site.layer), "")
+    change = Change(
+        "batch", "batch", entry or None, base, head, "count", message, consequences=costs
+    )
+
+    def explains(found: Change, fails: bool) -> bool:
+        if found.kind == "memory":
+            return (float(found.head) > float(found.base)) == (ratios.batch > 1)
+        is_passed = not fails and found.kind in (*_AMOUNTS, *TIME_KINDS)
+        return found.phase == phase.kind and (is_passed or found.kind == "shapes")
+
+    yield Cause(change, explains, True if costs else None)
+
+
+def leak_causes(leaks: Iterable[Change]) -> Iterator[Cause]:
+    """Training and validation both show what one of them keeps."""
+    for leak in sorted(leaks, key=lambda leak: float(leak.head)):
+        lines = {leak.src, *(other.src for other in leak.consequences)}
+        yield Cause(leak, _follows_leak(lines), True)
+
+
+def _follows_leak(lines: set[str | None]) -> Explains:
+    return lambda change, _: change.kind == "memory" and change.src in (*lines, None)
+
+
+def under_causes(outcome: Outcome, causes: Iterable[Cause], skip: Sequence[str]) -> Outcome:
+    """A cause that several phases show is named once. Causes come first."""
+    alike: dict[tuple[object, ...], list[Cause]] = {}
+    for cause in causes:
+        own = cause.change
+        values = (own.base, own.head) if own.kind in ("batch", "dtype") else ()
+        alike.setdefault((own.kind, own.name, own.test, *values), []).append(cause)
+    result, rest = Outcome(), outcome
+    for same in alike.values():
+        change = same[0].change
+        taken, rest = _split(rest, change.test, [cause.explains for cause in same])
+        costs = [
+            cost
+            for cause in same[1:]
+            if change.kind == "batch"
+            for cost in cause.change.consequences
+        ]
+        change.consequences = [*change.consequences, *costs, *taken.regressions, *taken.changes]
+        fails = any(bool(taken.regressions) if c.fails is None else c.fails for c in same)
+        (result.regressions if fails and change.kind not in skip else result.changes).append(change)
+    return Outcome(result.regressions + rest.regressions, result.changes + rest.changes)
+
+
+def under_grown_layers(outcome: Outcome, fed: set[str], order: Sequence[str]) -> Outcome:
+    """A layer that grows makes more work for the optimizer and for the layers that it feeds, and
+    does so in each phase."""
+    places = {layer: place for place, layer in enumerate(order)}
+    grown = [c for c in outcome.regressions if c.kind == "work" and c.layer in places]
+    if not grown:
+        return outcome
+    first = min(grown, key=lambda change: (change.layer in fed, places[change.layer or ""]))
+
+    def explains(change: Change, fails: bool) -> bool:
+        if change is first or change.kind not in ("work", "operators", "allocated", "shapes"):
+            return False
+        if change.layer == first.layer:
+            return change.phase != first.phase
+        if not change.layer:
+            return "_update" in change.name
+        return change.layer in fed and change.kind != "operators"
+
+    taken, rest = _split(outcome, None, [explains])
+    first.consequences = taken.regressions + taken.changes
+    others = [change for change in rest.regressions if change is not first]
+    return Outcome([first, *others], rest.changes)
+
+
+def _split(outcome: Outcome, test: str | None, tests: list[Explains]) -> tuple[Outcome, Outcome]:
+    """What is explained, and the rest."""
+    parts = Outcome(), Outcome()
+    for fails, changes in ((True, outcome.regressions), (False, outcome.changes)):
+        for change in changes:
+            is_taken = change.test == test and any(explains(change, fails) for explains in tests)
+            part = parts[not is_taken]
+            (part.regressions if fails else part.changes).append(change)
+    return parts

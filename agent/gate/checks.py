@@ -1,0 +1,199 @@
+"""Runs the checks of each phase, or each test, on both sides."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from typing import Iterator
+
+from ..analysis.iteration_sums import BETWEEN, WHOLE
+from ..analysis.thread_steps import INFERENCE
+from ..analysis.window import NOT_LOOPS, STARTUP
+from ..quantities import Tolerance
+from . import causes
+from .alike import Ratios, at_like_sizes, data_growth, ratios_of, scaled
+from .arithmetic import compare_work
+from .counts import compare_counts
+from .leaks import compare_leaks
+from .peaks import compare_test_peak
+from .profile import FORMAT_VERSION, LOADERS, Origin, Profile, Work
+from .rates import Lengths
+from .results import Change, Outcome, Pair, phase_of
+from .settings import Settings
+from .shapes import compare_shapes, layers_with_other_data
+from .times import Timed, listed_slowdown
+from .work import ONE_OFF
+
+_FED_BY = {loader: loop for loop, loader in LOADERS.items()}
+# A test is timed once in a run, and a short one is mostly noise.
+_LEAST_TEST_MS = 10.0
+
+
+class Checks:
+    """All but those of peak memory and time, which span the phases."""
+
+    def __init__(self, base: Profile, head: Profile, settings: Settings) -> None:
+        self._base, self._head, self._settings = base, head, settings
+        self._is_current = base.version == head.version == FORMAT_VERSION
+        self._has_work = self._is_current and base.has_work and head.has_work
+        self.outcome = Outcome()
+        self.timed: list[Timed] = []
+        self.causes: list[causes.Cause] = []
+        self.fed_layers: set[str] = set()
+        self._leaks: list[Change] = []
+        for key in self._keys():
+            self._check(key)
+        self.causes += causes.leak_causes(self._leaks)
+
+    def _keys(self) -> Iterator[str]:
+        """A test or a loader that one side lacks is not compared."""
+        base, head = self._base.phases, self._head.phases
+        for key in {**head, **base}:
+            if (key in base and key in head) or not (self._head.is_suite or key in _FED_BY):
+                yield key
+
+    def _pair(self, key: str) -> Pair:
+        """A phase that one side lacks has no work there."""
+        base, head = self._base, self._head
+        owner = head if key in head.phases else base
+        absent = Work(owner.phases[key].steps)
+        return Pair(
+            phase_of(owner, key), base.phases.get(key, absent), head.phases.get(key, absent)
+        )
+
+    def _check(self, key: str) -> None:
+        measured = self._pair(key)
+        settings = self._settings_if_judged(key, measured)
+        pair = self._for_as_much_data(key, measured)
+        steps = (pair.base.steps, pair.head.steps)
+        lengths = Lengths(*([1] * len(own) if key == WHOLE else own for own in steps))
+        found = self._amounts(
+            key, at_like_sizes(pair, lengths), lengths, settings or self._settings
+        )
+        if key == BETWEEN and pair is not measured:
+            found.changes = []  # they are only the scale's
+        if settings:
+            self._add_causes(key, measured)
+            found.add(compare_test_peak(pair, settings))
+            if self._is_timed(key):
+                self.timed.append(Timed(pair, settings))
+        else:
+            found = found.passed()
+        if key in NOT_LOOPS and not (settings and pair.is_timed):
+            found.changes += listed_slowdown(pair)
+        self.outcome.add(found.of_phase(pair.phase))
+
+    def _settings_if_judged(self, key: str, pair: Pair) -> Settings | None:
+        """What recurs can fail, and one-off work where it has a tolerance. The rest is listed."""
+        settings = self._settings
+        if pair.phase.test:
+            return dataclasses.replace(
+                settings, time_floor=max(settings.time_floor, _LEAST_TEST_MS)
+            )
+        if pair.phase.is_main or key in _FED_BY:
+            return settings
+        if key == BETWEEN and pair.base.recurs and pair.head.recurs:
+            return settings
+        if key == INFERENCE and (key in self._base.phases or pair.head.recurs):
+            return settings
+        own = settings.startup_tolerance if key == STARTUP else None
+        share = settings.one_off_tolerance if own is None else own
+        if share is None:
+            return None
+        names = ("ops_tolerance", "syncs_tolerance", "alloc_tolerance")
+        counts = dict.fromkeys(names, Tolerance(share))
+        return dataclasses.replace(settings, **counts, work_tolerance=share, time_tolerance=share)  # type: ignore[arg-type]
+
+    def _ratios(self, key: str) -> Ratios:
+        pair = self._pair(key) if key in self._head.phases else None
+        return ratios_of(pair.base.load, pair.head.load) if pair else Ratios()
+
+    def _for_as_much_data(self, key: str, pair: Pair) -> Pair:
+        """A change fails by itself only if it costs more both for a step and for a sample."""
+        if key == BETWEEN:
+            more = data_growth(self._base, self._head) if self._is_current else 1.0
+        elif key in _FED_BY:
+            more = self._ratios(_FED_BY[key]).batch
+        else:
+            ratios = self._ratios(key)
+            more = max(ratios.samples, ratios.samples / ratios.batch)
+        if more <= 1:
+            return pair
+        phase = pair.phase._replace(per=f"{pair.phase.per}, scaled to the base's data")
+        return Pair(phase, pair.base, scaled(pair.head, 1 / more))
+
+    def _amounts(self, key: str, pair: Pair, lengths: Lengths, settings: Settings) -> Outcome:
+        moved = {
+            table: self._moved_into_loop(key, table)
+            for table in ("syncs", "operators", "allocated")
+        }
+        syncs, operators, allocated = (
+            compare_counts(table, pair, lengths, tolerance, moved[table])
+            for table, tolerance in (
+                ("syncs", settings.syncs_tolerance),
+                ("operators", settings.ops_tolerance),
+                ("allocated", settings.alloc_tolerance),
+            )
+        )
+        shapes, work = compare_shapes(pair, settings.shapes == "any"), Outcome()
+        if self._has_work:
+            work, is_lower = compare_work(
+                pair, lengths, settings.work_tolerance, moved["operators"]
+            )
+            if is_lower:
+                operators, allocated = operators.passed(), allocated.passed()
+            if not work.regressions and settings.shapes != "any":
+                shapes = shapes.passed()
+            if key in ONE_OFF:  # whose operators are listed anyway
+                work.changes = []
+        found = Outcome()
+        # Allocations mostly follow from other changes, so they are shown after those.
+        for own in (syncs, work, operators, shapes, allocated):
+            found.add(own)
+        return found
+
+    def _moved_into_loop(self, key: str, table: str) -> set[Origin]:
+        """Occasional logging is part of a step unless another loop follows it, and a single
+        validation is one-off work until it recurs. Neither is new work."""
+        base, head = self._base.phases, self._head.phases
+        if key in ONE_OFF or key not in head:
+            return set()
+        before, after = (
+            {site for name in ONE_OFF if name in side for site in getattr(side[name], table)}
+            for side in (base, head)
+        )
+        gone = before - after
+        known = getattr(base[key], table) if key in base else None
+        return {
+            site
+            for site, rate in (getattr(head[key], table).items() if gone else ())
+            if site._replace(layer="") in gone
+            and (known is None or not (rate.usual or site in known))
+        }
+
+    def _add_causes(self, key: str, pair: Pair) -> None:
+        if not self._is_current or key not in self._base.phases:
+            return
+        earlier = [
+            self._pair(k) for k in (LOADERS.get(key), STARTUP) if k in self._head.phases and k
+        ]
+        for cause in (
+            *causes.hybridization(pair),
+            *causes.wider_types(pair, earlier),
+            *causes.other_batch(pair, self._ratios(key), self._settings),
+        ):
+            cause.change.phase, cause.change.test = pair.phase.kind, pair.phase.test
+            self.causes.append(cause)
+        if self._base.held and self._head.held:
+            leaks = compare_leaks(self._for_as_much_data(key, pair), self._settings)
+            self._leaks += leaks.of_phase(pair.phase).regressions
+        self.fed_layers |= layers_with_other_data(pair)
+
+    def _is_timed(self, key: str) -> bool:
+        """A test that is gone may have warmed something up for those after it."""
+        return not self._head.is_suite or key not in self._after_a_removed_test
+
+    @functools.cached_property
+    def _after_a_removed_test(self) -> set[str]:
+        return set(itertools.dropwhile(self._head.phases.__contains__, self._base.phases))

@@ -1,0 +1,67 @@
+"""What to know before trusting a comparison."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from ..units import plural
+from .profile import FORMAT_VERSION, LOADERS, Origin, Profile
+from .settings import Settings, matches
+from .sides import ALTERNATIVES, UNSET
+
+_TESTS_NAMED = 3
+
+
+def notes_on(base: Profile | None, head: Profile, settings: Settings) -> Iterator[str]:
+    sides = [base, head] if base else [head]
+    is_mixed = len({side.is_of_first_release for side in sides}) > 1
+    if base:
+        for name in sorted({*base.environment, *head.environment}):
+            old, new = (side.environment.get(name, UNSET) for side in sides)
+            if old != new or ALTERNATIVES in old:
+                yield f"The runs differ in {name}: {old} in the base, {new} in the head."
+        is_uneven = len({*base.main.steps, *head.main.steps}) > 1
+        if head.capture.per == "step" and is_uneven and not is_mixed:
+            yield "The runs differ in length, so occasional work weighs differently in the means."
+        if {run.run for run in base.main.times} & {run.run for run in head.main.times}:
+            yield "The same run is on both sides."
+        yield from _uncompared(base, head)
+    capture = head.capture
+    has_missed_steps = is_mixed and max(side.main.steps[0] for side in sides) > 1
+    if head.window:
+        yield f"Only what {head.window} chooses is compared."
+    if capture.per == "run" and not (settings.whole_run or head.window or has_missed_steps):
+        yield "There are no steps after warm-up to divide by, so figures are of whole runs."
+    if not capture.python_calls:
+        yield "Python's calls were not recorded, so syncs and Python's time are not checked."
+    if not capture.memory:
+        yield "Memory was not recorded, so it is not checked."
+    if capture.processes > 1:
+        yield f"Figures for a step are the mean of {capture.processes} processes."
+    for side in sides:
+        yield from side.notes
+    for pattern in settings.ignore:
+        if not any(matches(pattern, site) for side in sides for site in _sites(side)):
+            yield f"The pattern {pattern!r} of `ignore` matches nothing."
+
+
+def _uncompared(base: Profile, head: Profile) -> Iterator[str]:
+    for side, other, name in ((head, base, "head"), (base, head, "base")):
+        own = [key for key in side.phases if key not in other.phases]
+        if own and side.is_suite:
+            named = ", ".join(own[:_TESTS_NAMED]) + ", ..." * (len(own) > _TESTS_NAMED)
+            yield f"Only the {name} has {plural(len(own), 'test')}, so no comparison: {named}."
+        elif other.version == FORMAT_VERSION and set(own).intersection(LOADERS.values()):
+            yield f"Only the {name} has batches from a loader's workers, so they are not compared."
+        if side.version < FORMAT_VERSION and not side.is_of_first_release and name == "base":
+            yield f"{side.sources[0]} is an older baseline, without work or leaks. Write it again."
+        if side.held and not side.peaks and other.peaks and not other.held:
+            yield "One side is from an earlier mxprof, so peak memory is not compared."
+
+
+def _sites(profile: Profile) -> Iterator[Origin]:
+    yield from profile.origins()
+    yield from (Origin(src=src) for src in profile.lines)
+    yield from (
+        body for work in profile.phases.values() for run in work.times for body in run.bodies
+    )

@@ -1,0 +1,64 @@
+"""The peaks of one run. Each is that of the process which needed most of its device."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Iterable, Iterator
+
+from ..analysis.memory import curves_of, memory_of_process
+from ..analysis.run import ROUNDING_US
+from ..analysis.span_table import SpanTable
+from ..analysis.window import Selection
+from .profile import Origin, Peak
+from .results import sums
+
+
+def _highest(found: Iterable[tuple[str, Peak]]) -> dict[str, Peak]:
+    return dict(sorted((row for row in found if row[1].lowest > 0), key=lambda row: row[1].lowest))
+
+
+def observed_peaks(selections: Iterable[Selection], run_start: float) -> dict[str, Peak]:
+    return _highest(row for selection in selections for row in _observed(selection, run_start))
+
+
+def _observed(selection: Selection, run_start: float) -> Iterator[tuple[str, Peak]]:
+    uses = memory_of_process(selection, {}, run_start) if selection.is_whole else {}
+    uses = uses or memory_of_process(selection, curves_of(selection), run_start)
+    for device, use in uses.items():
+        # Only the run's own peak has owners, and it may be in one side's window alone.
+        known = use.at_peak if selection.is_whole else []
+        owners = {Origin(src=owner.src or ""): owner.bytes for owner in known}
+        yield device, Peak(use.peak_bytes, use.peak_bytes, owners)
+
+
+def held_peaks(selections: Iterable[Selection]) -> dict[str, Peak]:
+    """Nothing where the trace has no such record, or the window has no steps."""
+    return _highest(
+        row
+        for selection in selections
+        # Only the tap knows when an operator was queued.
+        if selection.process.process.info.engine == "tap"
+        for row in (_held(selection) if selection.is_whole else _held_in_steps(selection))
+    )
+
+
+def _held(selection: Selection) -> Iterator[tuple[str, Peak]]:
+    for recording in selection.process.process.recordings.values():
+        for device, memory in recording.memory.items():
+            owners = sums((Origin(src=o.src or ""), o.bytes) for o in memory.held_at_peak or ())
+            peak = int(sum(owners.values()))
+            yield device, Peak(peak, peak, {site: int(size) for site, size in owners.items()})
+
+
+def _held_in_steps(selection: Selection) -> Iterator[tuple[str, Peak]]:
+    """A step counts if the one before it ended in the same stretch of the window."""
+    process, periods = selection.process, selection.periods()
+    ends = sorted(itertools.chain(*(SpanTable(own).starts for own in process.steps.values())))
+    whole = [
+        end
+        for start, end in zip(ends, ends[1:])
+        if list(periods.between(start, end)) == [(start, end)]
+    ]
+    for device, curve in process.held.peaks.items() if whole else ():
+        peak = int(max(curve.at(end + ROUNDING_US) for end in whole))
+        yield device, Peak(peak, peak)

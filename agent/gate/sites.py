@@ -1,0 +1,66 @@
+"""Groups a phase's sites by their origins, under names that are the same in each run."""
+
+from __future__ import annotations
+
+import collections
+import re
+from typing import Callable, Dict, List, Tuple
+
+from ..analysis.iteration_sums import PhaseSums, Series
+from ..analysis.layers import without_copy_numbers
+from ..analysis.run import Site
+from ..trace.kinds import Kind
+from .profile import Origin
+
+Groups = Dict[Origin, Dict[Site, Series]]
+Grouped = List[Tuple[PhaseSums, Groups]]  # by process
+LayerName = Callable[[Site], str]
+
+_TIME_STEP = re.compile(r"(?<![^_])t\d+(?=_)")
+_NUMBER = re.compile(r"\d+")
+
+
+def is_operator(site: Site) -> bool:
+    return site.kind in (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
+
+
+def grouped(
+    table: dict[Site, Series],
+    key: Callable[[Site], Origin],
+    is_wanted: Callable[[Site], bool] = lambda _: True,
+) -> Groups:
+    groups: Groups = collections.defaultdict(dict)
+    for site in filter(is_wanted, table):
+        groups[key(site)][site] = table[site]
+    return groups
+
+
+def no_layer(site: Site) -> str:
+    return ""
+
+
+def whole_layer(site: Site) -> str:
+    return without_copy_numbers(site.args.layer or "")
+
+
+def unnumbered_layer(site: Site) -> str:
+    """Gluon's numbers run on from one test to the next."""
+    return _NUMBER.sub("", whole_layer(site))
+
+
+def rolled_layers(sums: PhaseSums, has_buckets: bool) -> LayerName:
+    """A symbol's unrolled cell is one layer. So are the unnamed nodes of an operator that only
+    some buckets have, since they are numbered in the order in which the buckets first came."""
+    nodes = grouped(sums.spans if has_buckets else {}, lambda s: Origin(layer=whole_layer(s)))
+    partial = {
+        node.layer
+        for node, sites in nodes.items()
+        if "/" not in node.layer and len(sums.counts(sites.values())) < sums.iterations
+    }
+
+    def name(site: Site) -> str:
+        layer = whole_layer(site)
+        rolled = layer if "/" in layer else _TIME_STEP.sub("t*", layer)
+        return re.sub(r"\d+$", "*", rolled) if layer in partial else rolled
+
+    return name
