@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-import difflib
 import re
 from typing import Hashable, Iterable, TypeVar
 
 from msgspec.structs import replace
 
+from .alignment import align
 from .profile import Origin, Profile, Work, split_src
 
 V = TypeVar("V")
@@ -16,7 +16,6 @@ V = TypeVar("V")
 REMOVED = " (base)"
 
 _NUMBER = re.compile(r"\d+")
-_MAX_LINES_IN_ORDER = 5000
 
 
 def in_terms_of(profile: Profile, reference: Profile, mark: str = REMOVED) -> Profile:
@@ -97,16 +96,10 @@ def _pair_lines(profile: Profile, reference: Profile) -> dict[str, str]:
     own, theirs = _line_keys(profile), _line_keys(reference)
     if own == theirs:
         return {src: src for src in own}
-    pairs: dict[str, str] = {}
-    if max(len(own), len(theirs)) <= _MAX_LINES_IN_ORDER:
-        # Lines of equal text are told apart by their neighbours.
-        own_order, their_order = list(own), list(theirs)
-        texts = ([side[src][0] or object() for src in side] for side in (own, theirs))
-        matcher = difflib.SequenceMatcher(None, next(texts), next(texts), autojunk=False)
-        for start, their_start, size in matcher.get_matching_blocks():
-            pairs.update(
-                zip(own_order[start : start + size], their_order[their_start : their_start + size])
-            )
+    # Lines of equal text are told apart by their neighbours.
+    own_order, their_order = list(own), list(theirs)
+    texts = ([side[src][0] or object() for src in side] for side in (own, theirs))
+    pairs = {own_order[i]: their_order[j] for i, j in align(*texts).items()}
     return _pair_by_keys(pairs, own, theirs)
 
 
