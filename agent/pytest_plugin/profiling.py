@@ -12,14 +12,16 @@ from .. import units
 from ..capture import config as settings
 from ..capture import native, session
 from ..capture.native import lib
-from ..import_watch import watch
 from ..originals import os
 from ..reports.escape import printable
 from . import costs
+from .meter import Meter
+from .verdicts import Verdicts
 
 _TESTS_SHOWN = 10
 _MAX_NAME = 16_000  # characters, so that the table of names never cuts off the run's number
 _NO_ROOM = "the table of names has no room for more tests. Run fewer in one process, as with -n"
+_NO_END = "the test's operators have not ended in minutes"
 _FIELDS = ("operator_ms", "operators", "blocking_calls", "blocked_ms", "bytes_at_peak")
 
 
@@ -28,55 +30,43 @@ class Profiling:
         self._config = config
         self._runs: collections.Counter[str] = collections.Counter()
         self._tests: list[int] = []
-        self._running = self._span = 0
+        self._meter = Meter()
         self._blind_spot: str | None = None
         self._rows: list[list[Any]] = []
         self._files: list[str] = []
-        watch("mxnet.base", lambda _: self._open_span())  # a test may be the first to import it
-
-    def _open_span(self) -> None:
-        if self._running:
-            self._span = lib.mxp_task_begin(lib.CAT_TEST, 0, self._running)
+        config.pluginmanager.register(Verdicts(self._overruns), "mxprof-verdicts")
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
-        """Fixtures are left out: a shared one would be charged to whichever test came first."""
         name = item.nodeid[:_MAX_NAME]
         self._runs[name] += 1
         again = f" (run {self._runs[name]})" if self._runs[name] > 1 else ""
-        self._running = native.intern(lib.TEXT_TEST, name + again)
+        test = native.intern(lib.TEXT_TEST, name + again)
         self._blind_spot = _blind_spot(item)
-        if self._running == lib.LOST_TEXT:  # other tests would get the same id, and share its costs
-            self._running, self._blind_spot = 0, _NO_ROOM
-        self._tests.append(self._running)
-        lib.mxp_set_test(self._running)
-        self._open_span()
-        yield
-        lib.mxp_task_end(self._span)
-        lib.mxp_set_test(0)
-        self._running = self._span = 0
+        if test == lib.LOST_TEXT:  # other tests would get the same id, and share its costs
+            test, self._blind_spot = 0, _NO_ROOM
+        self._tests.append(test)
+        with self._meter.charging(test, getattr(item, "instance", None)):
+            yield
         self._blind_spot = self._blind_spot or _blind_spot(item)
 
-    @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
-        report = (yield).get_result()
-        if report.when == "call" and report.passed and (problems := self._problems(item)):
-            report.outcome = "failed"
-            report.longrepr = "mxprof: " + "\n".join(problems)
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self) -> Generator[None, Any, None]:
+        """A test can ask for a fixture while it runs."""
+        with self._meter.paused():
+            yield
 
-    def _problems(self, item: pytest.Item) -> list[str]:
+    def _overruns(self, item: pytest.Item) -> list[str]:
+        """Raises a ValueError that says why the budgets cannot be checked."""
+        if self._meter.test:  # the report is a subtest's, and a budget is for the whole test
+            return []
         budgets: dict[str, float] = {}
-        try:
-            for mark in reversed(list(item.iter_markers("mxprof"))):  # the closest wins
-                budgets.update(costs.read_budgets(mark.args, mark.kwargs))
-        except ValueError as error:
-            return [str(error)]
+        for mark in reversed(list(item.iter_markers("mxprof"))):  # the closest wins
+            budgets.update(costs.read_budgets(mark.args, mark.kwargs))
         if not budgets:
             return []
-        if self._blind_spot:
-            return [f"the budgets cannot be checked: {self._blind_spot}"]
-        if not costs.wait_for_operators(self._tests[-1:]):
-            return ["the budgets cannot be checked: the test's operators have not ended in minutes"]
+        if self._blind_spot or not costs.wait_for_operators(self._tests[-1:]):
+            raise ValueError(f"the budgets cannot be checked: {self._blind_spot or _NO_END}")
         return list(costs.overruns(costs.by_line(self._tests[-1]), budgets))
 
     def pytest_sessionfinish(self) -> None:

@@ -2,10 +2,11 @@
 
 import re
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
-from harness import Trace, program_env, run_command
+from harness import Trace, encloses, program_env, run_command
 
 SUITE = """\
 import pytest
@@ -142,3 +143,204 @@ def test_tests_never_share_a_budget(tmp_path):
     done = run_pytest(tmp_path, "--mxprof", suite=FULL_TABLE)
     assert re.findall(r"FAILED test_suite.py::(\w+)", done.stdout) == ["test_without_a_name"]
     assert "6 passed" in done.stdout and "no room for more tests" in done.stdout
+
+
+FIXTURES = """
+import unittest
+import pytest
+
+pytestmark = pytest.mark.mxprof(max_ops=2, max_syncs=2, max_memory=1000)
+
+def prepare(*_):
+    from mxnet import nd
+    nd.ones(10_000).wait_to_read()
+
+def own():
+    from mxnet import nd
+    nd.zeros(1).asnumpy()
+
+@pytest.fixture
+def inner():
+    prepare()
+    yield
+    prepare()
+
+@pytest.fixture
+def outer(request):
+    request.getfixturevalue("inner")
+    prepare()
+
+@pytest.fixture
+def broken():
+    prepare()
+    raise KeyError
+
+def test_a_fixture_imports_mxnet(request):
+    request.getfixturevalue("outer")
+    own()
+    own()
+
+def test_a_fixture_fails(request):
+    own()
+    with pytest.raises(KeyError):
+        request.getfixturevalue("broken")
+    own()
+
+class TestXunit:
+    setup_class = teardown_class = setup_method = teardown_method = prepare
+
+    def test_it(self):
+        own()
+        own()
+
+class TestUnit(unittest.TestCase):
+    setUpClass = tearDownClass = classmethod(prepare)
+    setUp = tearDown = prepare
+
+    def test_it(self):
+        self.addCleanup(prepare)
+        own()
+        self.doCleanups()
+        self.addCleanup(prepare)
+        own()
+
+class TestAsync(unittest.IsolatedAsyncioTestCase):
+    async def asyncSetUp(self):
+        self.addAsyncCleanup(self.asyncTearDown)
+        prepare()
+
+    async def asyncTearDown(self):
+        prepare()
+
+    async def test_it(self):
+        own()
+        own()
+"""
+
+
+def test_fixtures_are_in_neither_the_budget_nor_the_spans(tmp_path):
+    done = run_pytest(tmp_path, "--mxprof", suite=FIXTURES)
+    assert "5 passed" in done.stdout, done.stdout
+    trace = Trace(tmp_path / "profile.json")
+    assert not any("test" in span["args"] for span in trace.spans("operator", "_ones"))
+    waits = trace.spans("blocking")
+    assert len(waits) > 10
+    inside = {name: [] for name in trace.counts("test")}
+    for span in trace.spans("test"):
+        inside[span["name"]] += [wait["name"] for wait in waits if encloses(span, wait)]
+    assert list(inside.values()) == [["asnumpy"] * 2] * 5
+
+
+XFAIL = """
+import unittest
+import pytest
+from mxnet import nd
+
+xfail, mxprof = pytest.mark.xfail, pytest.mark.mxprof
+pytestmark = mxprof(max_syncs=0)
+
+def sync():
+    nd.ones(1).asnumpy()
+
+@xfail(strict=True)
+def test_xfailed_strict(): sync()
+
+@xfail
+def test_xfailed_lenient(): sync()
+
+@xfail(raises=AssertionError)
+def test_xfailed_raises(): sync()
+
+def test_xfailed_from_inside(request):
+    request.applymarker(xfail)
+    sync()
+
+@xfail(raises=KeyError)
+def test_xfailed_by_its_own_error():
+    sync()
+    raise KeyError
+
+@xfail(raises=KeyError)
+def test_over_raises(): sync()
+
+@xfail(False, reason="elsewhere")
+def test_over_condition(): sync()
+
+@xfail
+def test_passed_lenient(): pass
+
+@xfail(strict=True)
+def test_strict(): pass
+
+@xfail
+@mxprof(max_sync=0)
+def test_malformed_lenient(): pass
+
+@xfail(strict=True)
+@mxprof(max_sync=0)
+def test_malformed_strict(): pass
+
+@xfail
+@mxprof(max_sync=0)
+def test_malformed_and_failing(): assert False
+
+class TestUnit(unittest.TestCase):
+    @xfail(strict=True)
+    def test_xfailed_method(self): sync()
+
+    @unittest.expectedFailure
+    def test_xfailed_expected(self): sync()
+
+    @unittest.expectedFailure
+    def test_unexpected(self): pass
+
+    @unittest.expectedFailure
+    @mxprof(max_sync=0)
+    def test_malformed_expected(self): pass
+
+    def test_own_error(self):
+        sync()
+        raise KeyError
+
+    def test_over_once(self):
+        for number in range(2):
+            with self.subTest(number):
+                sync()
+
+@xfail
+def test_unmeasured():
+    import mxnet
+    mxnet.profiler.pause()
+"""
+OUTCOMES = {
+    "xfailed": "pytest.xfail",
+    "passed": "",
+    "over": "over budget: max_syncs is 0",
+    "strict": "XPASS(strict)",
+    "malformed": "no budget max_sync.",
+    "unexpected": "Unexpected success",
+    "own": "KeyError",
+    "unmeasured": "cannot be checked",
+}
+
+
+def outcomes(folder, *arguments):
+    run_pytest(folder, "--mxprof", "--junitxml=out.xml", *arguments, suite=XFAIL)
+    return {
+        case.get("name"): [part.get("type") or part.get("message") for part in case]
+        for case in ElementTree.parse(folder / "out.xml").iter("testcase")
+    }
+
+
+@pytest.mark.parametrize("arguments", [[], ["-n", "1"]], ids=["alone", "xdist"])
+def test_xfail_excuses_an_overrun_but_no_unchecked_budget(tmp_path, arguments):
+    found = outcomes(tmp_path, *arguments)
+    assert len(found) == XFAIL.count("def test_")
+    for name, messages in found.items():
+        expected = OUTCOMES[name.split("_")[1]]
+        assert [expected in message for message in messages] == [True] * bool(expected), name
+
+
+def test_runxfail_shows_the_overruns(tmp_path):
+    found = outcomes(tmp_path, "--runxfail", "-k", "xfailed and not own_error")
+    assert [OUTCOMES["over"] in message for (message,) in found.values()] == [True] * 6
