@@ -8,7 +8,7 @@ from typing import Any
 from .. import __version__
 from ..originals import os
 from ..variables import current_folder
-from . import config, native
+from . import config, native, notices
 from .identity import Identity, Run
 from .json_text import to_json
 from .messages import warn
@@ -23,6 +23,7 @@ class Output:
         self._recorded_settings = config.recorded_settings(os.environ)
         self._chosen: str | None = None
         self._description: dict[str, Any] = {}
+        notices.send(run.id, notices.RECORDING)
 
     def start_writer(self) -> None:
         """In a forked child too, which has none of its parent's threads or files."""
@@ -57,6 +58,7 @@ class Output:
         path = _usable(self._chosen or self._default_path())
         if lib.mxp_use_file(os.fsencode(path)):
             self.paths()
+            notices.send(self._run.id, notices.RECORDING)
         elif not self._has_stalled:
             self._has_stalled = True
             warn(

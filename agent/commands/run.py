@@ -11,6 +11,7 @@ from .. import variables
 from ..capture import config
 from ..errors import UserError
 from ..launch import profiled_environment
+from .run_watcher import Watcher
 
 _FLAGS = (
     (("-o", "--output"), "MXPROF_OUTPUT", "FILE", "the trace (default: profile.json)"),
@@ -54,6 +55,8 @@ def run(args: argparse.Namespace) -> int:
         raise UserError("no command was given; try `mxprof run -- python train.py`")
     given = {name: getattr(args, name) for name in (_QUIET, *(flag[1] for flag in _FLAGS))}
     environment = profiled_environment({name: value for name, value in given.items() if value})
+    watcher = Watcher(environment)
+    watcher.start()
     # The command takes this process's place, so its status and signals need no forwarding.
     ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
     handlers = [signal.signal(number, signal.SIG_DFL) for number in ignored_by_python]
@@ -62,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
     except OSError as error:
         for number, handler in zip(ignored_by_python, handlers):
             signal.signal(number, handler)
+        watcher.cancel()
         advice = f"mxprof run -- python {command[0]}" if command[0].endswith(".py") else ""
         way_out = f"try `{advice}`" if advice else "check its name, PATH and permissions"
         raise UserError(f"cannot run {command[0]}: {error.strerror}; {way_out}") from None

@@ -10,6 +10,7 @@ import zlib
 from typing import BinaryIO, Callable, Iterator
 
 from ..errors import UserError
+from . import stale
 
 CHUNK_BYTES = 96 * 1024  # A chunk and its decoded events stay in the CPU's cache.
 GZIP_MAGIC = b"\x1f\x8b"
@@ -38,6 +39,12 @@ class Source:
         return os.path.isfile(self.path) and self._stamp() != self._stamp_at_open
 
     def chunks(self) -> Iterator[bytes]:
+        if stale.is_marked(self.path):
+            raise self.error(
+                "this trace is older than the last `mxprof run`, which has not replaced it; "
+                "record again, with mxprof and its variables in reach of the Python that imports "
+                "MXNet, or rename the file to read it"
+            )
         try:
             with open(self.path, "rb") as file:
                 self._stamp_at_open = self._stamp()
