@@ -12,13 +12,22 @@ _MARKDOWN = r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\."
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with a backslash escape for what could steer a terminal."""
+    """`text` on one line, with a backslash escape for what could steer a terminal or a CI job."""
+    # GitHub's runner obeys `##[` anywhere in a line, and `::` at its start.
+    text = text.replace("##[", r"##\x5b")
+    if text.lstrip().startswith("::"):
+        text = text.replace(":", r"\x3a", 1)
     if text.isprintable():
         return text
     # Without `re`, whose functions the profiled program may have replaced.
     return "".join(
         ascii(c)[1:-1] if any(low <= c <= high for low, high in _UNPRINTABLE) else c for c in text
     )
+
+
+def inert_json(text: str) -> str:
+    """The same JSON, in which GitHub's runner finds no command."""
+    return text.replace("##[", r"##\u005b")
 
 
 def markdown(text: str) -> str:

@@ -8,6 +8,7 @@ from typing import TextIO
 import msgspec
 
 from ..analysis.results import Summary
+from .escape import inert_json
 from .rows import TABLES
 
 
@@ -24,4 +25,4 @@ def write_json(summary: Summary, top: int | None, out: TextIO) -> None:
         if phase["steps"]:
             del phase["steps"]["series"]
     # Unlike msgspec's encoder, this one takes lone surrogates.
-    print(json.dumps(document, indent=1), file=out)
+    print(inert_json(json.dumps(document, indent=1)), file=out)
