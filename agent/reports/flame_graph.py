@@ -3,13 +3,14 @@
 A graph is a tree of Python frames, a tree of what follows them (layers, then an operator), and rows
 of four numbers: a node of each, a pass and a value. With the trees apart, the script can fold
 frames or leave them out, and each tile stays exact however many small ones are dropped.
+In a comparison, a row has its side in place of a pass.
 """
 
 from __future__ import annotations
 
 import collections
 import functools
-from typing import Any, Iterable, NamedTuple
+from typing import Any, Callable, Iterable, NamedTuple
 
 from ..analysis.flame import (
     MEMORY,
@@ -19,17 +20,16 @@ from ..analysis.flame import (
     MissingWeight,
     Origin,
     WeightedStacks,
-    Weights,
 )
-from ..analysis.stacks import LIBRARY, MXNET, USER, Stack, short_path
+from ..analysis.stacks import LIBRARY, MXNET, USER, Function, Stack, short_path
 from . import escape, layer_names
 
 MAX_NODES, MAX_NODES_OF_PHASE = 4000, 2000
 _ROWS_PER_NODE = 2
-_NO_PASS, _FORWARD, _BACKWARD = range(3)
+_NO_PASS, _FORWARD, _BACKWARD, BASE, HEAD = range(5)
 _TEXT_CHARACTERS = 300
 _LEAST_SHARE_WITHOUT_SCRIPT = 0.005
-_TITLES = {OPERATORS: "Operator time", PYTHON: "Python time", WALL: "Wall time", MEMORY: "Memory"}
+TITLES = {OPERATORS: "Operator time", PYTHON: "Python time", WALL: "Wall time", MEMORY: "Memory"}
 
 
 class Label(NamedTuple):
@@ -122,14 +122,17 @@ class _Tree:
         ]
 
 
-class _Graph:
-    def __init__(self, weights: Weights) -> None:
+class Graph:
+    def __init__(
+        self, rows: list[tuple[Origin, int, float]], label_of: Callable[[Stack], Label]
+    ) -> None:
+        self._label_of = label_of
         self._frames, self._work = _Tree(), _Tree()
         self._nodes_of_stacks: dict[tuple[int, Stack | None], int] = {}
-        self._nodes_of_layers = self._add_layers({o.layer for o in weights if o.layer})
+        self._nodes_of_layers = self._add_layers({o.layer for o, _, _ in rows if o.layer})
         self._rows = [
-            (self._frame(origin), self._work_of(origin), _pass_of(origin), value)
-            for origin, value in weights.items()
+            (self._frame(origin), self._work_of(origin), in_pass, value)
+            for origin, in_pass, value in rows
         ]
         self._frame_totals = self._frames.totals((row[0], row[3]) for row in self._rows)
         self._work_totals = self._work.totals((row[1], row[3]) for row in self._rows)
@@ -158,7 +161,7 @@ class _Graph:
         for frame in reversed(new):
             # As in a traceback, the five or so frames between two modules are left out.
             if not frame.function.path.startswith("<frozen importlib"):
-                node = self._frames.child(node, _label_of(frame))
+                node = self._frames.child(node, self._label_of(frame))
             known[root, frame] = node
         return node
 
@@ -215,8 +218,11 @@ def _label_of(frame: Stack) -> Label:
         return Label("remark", function.name)
     if function.owner == USER:
         return Label(USER, function.name, frame.src or "")
-    kind = MXNET if function.owner == MXNET else LIBRARY
-    return Label(kind, function.name, short_path(function.src or ""))
+    return Label(owner_of(function), function.name, short_path(function.src or ""))
+
+
+def owner_of(function: Function) -> str:
+    return function.owner if function.owner in (USER, MXNET) else LIBRARY
 
 
 def _rounded(value: float) -> float:
@@ -230,13 +236,14 @@ def flame_graph(
     wanted += [(MEMORY, device) for device in devices] or [(MEMORY, None)]
     choices, layers = [], None
     for weight, device in wanted:
-        title = _TITLES[weight] + (f" on {device}" if device and len(devices) > 1 else "")
+        title = TITLES[weight] + (f" on {device}" if device and len(devices) > 1 else "")
         choice: dict[str, Any] = {"weight": weight, "title": title}
         try:
-            graph = _Graph(stacks.weigh(weight, device))
+            weights = stacks.weigh(weight, device)
         except MissingWeight as missing:
             choice["missing"] = escape.printable(str(missing))
         else:
+            graph = Graph([(o, _pass_of(o), value) for o, value in weights.items()], _label_of)
             choice.update(graph.as_data(labels, max_nodes))
             layers = graph.layer_tiles() if weight == OPERATORS else layers
         choices.append(choice)

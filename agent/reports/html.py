@@ -54,8 +54,7 @@ class View(NamedTuple):
     tables: list[Section]
 
 
-def render_report(whole: Subject, of_phases: dict[int, Subject]) -> str:
-    """`of_phases` has those phases that can be chosen, by their place."""
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mxprof.reports"),
         autoescape=True,
@@ -70,12 +69,16 @@ def render_report(whole: Subject, of_phases: dict[int, Subject]) -> str:
         size=units.size,
         short_label=short_label,
     )
-    environment.globals.update(wording=wording)
+    environment.globals.update(wording=wording, version=__version__)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.get_template(name)
+
+
+def render_report(whole: Subject, of_phases: dict[int, Subject]) -> str:
+    """`of_phases` has those phases that can be chosen, by their place."""
     summary, labels = whole.summary, Labels()
-    return environment.get_template("report.html").render(
+    return template("report.html").render(
         summary=summary,
-        version=__version__,
         file_name=os.path.basename(summary.run.path),
         strip=phase_strip(summary.phases),
         whole=_view("run", whole, labels, MAX_ROWS, MAX_NODES),

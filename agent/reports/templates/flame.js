@@ -2,7 +2,7 @@
 const LEAST_TILE_PX = 2;
 const LEAST_NAMED_TILE_PX = 30;
 const CHARACTER_PX = 7;
-const PASSES = [null, "forward", "backward"];
+const PASSES = [null, "forward", "backward", "base", "head"];
 const LABELS = JSON.parse(document.getElementById("flame-labels").textContent).map(
   ([kind, name, detail]) => ({ kind, name, detail }),
 );
@@ -44,13 +44,26 @@ function setAttributes(element, values) {
   for (const name in values) element.setAttribute(name, values[name]);
 }
 
+// The legend in flame.html has these limits.
+function shadeOf({ base, head }) {
+  const factor = Math.max(head / base, base / head);
+  return factor > 1.1 ? `${factor > 1.5 ? "much-" : ""}${head > base ? "slower" : "faster"}` : "alike";
+}
+
+function changeOf({ base, head }) {
+  const sign = head < base ? "-" : "+";
+  const share = !base ? "new" : !head ? "gone" : sign + percent(Math.abs(head / base - 1));
+  return `base ${duration(base)}, head ${duration(head)} (${sign}${duration(Math.abs(head - base))}, ${share})`;
+}
+
 // Every node of the picture, each after its parent. Nothing recurses, since stacks may be deep.
-function flameNodes(data, foldsLibraries, showsFrames) {
+// In a comparison, the widths are those of `side`.
+function flameNodes(data, foldsLibraries, showsFrames, side) {
   const nodes = [];
 
   function add(label, parent) {
     const depth = parent ? parent.depth + 1 : 0;
-    const sums = { own: 0, total: 0, forward: 0, backward: 0 };
+    const sums = { own: 0, total: 0, forward: 0, backward: 0, base: 0, head: 0 };
     const node = { label, parent, depth, byLabel: new Map(), left: 0, place: 0, ...sums };
     parent?.byLabel.set(label, node);
     nodes.push(node);
@@ -73,22 +86,24 @@ function flameNodes(data, foldsLibraries, showsFrames) {
   for (let place = 0; place < data.rows.length; place += 4) {
     const [frame, work, pass, value] = data.rows.slice(place, place + 4);
     const node = paths[work].reduce(child, frames[frame]);
+    if (pass) node[PASSES[pass]] += value;
+    if (side && side !== PASSES[pass]) continue;
     node.own += value;
     node.total += value;
-    if (pass) node[PASSES[pass]] += value;
   }
   for (const node of nodes.slice(1).reverse()) {
-    for (const key of ["total", "forward", "backward"]) node.parent[key] += node[key];
+    for (const key of ["total", ...PASSES.slice(1)]) node.parent[key] += node[key];
   }
+  const isShown = (node) => !side || node === root || node.total > 0;
   for (const node of nodes) {
-    node.children = [...node.byLabel.values()].sort((a, b) => b.total - a.total);
+    node.children = [...node.byLabel.values()].filter(isShown).sort((a, b) => b.total - a.total);
     let left = node.left;
     node.children.forEach((each, place) => {
       Object.assign(each, { left, place });
       left += each.total;
     });
   }
-  return nodes;
+  return nodes.filter(isShown);
 }
 
 function enhanceFlameGraph(section) {
@@ -97,13 +112,14 @@ function enhanceFlameGraph(section) {
   const [search, fold, layersOnly] = ["[type=search]", ".fold", ".layers-only"].map(part);
   const tree = document.createElement("div");
   const nodeOfTile = new WeakMap();
-  let data, nodes, zoomed, current, tiles, matches;
+  let data, side, nodes, zoomed, current, tiles, matches;
 
   const amount = (value) => (data.weight === "memory" ? size : duration)(value);
   const figure = (value) => `${amount(value)} (${percent(value / nodes[0].total)})`;
   const sum = (some) => some.reduce((total, node) => total + node.total, 0);
 
   function description(node) {
+    if (side) return `${fullName(node.label)}: ${changeOf(node)}`;
     const { label, forward, backward, children } = node;
     const blocks = label.kind === "layer" ? children.filter((each) => each.label.kind === "layer") : [];
     const parts = [`${blocks.length ? "All of " : ""}${fullName(label)}: ${figure(node.total)}`];
@@ -121,7 +137,7 @@ function enhanceFlameGraph(section) {
   function tileOf(node, left, width, pixels) {
     const tile = document.createElement("div");
     const { kind, name } = node.label;
-    tile.className = kind;
+    tile.className = side ? shadeOf(node) : kind;
     tile.classList.toggle("outside", node.depth < zoomed.depth);
     tile.classList.toggle("match", node.isMatch);
     tile.style.cssText = `--depth:${node.depth};left:${100 * left}%;width:${100 * width}%`;
@@ -164,7 +180,7 @@ function enhanceFlameGraph(section) {
     for (const waiting = [nodes[0]]; waiting.length; ) {
       const node = waiting.pop();
       const isAbove = above.has(node);
-      const width = isAbove ? 1 : node.total / zoomed.total;
+      const width = isAbove || node === zoomed ? 1 : node.total / zoomed.total;
       if (width * pixels < LEAST_TILE_PX && !reached.has(node)) continue;
       const left = isAbove ? 0 : (node.left - zoomed.left) / zoomed.total;
       tiles.set(node, fragment.appendChild(tileOf(node, left, width, pixels)));
@@ -222,7 +238,8 @@ function enhanceFlameGraph(section) {
   }
 
   function rebuild() {
-    data = choices[part("[type=radio]:checked").value];
+    data = choices[part(".weights :checked").value];
+    side = part(".sides :checked")?.value;
     const missing = data.missing?.replace(/^./, (letter) => letter.toUpperCase());
     part(".caption").textContent = missing ? `${missing}.` : CAPTIONS[data.weight];
     for (const each of section.querySelectorAll(":scope > :not(header)")) each.hidden = Boolean(missing);
@@ -233,10 +250,10 @@ function enhanceFlameGraph(section) {
     const showsFrames = !(hasLayers && layersOnly.checked);
     fold.parentNode.hidden = !has(data.frames, isLibrary);
     fold.disabled = !showsFrames;
-    nodes = flameNodes(data, fold.checked, showsFrames);
+    nodes = flameNodes(data, fold.checked, showsFrames, side);
     zoomed = current = nodes[0];
     const kinds = new Set(nodes.map((node) => node.label.kind));
-    for (const entry of part(".legend").children) {
+    for (const entry of side ? [] : part(".legend").children) {
       const isPass = entry.className === "passes";
       entry.hidden = isPass ? !(nodes[0].backward && kinds.has("layer")) : !kinds.has(entry.firstChild.className);
     }
