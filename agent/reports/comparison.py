@@ -8,65 +8,54 @@ from typing import Iterator
 
 import msgspec
 
-from .. import units
-from ..gate.results import Change, Comparison, Measure, Side, amount
-from . import escape, markdown, terminal
+from ..gate.results import Change, Comparison, Measure, amount
+from . import entries, escape, markdown, terminal
+from .entries import SENTENCE_CHARACTERS
 from .table import BLANK, UNKNOWN, Cell, Row, Section
 
-# With these limits, Markdown stays within the 65,536 characters of a pull request's comment.
+# Of a pull request's comment.
+MAX_MARKDOWN_CHARACTERS = 65_536
+_ROWS_SHOWN = 60
 _SHOWN_OF_KIND = 5
 _NOTES_SHOWN = 20
-_SENTENCE_CHARACTERS = 400
 
 
 def render(comparison: Comparison, style: str) -> str:
     if style == "json":
         # Unlike msgspec's encoder, this one takes lone surrogates.
-        return json.dumps(msgspec.to_builtins(comparison), indent=1) + "\n"
-    return "\n".join((_markdown if style == "markdown" else _text)(comparison)) + "\n"
+        return escape.inert_json(json.dumps(msgspec.to_builtins(comparison), indent=1)) + "\n"
+    if style == "text":
+        return "\n".join(_text(comparison)) + "\n"
+    rows = _ROWS_SHOWN
+    while len(text := "\n".join(_markdown(comparison, rows)) + "\n") > MAX_MARKDOWN_CHARACTERS:
+        rows //= 2
+    return text
 
 
-def _headline(comparison: Comparison) -> str:
-    if comparison.regressions:
-        return f"Failed: {units.plural(len(comparison.regressions), 'regression')}"
-    if comparison.base is None:
-        return "Passed: within the budgets"
-    if comparison.verdict == "inconclusive":
-        return "Passed: no regression in the exact measures; time is inconclusive"
-    return "Passed: no regression"
+def _more(count: int) -> Cell:
+    return Cell(f"and {count:,} more; --format json has them all")
 
 
-def _sides(comparison: Comparison) -> Iterator[str]:
-    for label, side in (("Base", comparison.base), ("Head", comparison.head)):
-        if side:
-            yield f"{label}: {', '.join(side.sources)} ({_extent(side, comparison.per)})"
-
-
-def _extent(side: Side, per: str) -> str:
-    runs, low, high = units.plural(len(side.steps), "run"), min(side.steps), max(side.steps)
-    if per == "run":
-        return runs
-    steps = units.plural(high, "step") if low == high else f"{low} to {high} steps"
-    return f"{runs} of {steps} after warm-up"
-
-
-def _changes(changes: list[Change]) -> Section:
+def _changes(changes: list[Change], count: int) -> Section:
     by_kind: dict[str, list[Change]] = collections.defaultdict(list)
-    for change in changes:
-        by_kind[change.kind].append(change)
+    for entry in entries.entries_of(changes):
+        by_kind[entry.kind].append(entry)
     rows = []
     for kind, own in by_kind.items():
-        shown = own if kind == "budget" else own[:_SHOWN_OF_KIND]
-        messages = [change.message for change in shown]
+        shown = own[: count if kind == entries.BUDGET else min(count, _SHOWN_OF_KIND)]
+        for entry in shown:
+            below = [list(map(Cell, row)) for row in entries.consequences(entry)]
+            rows.append(Row([Cell(kind), Cell(entries.sentence(entry))], below))
         if len(own) > len(shown):
-            messages.append(f"and {len(own) - len(shown):,} more; --format json has them all")
-        rows += [Row([Cell(kind), Cell(message)]) for message in messages]
+            rows.append(Row([Cell(kind), _more(len(own) - len(shown))]))
     return Section("changes", "", "", ["Kind", "Change"], "Change", rows)
 
 
-def _measures(comparison: Comparison) -> Section:
-    rows = [Row([Cell(measure.name), *_figures(measure)]) for measure in comparison.measures]
-    return Section("measures", "", "", ["Measure", "Base", "Head", "Change"], "Head", rows)
+def measures_table(measures: list[Measure], count: int) -> Section:
+    rows = [Row([Cell(measure.name), *_figures(measure)]) for measure in measures[:count]]
+    if len(measures) > count:
+        rows.append(Row([_more(len(measures) - count), BLANK, BLANK, BLANK]))
+    return Section("measures", "Measures", "", ["Measure", "Base", "Head", "Change"], "Head", rows)
 
 
 def _figures(measure: Measure) -> list[Cell]:
@@ -81,44 +70,47 @@ def _figures(measure: Measure) -> list[Cell]:
     ]
 
 
-def _remarks(comparison: Comparison) -> Iterator[str]:
-    if comparison.base:
-        yield f"Time: {comparison.time.status}. {comparison.time.reason}"
-    yield from (f"Note: {note}" for note in comparison.notes[:_NOTES_SHOWN])
-    if len(comparison.notes) > _NOTES_SHOWN:
-        yield f"And {len(comparison.notes) - _NOTES_SHOWN} more notes; --format json has them all."
-
-
 def _text(comparison: Comparison) -> Iterator[str]:
-    def plain(text: str) -> str:
-        return escape.shorten(escape.printable(text), _SENTENCE_CHARACTERS)
+    def table(section: Section) -> str:
+        return terminal.table_text(section, SENTENCE_CHARACTERS)
 
-    yield from map(plain, _sides(comparison))
+    yield from map(entries.plain, entries.sides(comparison))
     yield ""
-    yield terminal.table_text(_measures(comparison), _SENTENCE_CHARACTERS)
+    yield table(measures_table(comparison.measures, _ROWS_SHOWN))
     for title, changes in (
         ("Regressions", comparison.regressions),
         ("Other changes", comparison.changes),
     ):
         if changes:
-            yield f"\n{title}\n{terminal.table_text(_changes(changes), _SENTENCE_CHARACTERS)}"
+            yield f"\n{title}\n{table(_changes(changes, _ROWS_SHOWN))}"
     yield ""
-    yield from map(plain, _remarks(comparison))
-    yield f"{_headline(comparison)}."
+    yield from map(entries.plain, entries.remarks(comparison, _NOTES_SHOWN))
+    for words, command in entries.ways_on(comparison):
+        yield f"{words}\n  {command}" if command else words
+    yield f"{entries.headline(comparison)}."
 
 
-def _markdown(comparison: Comparison) -> Iterator[str]:
+def _markdown(comparison: Comparison, rows: int) -> Iterator[str]:
+    """With no `rows`, it is sure to be short."""
+
     def plain(text: str) -> str:
-        return escape.markdown(escape.shorten(text, _SENTENCE_CHARACTERS))
+        return escape.markdown(escape.shorten(text, SENTENCE_CHARACTERS))
 
     def table(section: Section) -> str:
-        return markdown.table_text(section, _SENTENCE_CHARACTERS) + "\n"
+        return markdown.table_text(section, SENTENCE_CHARACTERS) + "\n"
 
-    yield f"## mxprof. {_headline(comparison)}\n"
+    yield f"## mxprof. {entries.headline(comparison)}\n"
     if comparison.regressions:
-        yield table(_changes(comparison.regressions))
-    yield table(_measures(comparison))
+        yield table(_changes(comparison.regressions, rows))
+    for words, command in entries.ways_on(comparison):
+        yield f"{plain(words)}\n"
+        if len(command) > MAX_MARKDOWN_CHARACTERS // 2:
+            yield "The command is too long for a comment; `--format text` has it.\n"
+        elif command:
+            yield f"```sh\n{command}\n```\n"
+    yield table(measures_table(comparison.measures, rows))
     if comparison.changes:
         yield "### Other changes\n"
-        yield table(_changes(comparison.changes))
-    yield from (f"- {plain(line)}" for line in (*_remarks(comparison), *_sides(comparison)))
+        yield table(_changes(comparison.changes, rows))
+    remarks = entries.remarks(comparison, min(rows, _NOTES_SHOWN))
+    yield from (f"- {plain(line)}" for line in (*remarks, *entries.sides(comparison)))
