@@ -17,7 +17,7 @@ from .. import __version__
 from ..errors import UserError
 from ..reports.escape import printable
 
-__all__ = ["UserError", "add_format_option", "main", "positive_integer", "warn"]
+__all__ = ["UserError", "add_format_option", "fail", "main", "positive_integer", "warn"]
 
 # Only the chosen command's module is imported, so its help line has to live here.
 COMMANDS = {
@@ -42,10 +42,10 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message} (see `{self.prog} --help`)")
 
 
-def add_format_option(parser: argparse.ArgumentParser) -> None:
+def add_format_option(parser: argparse.ArgumentParser, *others: str) -> None:
     parser.add_argument(
         "--format",
-        choices=("text", "json", "markdown"),
+        choices=("text", "json", "markdown", *others),
         default="text",
         help="how to print the result (default: text)",
     )
@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except UserError as error:
-        return _fail(str(error))
+        return fail(str(error))
     except KeyboardInterrupt:
         print("mxprof: error: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
@@ -82,7 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         _discard_stdout()
         place = f"{error.filename}: " if error.filename else ""
-        return _fail(f"{place}{error.strerror or error}")
+        return fail(f"{place}{error.strerror or error}")
 
 
 def _run(arguments: list[str]) -> int:
@@ -103,7 +103,7 @@ def _run(arguments: list[str]) -> int:
     return int(args.run_command(args))
 
 
-def _fail(message: str) -> int:
+def fail(message: str) -> int:
     print(f"mxprof: error: {printable(message)}", file=sys.stderr)
     return EXIT_UNUSABLE
 

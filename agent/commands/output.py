@@ -11,7 +11,7 @@ from ..errors import UserError
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
+def replacing(path: str, flag: str = "-o") -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block has ended without an error."""
     # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
     in_place = os.path.exists(path) and not os.path.isfile(path)
@@ -27,7 +27,9 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror}; name another with -o") from None
+        raise UserError(
+            f"cannot write {path}: {error.strerror}; name another with {flag}"
+        ) from None
     finally:
         if not in_place:
             with contextlib.suppress(OSError):

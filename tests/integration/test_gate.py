@@ -109,13 +109,17 @@ def test_the_github_recipe_catches_a_sync_and_plain_python(tmp_path):
     commands = after_installing([" ".join(step.split()) for step in steps])
     project, summary = Project(tmp_path), tmp_path / "summary.md"
     project.write('["sync", "python"]')
-    done = project.run(commands, BASE_SHA="HEAD", GITHUB_STEP_SUMMARY=summary)
+    runner = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": project.folder}
+    done = project.run(commands, BASE_SHA="HEAD", GITHUB_STEP_SUMMARY=summary, **runner)
     assert done.returncode == 1, done.stderr
     assert summary.read_text().startswith("## mxprof. Failed")
     assert f"| syncs | asnumpy at {project.src('# peek')}: 0 -\\> 1" in summary.read_text()
     # On a very noisy machine the pause is named as a doubt, and not as a regression.
     assert f"Python between {project.src('# before the pause')} and" in summary.read_text()
+    # The sync fails at the first look, so no more runs follow.
     assert len(list((project.folder / "traces").iterdir())) == 6
+    file, line = project.src("# peek").split(":")
+    assert f"\n::error file={file},line={line},title=mxprof%3A syncs::asnumpy" in done.stderr
 
 
 def test_the_gitlab_recipe_passes_its_baseline_and_fails_a_sync(tmp_path):

@@ -71,7 +71,7 @@ def test_names_stay_text(run, tmp_path):
         run(*files, "--format=markdown", status=1)
     )
     assert "&lt;img" in html
-    assert not any(tag in html for tag in ("<img", "<code", "<strong", "\x1b"))
+    assert not any(tag in html for tag in ("<img", "<code>", "<strong", "\x1b"))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,64 @@
+"""What a user pastes to accept a change that was intended."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+from typing import Sequence
+
+from .. import units
+from ..gate.results import Comparison
+from ..gate.sides import load_all
+from ..gate.times import MIN_RUNS
+from ..reports.entries import BUDGET, with_consequences
+from ..reports.escape import printable
+from .inputs import is_baseline_file, is_lasting
+from .window import window_of
+
+
+def offer_acceptance(
+    comparison: Comparison, args: argparse.Namespace, base: Sequence[str], head: Sequence[str]
+) -> None:
+    """Sets `comparison.accept`. `base` and `head` are the files that were compared, if any."""
+    found = with_consequences(comparison.regressions)
+    kinds = dict.fromkeys(change.kind for change in found if change.kind != BUDGET)
+    if not kinds:
+        return
+    if not (len(base) == 1 and is_baseline_file(base[0]) and all(map(is_lasting, head))):
+        comparison.accept = f"--skip {','.join(kinds)}"
+        return
+    (old,) = load_all(base)
+    timed_runs = max(len(work.times) for work in old.phases.values())
+    words = ["mxprof", "baseline", *([] if timed_runs else ["--no-times"])]
+    words += ["--per", args.per] if args.per else []
+    words += ["--config", _operand(args.config)] if args.config else []
+    # A baseline of the whole run serves other windows too, and so has to stay whole.
+    words += _window_flags(args) if old.window else []
+    words += ["-o", *map(_operand, [*base, *head])]
+    comparison.accept = " ".join(map(_quoted, words))
+    if timed_runs >= MIN_RUNS > (runs := len(comparison.head.steps)):
+        comparison.notes.insert(
+            0,
+            f"A baseline from the head's {units.plural(runs, 'run')} would no longer gate time, "
+            f"as this one does; to keep that, give `mxprof baseline` {MIN_RUNS} runs.",
+        )
+
+
+def _window_flags(args: argparse.Namespace) -> list[str]:
+    window = window_of(args)
+    # Only a phase's line can have a space.
+    phase = window._replace(steps=None, time=None).describe().split(maxsplit=1)
+    return phase + window._replace(phase=None).describe().split()
+
+
+def _operand(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path
+
+
+def _quoted(word: str) -> str:
+    if printable(word) == word:
+        return shlex.quote(word)
+    # What must not be printed as it is, the shell can build.
+    octal = (chr(b) if bytes([b]).isalnum() else f"\\{b:03o}" for b in os.fsencode(word))
+    return f"\"$(printf '{''.join(octal)}')\""
