@@ -39,8 +39,8 @@ _INSIDE_CUSTOM_OP = (Kind.SUB_OPERATOR, Kind.CUSTOM_BODY)
 _CALLS = (Kind.DISPATCH, Kind.WAIT, Kind.MODEL_CALL, Kind.FETCH, Kind.PUSH, Kind.COLLECTIVE)
 
 
-def scan(trace: Trace, with_allocations: bool = False) -> Run:
-    scanner = _Scanner(trace, with_allocations)
+def scan(trace: Trace, with_allocations: bool = False, with_scratch: bool = True) -> Run:
+    scanner = _Scanner(trace, with_allocations, with_scratch)
     add_held = scanner.add_held if with_allocations else None
     for spans, counters in trace.batches(scanner.add_sample, add_held):
         try:
@@ -108,8 +108,9 @@ class _Sites(Dict[Tuple[Any, ...], Site]):
 
 
 class _Scanner:
-    def __init__(self, trace: Trace, with_allocations: bool) -> None:
+    def __init__(self, trace: Trace, with_allocations: bool, with_scratch: bool) -> None:
         self._trace, self._with_allocations = trace, with_allocations
+        self._with_scratch = with_scratch
         self._sites, self._tree = _Sites(), FrameTree()
         self._attributions = Attributions(
             functools.partial(_functions_with_loops, self._sites.by_number, trace)
@@ -197,7 +198,10 @@ class _Scanner:
         table += ROW_WITH_STACK.pack(span.ts, span.dur, details, site.number, span.args.stack)
 
     def _add_allocation(self, process: ProcessRun, span: Span, site: Site) -> None:
-        time, queueing, size = span.ts, 0, min(max(span.args.alloc, 0), 2**62)
+        size = span.args.alloc - (0 if self._with_scratch else span.args.scratch)
+        time, queueing, size = span.ts, 0, min(size, 2**62)
+        if size <= 0:
+            return
         stack = NO_STACK if site.kind is Kind.STEP else span.args.stack
         if site.kind in _ENGINE or site.kind is Kind.BULK:
             queueing = _queueing(span.args)

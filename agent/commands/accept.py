@@ -8,10 +8,10 @@ import shlex
 from typing import Sequence
 
 from .. import units
-from ..gate.results import Comparison
+from ..gate.results import MIN_RUNS, Comparison
+from ..gate.settings import CAUSES
 from ..gate.sides import load_all
-from ..gate.times import MIN_RUNS
-from ..reports.entries import BUDGET, with_consequences
+from ..reports.entries import BUDGET
 from ..reports.escape import printable
 from .inputs import is_baseline_file, is_lasting
 from .window import window_of
@@ -21,7 +21,12 @@ def offer_acceptance(
     comparison: Comparison, args: argparse.Namespace, base: Sequence[str], head: Sequence[str]
 ) -> None:
     """Sets `comparison.accept`. `base` and `head` are the files that were compared, if any."""
-    found = with_consequences(comparison.regressions)
+    # To skip a cause is to accept its consequences.
+    found = [
+        own
+        for change in comparison.regressions
+        for own in (change, *(() if change.kind in CAUSES else change.consequences))
+    ]
     kinds = dict.fromkeys(change.kind for change in found if change.kind != BUDGET)
     if not kinds:
         return

@@ -60,12 +60,12 @@ def compare_work(
     net = min(sum(part.cost(field) for part in parts.values()) for field in ("certain", "rise"))
     outcome = Outcome()
     for part in sorted(parts.values(), key=lambda part: -abs(part.cost("certain"))):
-        if table := part.changed(tolerance):
+        if measure := part.changed(tolerance):
             # New operators have a tolerance of their own, unless they add much to the whole.
             is_new = part.total("operators", "certain") > rates.ROUNDING
             fails = part.cost("certain") > 0 and net > tolerance * (total if is_new else shrunk)
             if fails or not part.total("operators", "certain"):
-                change = describe(table, part.rows[table], pair)
+                change = describe(measure, part.rows[measure], pair)
                 (outcome.regressions if fails else outcome.changes).append(change)
     saved = -sum(part.cost("certain") for part in parts.values())
     added = sum(part.total("operators", "certain") for part in parts.values())

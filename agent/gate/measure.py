@@ -50,7 +50,8 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
 
     `like` is a profile of an earlier version, whose way of measuring a run is to be followed.
     """
-    run = scan(trace, with_allocations=True)
+    # Scratch space grows in whichever operator first needs more, but earlier versions counted it.
+    run = scan(trace, with_allocations=True, with_scratch=like is not None)
     soundness.check_whole(trace)
     # Samples are random, and a baseline may have none, so they must not move any time.
     bare = run._replace(processes={pid: own.without_stacks() for pid, own in run.processes.items()})
@@ -248,8 +249,8 @@ def _environment(info: Info) -> dict[str, str]:
 def _notes(run: Run, parts: list[_Part], window: Window, was_cut: bool) -> Iterator[str]:
     if WHOLE not in parts[0].sums and window.is_whole and _is_mostly_outside_steps(run, parts):
         yield (
-            "Most operators ran outside the steps, and cannot fail the gate. "
-            "--per run compares whole runs."
+            "Most operators ran outside the steps, and fail the gate only with "
+            "--one-off-tolerance. --per run compares whole runs."
         )
     if was_cut:
         yield (

@@ -64,9 +64,9 @@ def work_of(run: Run, phase: str, processes: list[PhaseSums], version: int) -> W
         shapes=_shapes(operators) if phase in (*LOADERS, WHOLE) else {},
         recurs=any(own.recurs for own in processes),
     )
-    if phase != TEST:  # Scratch space grows in whichever test first needs more.
+    if phase != TEST:  # What is made once for all is made in whichever test comes first.
         allocations = [(own, grouped(own.allocations, allocator)) for own in processes]
-        work.allocated = rates_of(allocations, lambda sums, own: sums.amounts(own.values()))
+        work.allocated = rates_of(allocations, _recurring_bytes if given.sizes else _bytes)
         work.copying = frozenset(s.src for s, rate in copies.items() if rate.usual and s.src)
     if is_current or phase not in NOT_LOOPS:
         work.times = [times_of(run.trace, operators, weight, phase == WHOLE)]
@@ -95,6 +95,16 @@ def _layer_name(phase: str, sums: PhaseSums, given: Given, is_current: bool) -> 
 
 def _counts(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
     return sums.counts(own.values())
+
+
+def _bytes(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
+    return sums.amounts(own.values())
+
+
+def _recurring_bytes(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
+    """A graph makes buffers for each new shape, and how many depends on the shapes before it."""
+    by_step = _bytes(sums, own)
+    return by_step if len(by_step) == sums.iterations else {}
 
 
 def _weighted(amount: Callable[[Site], int]) -> _ByStep:

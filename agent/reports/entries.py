@@ -15,16 +15,19 @@ NOTHING_CHECKED = "There is neither a base nor a budget, so nothing can fail."
 CONSEQUENCES_SHOWN = 3
 SENTENCE_CHARACTERS = 400
 
+_OF_OPERATORS = ("work", "operators", "allocated", "shapes")
+
 
 def with_consequences(changes: Iterable[Change]) -> list[Change]:
     return [each for change in changes for each in (change, *change.consequences)]
 
 
 def entries_of(changes: list[Change]) -> list[Change]:
-    """Changes that share a test, a phase and a layer become consequences of the first."""
+    """Changes that share a test, a phase, and a layer or an operator's line go under the first."""
     groups: dict[Hashable, list[Change]] = {}
     for place, change in enumerate(changes):
-        key = (change.test, change.phase, change.layer) if change.layer else place
+        owner = change.layer or (change.kind in _OF_OPERATORS and change.src)
+        key = (change.test, change.phase, owner) if owner else place
         groups.setdefault(key, []).append(change)
     return [replace(own[0], consequences=with_consequences(own)[1:]) for own in groups.values()]
 

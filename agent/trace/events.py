@@ -35,6 +35,7 @@ class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     onednn_fallback: bool = False
     step: int = 0
     alloc: int = 0
+    scratch: int = 0
     backward: bool = False
     device: str = "cpu/0"
     is_async: bool = field(default=False, name="async")

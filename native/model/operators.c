@@ -96,7 +96,7 @@ void operator_node_begins(struct timeline *timeline, struct track *track,
     if (segment->span.flags & FLAG_SEGMENT) {
         if (!(node = graph_add(&timeline->graph, 0))) return;
         node->span = segment->span;
-        node->span.allocated = 0;
+        node->span.allocated = node->span.scratch = 0;
         node->span.signature = NULL;
         node->span.flags &= (uint16_t)~FLAG_SEGMENT;
         name_operator(&node->span, record->name);

@@ -96,6 +96,7 @@ static void allocate(struct timeline *timeline, struct track *track, const struc
     uint64_t bytes = timeline->memory.is_recorded ? record->value : 0;
     if (span && !(span->flags & FLAG_MARKER)) {
         span->allocated += bytes;
+        if (record->detail) span->scratch += bytes;
     } else {
         timeline->unclaimed_bytes += bytes;
         track->unclaimed = (struct unclaimed_bytes){owner->src, owner->step, bytes};

@@ -17,6 +17,7 @@ struct cause {
 
 struct span {
     uint64_t start, end, allocated;
+    uint64_t scratch;    /* the part of `allocated` that is scratch space */
     uint64_t flow_start; /* where the arrow to this span begins, or 0 */
     uint32_t flow_tid, tid;
     uint32_t name, error;

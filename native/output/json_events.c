@@ -200,6 +200,7 @@ void json_span(const struct json_out *to, const struct span *span) {
         add_duration_member(out, "\"asleep\":", span->asleep);
     if (span->origin.step) add_number_member(out, "\"step\":", span->origin.step);
     if (span->allocated) add_number_member(out, "\"alloc\":", span->allocated);
+    if (span->scratch) add_number_member(out, "\"scratch\":", span->scratch);
     add_text_member(out, "\"test\":", span->origin.test);
     add_text_member(out, "\"error\":", span->error);
     if (span->flags & FLAG_UNFINISHED) buffer_add_text(out, "\"unfinished\":true");

@@ -65,16 +65,21 @@ def test_a_step_is_one_turn_of_the_training_loop(record, command, traits):
 
 
 def test_validation_is_judged_by_its_own_steps(record, command):
-    head = record("validation validation-sync larger", 5)
+    head = record("validation validation-sync", 5)
     command("baseline", record("validation"))
     for base in (record("validation"), "mxprof-baseline.json"):
         found = command("diff", base, head, status=1)
         regressions = found["regressions"]
         assert named(regressions, "syncs") == [("inference", head.src("# in validation"), 0, 1)]
-        shapes = ("inference", head.src("# validates"), "(4x8, 8x8, 8)", "(40x8, 8x8, 8)")
-        assert named(regressions, "shapes") == [shapes]
         assert {change["phase"] for change in regressions} == {"inference"}
         assert totals(found)["syncs an inference step"] == (1, 2)
+
+
+def test_validation_has_a_batch_of_its_own(record, command):
+    runs = record("validation"), record("validation larger")
+    assert named(command("diff", *runs)["changes"], "batch")[0][2:] == (4, 40)
+    (found,) = command("diff", *runs[::-1], status=1)["regressions"]
+    assert (found["kind"], found["phase"], found["head"]) == ("batch", "inference", 4)
 
 
 @pytest.mark.parametrize("epochs", [1, 2, 7])

@@ -213,7 +213,7 @@ def test_a_baseline_may_be_saved_in_any_usual_way(run, tmp_path, save):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format_version": 1', '"format_version": 3', "upgrade"),
+        ('"format_version": 1', '"format_version": 4', "upgrade"),
         (' "layers"', '<<<<<<< HEAD\n "layers"', "merge conflict"),
         ('"count": 1,', '"count": NaN,', "out of range"),
         ('"count": 1,', '"count": -1,', "out of range"),
