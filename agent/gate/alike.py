@@ -101,7 +101,7 @@ def _put(
 
 def _common_size(base: Load, head: Load, lengths: Lengths) -> float:
     """0 where there is none, or where the inputs have really become longer or shorter."""
-    (old_least, old_most, old_count), (least, most, count) = base.sizes, head.sizes
+    (old_least, old_most, old_count, _), (least, most, count, _) = base.sizes, head.sizes
     low, high = max(old_least, least), min(old_most, most)
     # A line through two points says nothing of what lies between or beyond them.
     is_line_known = min(old_count, count) > 2 or base.sizes == head.sizes

@@ -210,6 +210,8 @@ def _lines_of(work: Work, described: Dict[str, Line], is_current: bool) -> List[
     for src in work.copying:
         lines.setdefault(src, _Line(src)).copies_in = True
     for table in _TABLES if is_current else COUNTS:
+        if table == "allocated" and is_current and work.load.size.erratic:
+            continue  # It is not compared, and would differ in each run.
         for site, rate in sorted(getattr(work, table).items()):
             row = _Counted(_count_of(rate), site.name, site.layer)
             inputs = work.shapes.get(site) if table == "operators" else None

@@ -44,7 +44,8 @@ def hybridization(pair: Pair) -> Iterator[Cause]:
             block = site.layer
             if not (block and rate.usual) or any(_is_under(block, graph) for graph in graphs):
                 continue
-            if other_calls > calls and any(_is_under(op.layer, block) for op in other.operators):
+            lines = {op.src for op in other.operators if _is_under(op.layer, block)}
+            if other_calls > calls and lines:
                 base, head = (calls, other_calls) if is_lost else (other_calls, calls)
                 message = (
                     f"{block}{at(site.src)} is {'no longer' if is_lost else 'now'} hybridized: "
@@ -53,17 +54,18 @@ def hybridization(pair: Pair) -> Iterator[Cause]:
                 change = Change(
                     "hybridize", block, site.src or None, base, head, "count", message, block
                 )
-                yield Cause(change, _follows_hybridization(block, is_lost), is_lost)
+                yield Cause(change, _follows_hybridization(block, lines, is_lost), is_lost)
 
 
-def _follows_hybridization(block: str, is_lost: bool) -> Explains:
+def _follows_hybridization(block: str, lines: set[str], is_lost: bool) -> Explains:
     def explains(change: Change, fails: bool) -> bool:
         if change.kind in _OF_WHOLE_STEPS or change.kind == "time":
             is_near = change.kind != "time" or _is_under(change.layer, block)
             return is_near and (is_lost or not fails)
         # A graph has other copies and sums of gradients than its operators have one by one.
         is_plumbing = change.kind in ("operators", "allocated", "shapes") or change.unit == "bytes"
-        return is_plumbing and change.kind in _AMOUNTS and _is_under(change.layer, block)
+        is_near = _is_under(change.layer, block) if change.layer else change.src in lines
+        return is_plumbing and change.kind in _AMOUNTS and is_near
 
     return explains
 
@@ -94,19 +96,19 @@ def wider_types(pair: Pair, earlier: Sequence[Pair]) -> Iterator[Cause]:
         )
         message = f"{old} became {new}{how}, for {len(sites):,} of the operators {pair.phase.place}"
         change = Change("dtype", new, first.src or None, old, new, "dtype", message)
-        yield Cause(change, _follows_type([*sites, *makers]))
+        yield Cause(change, _follows_type(sites, makers))
 
 
-def _follows_type(sites: list[Origin]) -> Explains:
-    layers, lines = {site.layer for site in sites}, {site.src for site in sites}
-    names = {site.name for site in sites}
+def _follows_type(sites: list[Origin], makers: list[Origin]) -> Explains:
+    layers, lines = {s.layer for s in (*sites, *makers)}, {s.src for s in (*sites, *makers)}
+    converting = {(site.layer or site.name, site.src) for site in makers}
 
     def explains(change: Change, fails: bool) -> bool:
         if change.kind in ("memory", "step"):
             return True
         is_near = change.layer in layers if change.layer else change.src in lines
         if change.kind == "operators":
-            return is_near and change.name in names and "cast" in change.name.lower()
+            return (change.name, change.src) in converting
         return is_near and (
             change.kind in ("allocated", "time") or (change.kind, change.unit) == ("work", "bytes")
         )
@@ -198,7 +200,7 @@ def under_grown_layers(outcome: Outcome, fed: set[str], order: Sequence[str]) ->
     grown = [c for c in outcome.regressions if c.kind == "work" and c.layer in places]
     if not grown:
         return outcome
-    first = min(grown, key=lambda change: (change.layer in fed, places[change.layer or ""]))
+    first = min(grown, key=lambda c: (c.layer in fed, c.unit != "flops", places[c.layer or ""]))
 
     def explains(change: Change, fails: bool) -> bool:
         if change is first or change.kind not in ("work", "operators", "allocated", "shapes"):

@@ -137,6 +137,9 @@ class Checks:
             )
         )
         shapes, work = compare_shapes(pair, settings.shapes == "any"), Outcome()
+        if pair.base.load.size.erratic or pair.head.load.size.erratic:
+            # A graph makes buffers for each new shape, and how many depends on those before it.
+            allocated = Outcome()
         if self._has_work:
             work, is_lower = compare_work(
                 pair, lengths, settings.work_tolerance, moved["operators"]

@@ -19,6 +19,7 @@ _Sites = Dict[Site, Series]
 
 # Their first input is data, and not a weight or a state.
 _TAKE_DATA = (CONVOLUTION, DEPTHWISE, PRODUCT, RNN, EMBEDDING)
+_QUEUE_TIME_ERROR_US = 1.5
 
 
 class Given(NamedTuple):
@@ -57,7 +58,7 @@ def given_to(sums: PhaseSums) -> Given:
     if len(distinct) < 2 or len(sizes) < sums.iterations:
         return Given(load)
     size = rates.of_steps(list(sizes.values()), sums.iterations)
-    extent = min(distinct), max(distinct), len(distinct)
+    extent = min(distinct), max(distinct), len(distinct), sum(distinct)
     return Given(Load(load.batch, load.sample, load.calls, load.batches, size, extent), sizes)
 
 
@@ -73,10 +74,15 @@ def _takes_data(site: Site) -> bool:
 def _entry(sums: PhaseSums, takers: _Sites) -> _Sites:
     """The first to be queued of those in nearly each step, and one in a layer if there is one."""
     places: dict[tuple[object, ...], _Sites] = collections.defaultdict(dict)
-    for site in sorted(takers, key=lambda site: (not site.args.layer, takers[site].first_time)):
-        places[site.name, site.args.layer, site.args.src][site] = takers[site]
+    for site, series in takers.items():
+        places[site.name, site.args.layer, site.args.src][site] = series
     least = rates.STEADY_SHARE * sums.iterations
-    return next((own for own in places.values() if len(sums.counts(own.values())) >= least), {})
+    usual = [own for own in places.values() if len(sums.counts(own.values())) >= least]
+    usual = [own for own in usual if next(iter(own)).args.layer] or usual
+    times = [min(series.first_time for series in own.values()) for own in usual]
+    # The nodes of a segment are queued together, and `usual` has them in the order of their runs.
+    first = min(times, default=0.0) + _QUEUE_TIME_ERROR_US
+    return next((own for own, time in zip(usual, times) if time <= first), {})
 
 
 def _batch_axis(shape: Shape, sites: Iterable[Site]) -> int:

@@ -12,7 +12,7 @@ from .settings import Settings
 
 _RUNS_AHEAD = "with no sync in a step, that depends on how far Python runs ahead"
 _MORE_DATA = "that is in proportion to the data, which is larger"
-_OTHER_SIZES = "inputs vary in size, and the head's largest is larger"
+_OTHER_SIZES = "inputs vary in size, and the head had larger ones or more sizes"
 
 
 def compare_peaks(base: Profile, head: Profile, settings: Settings) -> Outcome:
@@ -85,13 +85,18 @@ def _grown_with_data(base: Profile, head: Profile, old: Peak, new: Peak) -> set[
 
 
 def _luck(base: Profile, head: Profile) -> float:
-    """The share by which a peak may be higher because the largest input was."""
-    sizes = [
-        (base.phases[key].load.sizes[1], work.load.sizes[1])
-        for key, work in head.phases.items()
-        if key in base.phases and base.phases[key].load.batch == work.load.batch
+    """The share by which a peak may be higher because the largest input was larger, or because
+    there were more buckets, each with its own buffers."""
+    loads = [
+        (base.phases[k].load, work.load) for k, work in head.phases.items() if k in base.phases
     ]
-    return max((new / old - 1 for old, new in sizes if old and new), default=0.0)
+    shares = (
+        new.sizes[place] / old.sizes[place] - 1
+        for old, new in loads
+        for place in (1, 3)
+        if old.size.erratic and new.size.erratic and old.batch == new.batch and old.sizes[place]
+    )
+    return max(shares, default=0.0)
 
 
 def _queued_owners(base: Profile, head: Profile) -> set[Origin]:

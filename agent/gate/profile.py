@@ -73,7 +73,7 @@ class Load(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     `batch` is the usual number of samples, or 0 where there is none, and `sample` the shape of one.
     The operator has `calls` in a step, which draws or accumulates `batches`. Where the input's
     shape varies, `size` is its batch times the dimensions that do, and `sizes` has the least, the
-    most and how many differ.
+    most, and the number and the sum of the different ones.
     """
 
     batch: int = 0
@@ -81,7 +81,7 @@ class Load(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     calls: int = 1
     batches: int = 1
     size: Rate = Rate()
-    sizes: Tuple[int, int, int] = (0, 0, 0)
+    sizes: Tuple[int, int, int, int] = (0, 0, 0, 0)
 
 
 class Inputs(Struct, frozen=True):

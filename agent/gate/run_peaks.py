@@ -9,6 +9,7 @@ from ..analysis.memory import curves_of, memory_of_process
 from ..analysis.run import ROUNDING_US
 from ..analysis.span_table import SpanTable
 from ..analysis.window import Selection
+from ..trace.events import Info
 from .profile import Origin, Peak
 from .results import sums
 
@@ -36,10 +37,15 @@ def held_peaks(selections: Iterable[Selection]) -> dict[str, Peak]:
     return _highest(
         row
         for selection in selections
-        # Only the tap knows when an operator was queued.
-        if selection.process.process.info.engine == "tap"
+        if _has_order(selection.process.process.info)
         for row in (_held(selection) if selection.is_whole else _held_in_steps(selection))
     )
+
+
+def _has_order(info: Info) -> bool:
+    """Only the tap knows when an operator was queued. The pooled engine frees an array in an
+    operator of its own, where the tap cannot tell which array it was."""
+    return info.engine == "tap" and info.settings.get("MXNET_ENGINE_TYPE") != "ThreadedEngine"
 
 
 def _held(selection: Selection) -> Iterator[tuple[str, Peak]]:

@@ -122,11 +122,13 @@ def _work(runs: list[Work]) -> Work:
 
 def _load_of(loads: list[Load], runs: list[int]) -> Load:
     """Its sizes are those that all runs cover."""
-    least, most, count = zip(*(load.sizes for load in loads))
+    least, most, count, total = zip(*(load.sizes for load in loads))
     size = rates.of_runs([load.size for load in loads], runs)
     is_alike = len({load.batch for load in loads}) == 1
     batch = loads[0].batch if is_alike else 0
-    return replace(loads[0], batch=batch, size=size, sizes=(max(least), min(most), min(count)))
+    return replace(
+        loads[0], batch=batch, size=size, sizes=(max(least), min(most), min(count), min(total))
+    )
 
 
 def _as_program(runs: list[Profile]) -> Profile | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import re
 from typing import Callable, Dict, List, Tuple
 
@@ -18,6 +19,7 @@ LayerName = Callable[[Site], str]
 
 _TIME_STEP = re.compile(r"(?<![^_])t\d+(?=_)")
 _NUMBER = re.compile(r"\d+")
+_LAST_NUMBER = re.compile(r"\d+$")
 
 
 def is_operator(site: Site) -> bool:
@@ -49,18 +51,21 @@ def unnumbered_layer(site: Site) -> str:
 
 
 def rolled_layers(sums: PhaseSums, has_buckets: bool) -> LayerName:
-    """A symbol's unrolled cell is one layer. So are the unnamed nodes of an operator that only
-    some buckets have, since they are numbered in the order in which the buckets first came."""
+    """A symbol's unrolled cell is one layer. So are the unnamed nodes of one operator, where some
+    buckets have more of them than others."""
     nodes = grouped(sums.spans if has_buckets else {}, lambda s: Origin(layer=whole_layer(s)))
-    partial = {
-        node.layer
+    rolled = {
+        _LAST_NUMBER.sub("*", node.layer)
         for node, sites in nodes.items()
-        if "/" not in node.layer and len(sums.counts(sites.values())) < sums.iterations
+        if len(sums.counts(sites.values())) < sums.iterations
     }
 
+    @functools.lru_cache(maxsize=None)
     def name(site: Site) -> str:
         layer = whole_layer(site)
-        rolled = layer if "/" in layer else _TIME_STEP.sub("t*", layer)
-        return re.sub(r"\d+$", "*", rolled) if layer in partial else rolled
+        if "/" in layer:  # a block's
+            return layer
+        stem = _LAST_NUMBER.sub("*", layer)
+        return _TIME_STEP.sub("t*", stem if stem in rolled else layer)
 
     return name

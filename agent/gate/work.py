@@ -66,7 +66,7 @@ def work_of(run: Run, phase: str, processes: list[PhaseSums], version: int) -> W
     )
     if phase != TEST:  # What is made once for all is made in whichever test comes first.
         allocations = [(own, grouped(own.allocations, allocator)) for own in processes]
-        work.allocated = rates_of(allocations, _recurring_bytes if given.sizes else _bytes)
+        work.allocated = rates_of(allocations, _bytes)
         work.copying = frozenset(s.src for s, rate in copies.items() if rate.usual and s.src)
     if is_current or phase not in NOT_LOOPS:
         work.times = [times_of(run.trace, operators, weight, phase == WHOLE)]
@@ -99,12 +99,6 @@ def _counts(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
 
 def _bytes(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
     return sums.amounts(own.values())
-
-
-def _recurring_bytes(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
-    """A graph makes buffers for each new shape, and how many depends on the shapes before it."""
-    by_step = _bytes(sums, own)
-    return by_step if len(by_step) == sums.iterations else {}
 
 
 def _weighted(amount: Callable[[Site], int]) -> _ByStep:

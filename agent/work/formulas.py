@@ -152,7 +152,7 @@ _NO_ARITHMETIC = re.compile(
 
 
 def does_no_arithmetic(operator: str) -> bool:
-    """The engine's own copies have no signature, and random numbers have no formula. Both come
+    """The engine's own copies and random numbers have no formula. Both come
     with a layer's first call, and take nothing from the count of its FLOPs."""
     return bool(_NO_ARITHMETIC.match(operator))
 

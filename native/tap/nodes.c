@@ -64,8 +64,11 @@ static void *invoke(void *result, void *imperative, const void *context,
 
 size_t nodes_signature_for_push(const char *name, uint64_t *words) {
     const struct node *node = this_node;
-    if (!name || !node || !node->attrs->op || name != node->attrs->op->name) return 0;
-    return signature_write(node, words);
+    if (!name || !node || !node->attrs->op) return 0;
+    const char *invoked = node->attrs->op->name;
+    /* `_copyto` queues one of the engine's copies, which is also how `astype` converts. */
+    bool is_copy = name != invoked && strncmp(name, "Copy", 4) == 0 && !strcmp(invoked, "_copyto");
+    return name == invoked || is_copy ? signature_write(node, words) : 0;
 }
 
 const struct mx_ndarray *nodes_first_output(void) {

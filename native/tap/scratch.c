@@ -24,7 +24,18 @@ static void *get_space(const struct mx_resource *resource, size_t size, const vo
     return original_get(resource, size, name);
 }
 
+/* oneDNN's. */
+static void *(*original_get_on_host)(const struct mx_resource *resource, size_t size);
+
+static void *get_host_space(const struct mx_resource *resource, size_t size) {
+    __attribute__((cleanup(end_getting))) bool before = is_getting_scratch;
+    is_getting_scratch = true;
+    return original_get_on_host(resource, size);
+}
+
 bool scratch_hook(void) {
+    library_redirect("_ZNK5mxnet8Resource23get_host_space_internalEm", DIRECT_CALLS,
+                     (void *)get_host_space, ADDRESS_OF(original_get_on_host));
     static const char *const symbols[] = {
         "_ZNK5mxnet8Resource18get_space_internalEm",
         "_ZNK5mxnet8Resource18get_space_internalEmRKSs",

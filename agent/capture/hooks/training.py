@@ -21,6 +21,11 @@ def install(area: Area) -> None:
         yield
         steps.updated(id(args[0]))
 
+    def update_module(context: Context, args: Args, kwargs: Kwargs) -> Around:
+        """Each bucket is a module of its own, and they share one optimizer."""
+        yield
+        steps.updated(id(vars(args[0]).get("_optimizer")))
+
     def backward(context: Context, args: Args, kwargs: Kwargs) -> Around | None:
         return None if steps.has_optimizer or context.is_in_helper else differentiate()
 
@@ -74,7 +79,7 @@ def install(area: Area) -> None:
     @area.on_import("mxnet.module.module")
     def symbolic_module(module: ModuleType) -> None:
         patch(module.Module, "init_optimizer", advice=make_optimizer)
-        patch(module.Module, "update", advice=update)
+        patch(module.Module, "update", advice=update_module)
 
     @area.on_import("mxnet.module")
     def all_modules(module: ModuleType) -> None:
