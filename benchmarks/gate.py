@@ -1,274 +1,121 @@
 """Measures the gate: its false alarms, and the regressions it catches.
 
-    python benchmarks/gate.py [--traces FOLDER] [--rounds 6] [--runs 3] [WORKLOAD ...]
+    python benchmarks/gate.py [--traces FOLDER] [--quick] [--only CHANGE,...]
+        [--mxnet-source FOLDER] [--gluoncv-source FOLDER] [PROGRAM ...]
+
+Three programs are this project's own (mlp, cnn, lstm), and allow 1 false alarm or miss in 20. Five
+are other people's (lenet, bucketing, gluoncv, gluonts, tests), and allow none. `own` and `real`
+stand for the groups. Without a name, it runs the first group, and with --mxnet-source both.
+
+The real programs need checkouts of apache/mxnet at 1.9.1 and of dmlc/gluon-cv at v0.9.0, which are
+only read, and these packages:
+
+    pip install numpy==1.23.5 gluonts==0.14.4 pandas==2.1.4 nose==1.3.7 pytest scipy matplotlib \\
+        opencv-python-headless==4.10.0.84 pillow==9.5.0 portalocker yacs pyyaml autocfg
+    pip install --no-deps gluoncv==0.10.5.post0
 
 Each run is a fresh process. Runs already in FOLDER are kept, so a second call only judges them
 again. The comparisons draw their runs from one pool, and so are not independent of each other.
-The exit status is 1 if there is more than 1 false alarm or 1 miss in 20.
+False alarms and misses are described on stderr. The exit status is 1 if a target is missed.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import functools
-import itertools
+import importlib.util
 import os
 import platform
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Iterator, NamedTuple, Sequence
 
-from mxprof.gate.judge import judge
-from mxprof.gate.profile import Profile
-from mxprof.gate.results import Change, Comparison
-from mxprof.gate.settings import Settings
-from mxprof.gate.sides import combine, load_all
-from mxprof.launch import profiled_environment
+import gate_bucketing
+import gate_gluoncv
+import gate_gluonts
+import gate_lenet
+import gate_own
+import gate_scoring
+import gate_suite
+from gate_recording import BUSY, IDLE, TIMED_RUNS, Plan, Recording
+from gate_variants import HARMLESS, REGRESSIONS
 
-SCRIPT = Path(__file__).with_name("gate_workload.py")
-WORKLOADS = {
-    "mlp": "perceptron, hybridized training",
-    "cnn": "convolutions, eager training",
-    "lstm": "LSTM, eager inference",
+REAL = {
+    "lenet": gate_lenet.PROGRAM,
+    "bucketing": gate_bucketing.PROGRAM,
+    "gluoncv": gate_gluoncv.PROGRAM,
+    "gluonts": gate_gluonts.PROGRAM,
+    "tests": gate_suite.PROGRAM,
 }
-STEPS = 20
-COMPARISONS = 20
-MOST_WRONG = 1 / 20
-UNCHANGED_IN_ROUND = 4
+GROUPS = {"own": list(gate_own.WORKLOADS), "real": list(REAL)}
 
 
-class Plant(NamedTuple):
-    """`amount` is a share of the base's width, window, peak or step."""
-
-    kind: str
-    amount: float
-    title: str
-
-    @property
-    def key(self) -> str:
-        return f"{self.kind}{self.amount:.0%}".rstrip("%")
-
-
-REQUIRED = (
-    Plant("sync", 0, "A new sync in each step"),
-    Plant("layer", 0, "An extra layer"),
-    Plant("wider", 0.5, "One layer 50% wider"),
-    Plant("slower", 0.5, "One layer with 50% more work, same shapes"),
-    Plant("memory", 0.25, "25% more peak memory"),
-    Plant("python", 1.0, "Python that doubles the step"),
-)
-SLOWDOWNS = (*(Plant("slower", amount, "") for amount in (0.25, 0.35)), REQUIRED[3])
-
-
-class Workload:
-    """Records a workload's runs. Two checkouts take turns, and in the second all lines moved."""
-
-    def __init__(self, name: str, folder: Path, rounds: int, runs: int) -> None:
-        self.name, self._folder, self._rounds, self._runs = name, folder / name, rounds, runs
-        self._unchanged_count = rounds * UNCHANGED_IN_ROUND + 1
-        for checkout, lead in (("first", ""), ("second", "\n" * 3)):
-            script = self._folder / checkout / SCRIPT.name
-            if not script.exists():  # Kept runs go with the script that made them.
-                script.parent.mkdir(parents=True, exist_ok=True)
-                script.write_text(lead + SCRIPT.read_text())
-
-    def record(self) -> None:
-        self._run("quiet-0", 0)
-        for number in range(self._rounds):
-            for index in range(UNCHANGED_IN_ROUND):
-                serial = number * UNCHANGED_IN_ROUND + index + 1
-                self._run(f"quiet-{serial}", serial % 2)
-            for plant in dict.fromkeys([*REQUIRED, *SLOWDOWNS]):
-                self._run(f"{plant.key}-{number}", 1, plant.kind, str(self._amount(plant, number)))
-        with busy_process():
-            for serial in range(self._unchanged_count):
-                self._run(f"busy-{serial}", serial % 2)
-
-    def _amount(self, plant: Plant, number: int) -> float:
-        recent = self._profiles("quiet", range((number + 1) * UNCHANGED_IN_ROUND + 1))
-        if plant.kind == "memory":
-            return plant.amount * statistics.median(p.peaks["cpu/0"].lowest for p in recent)
-        if plant.kind == "python":
-            return plant.amount * statistics.median(p.main.times[0].median_step for p in recent)
-        return plant.amount
-
-    def _run(self, label: str, checkout: int, *plant: str) -> None:
-        printed = self._folder / f"{label}.txt"
-        if printed.exists():
-            return
-        print(f"{self.name}: {label}", file=sys.stderr)
-        trace = {"MXPROF_OUTPUT": str(self._folder / f"{label}.json"), "MXPROF_QUIET": "1"}
-        output = subprocess.check_output(
-            [sys.executable, SCRIPT.name, self.name, str(STEPS), *plant],
-            cwd=self._folder / ("first", "second")[checkout],
-            env=profiled_environment(trace),
-        )
-        printed.write_bytes(output)
-
-    def _profiles(self, label: str, numbers: Sequence[int]) -> list[Profile]:
-        return [cached_profile(self._folder / f"{label}-{number}.json") for number in numbers]
-
-    def unchanged(self, base: str, head: str, in_turn: bool) -> list[Comparison]:
-        """Compares within each window of runs in a row."""
-        comparisons, runs = [], self._runs
-        for start in range(self._unchanged_count - 2 * runs + 1)[:COMPARISONS]:
-            window = range(start, start + 2 * runs)
-            left, right = (window[::2], window[1::2]) if in_turn else (window[:runs], window[runs:])
-            comparisons.append(compare(self._profiles(base, left), self._profiles(head, right)))
-        return comparisons
-
-    def caught(self, plant: Plant) -> list[bool]:
-        """Each choice of rounds gives the head, and an unchanged run of each the base."""
-        results = []
-        choices = itertools.combinations(range(self._rounds), self._runs)
-        for index, rounds in enumerate(itertools.islice(choices, COMPARISONS)):
-            serials = [
-                n * UNCHANGED_IN_ROUND + 1 + (index + n) % UNCHANGED_IN_ROUND for n in rounds
-            ]
-            found = compare(self._profiles("quiet", serials), self._profiles(plant.key, rounds))
-            results.append(any(self._names(change, plant) for change in found.regressions))
-        return results
-
-    def _names(self, change: Change, plant: Plant) -> bool:
-        if plant.kind in ("sync", "memory", "python"):
-            lines = (self._folder / "second" / SCRIPT.name).read_text().splitlines()
-            (number,) = [n for n, text in enumerate(lines, 1) if f"# plant: {plant.kind}" in text]
-            place = os.path.basename(change.src or "")
-            return change.kind.startswith(plant.kind) and place == f"{SCRIPT.name}:{number}"
-        kinds = {"layer": ("operators",), "wider": ("shapes", "time"), "slower": ("time",)}
-        return change.kind in kinds[plant.kind] and self._layer(plant) in change.name.split("/")
-
-    def _layer(self, plant: Plant) -> str:
-        return (self._folder / f"{plant.key}-0.txt").read_text().strip()
-
-    def real_slowdown(self, plant: Plant) -> float:
-        """Of the planted layer's share of the operator time, over all runs."""
-        layer = self._layer(plant)
-
-        def against_the_rest(profile: Profile) -> float:
-            times = profile.main.times[0].operators
-            own = sum(ms for site, ms in times.items() if layer in site.layer.split("/"))
-            return own / (sum(times.values()) - own)
-
-        base = self._profiles("quiet", range(self._unchanged_count))
-        head = self._profiles(plant.key, range(self._rounds))
-        before, after = (statistics.median(map(against_the_rest, side)) for side in (base, head))
-        return after / before - 1
-
-    def step_range(self, label: str) -> str:
-        paces = [
-            p.main.times[0].step or 0 for p in self._profiles(label, range(self._unchanged_count))
-        ]
-        return f"{min(paces):.1f} to {max(paces):.1f} ms"
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    programs, changes = [*GROUPS["own"], *REAL], [*HARMLESS, *REGRESSIONS]
+    add = parser.add_argument
+    add("programs", nargs="*", metavar="PROGRAM", help=", ".join([*programs, *GROUPS]))
+    add("--traces", type=Path, metavar="FOLDER", help="keep and reuse runs here")
+    add("--quick", action="store_true", help="a trial: 3 rounds, a pool of 3, changes only idle")
+    add("--rounds", type=int, help="own: 6, the default, give 20 comparisons")
+    add("--runs", type=int, default=3, help="own: runs a side")
+    add("--pool", type=int, help="real: unchanged runs, idle and again busy; 8 give 240 pairs")
+    add("--only", metavar="CHANGE,...", help=f"real: some of {', '.join(changes)}")
+    add("--mxnet-source", type=Path, metavar="FOLDER", help="for lenet, bucketing and tests")
+    add("--gluoncv-source", type=Path, metavar="FOLDER", help="for gluoncv")
+    parser.set_defaults(benchmarks_source=Path(__file__).parent)
+    args = parser.parse_args()
+    names = args.programs or (list(GROUPS) if args.mxnet_source else ["own"])
+    args.programs = list(dict.fromkeys(one for name in names for one in GROUPS.get(name, [name])))
+    args.only = tuple(args.only.split(",")) if args.only else ()
+    args.rounds = args.rounds or (3 if args.quick else 6)
+    args.pool = args.pool or (TIMED_RUNS if args.quick else 8)
+    for given, known in ((args.programs, programs), (args.only, changes)):
+        for name in set(given) - set(known):
+            parser.error(f"{name} is none of {', '.join(known)}")
+    if args.rounds < args.runs or args.pool < TIMED_RUNS:
+        parser.error(f"give at least {args.runs} rounds, and a pool of {TIMED_RUNS}")
+    for name in filter(REAL.__contains__, args.programs):
+        if source_of(name, args) is None:
+            parser.error(f"{name} needs --{REAL[name].source}-source")
+        for package in REAL[name].packages:
+            if importlib.util.find_spec(package) is None:
+                parser.error(f"{name} needs the package {package}; --help has the commands")
+    return args
 
 
-@functools.lru_cache(maxsize=None)
-def cached_profile(path: Path) -> Profile:
-    return load_all([str(path)])[0]
+def source_of(name: str, args: argparse.Namespace) -> Path:
+    return getattr(args, f"{REAL[name].source}_source")
 
 
-def compare(base: list[Profile], head: list[Profile]) -> Comparison:
-    return judge(combine(base), combine(head), Settings())
-
-
-@contextlib.contextmanager
-def busy_process() -> Iterator[None]:
-    # It ends with its parent too, however that ends.
-    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100_000))"
-    with subprocess.Popen([sys.executable, "-c", spin]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
-def print_table(corner: str, workloads: list[Workload], rows: dict[str, list[str]]) -> None:
-    print(f"\n| {corner} | {' | '.join(WORKLOADS[w.name] for w in workloads)} |")
-    print(f"|---|{'--:|' * len(workloads)}")
-    for title, cells in rows.items():
-        print(f"| {title} | {' | '.join(cells)} |")
-
-
-def report_false_alarms(workloads: list[Workload]) -> bool:
-    rows: dict[str, list[str]] = {}
+def measure(args: argparse.Namespace, folder: Path) -> bool:
+    plan = Plan(args.pool, (IDLE,) if args.quick else (IDLE, BUSY), args.only)
+    own, real = [], []
+    for name in args.programs:
+        if name in REAL:
+            real.append(Recording(REAL[name], source_of(name, args), folder / name, plan))
+            real[-1].prepare()
+        else:
+            own.append(gate_own.Workload(name, folder, args.rounds, args.runs))
+    for program in (*own, *real):
+        program.record()
+    print(f"Default settings, {os.cpu_count()} cores, Python {platform.python_version()}.")
     is_met = True
-    for title, base, head, in_turn in (
-        ("Sides in turn", "quiet", "quiet", True),
-        ("Base first, then head", "quiet", "quiet", False),
-        ("Beside a busy process, in turn", "busy", "busy", True),
-        ("Beside a busy process, base first", "busy", "busy", False),
-        ("A busy process beside the head only", "quiet", "busy", False),
-    ):
-        for workload in workloads:
-            comparisons = workload.unchanged(base, head, in_turn)
-            alarms = [found for found in comparisons if found.regressions]
-            doubts = sum(found.verdict == "inconclusive" for found in comparisons)
-            rows.setdefault(title, []).append(f"{len(alarms)} of {len(comparisons)} ({doubts})")
-            is_met &= len(alarms) <= MOST_WRONG * len(comparisons)
-            for found in alarms:
-                print(f"{workload.name}, {title}: {found.regressions[0].message}", file=sys.stderr)
-    rows["Step time of the runs"] = [workload.step_range("quiet") for workload in workloads]
-    rows["The same, beside a busy process"] = [w.step_range("busy") for w in workloads]
-    print_table("False alarms (inconclusive)", workloads, rows)
+    if own:
+        print(f"\n{args.runs} runs a side of {gate_own.STEPS} steps.")
+        is_met &= gate_own.report(own)
+    if real:
+        is_met &= gate_scoring.report(real)
     return is_met
 
 
-def is_reliable(caught: list[bool]) -> bool:
-    return caught.count(False) <= MOST_WRONG * len(caught)
-
-
-def report_regressions(workloads: list[Workload]) -> bool:
-    results = {plant: [workload.caught(plant) for workload in workloads] for plant in REQUIRED}
-    rows = {p.title: [f"{sum(c)} of {len(c)}" for c in row] for p, row in results.items()}
-    print_table("Caught and rightly named", workloads, rows)
-    return all(is_reliable(caught) for row in results.values() for caught in row)
-
-
-def report_slowdowns(workloads: list[Workload]) -> None:
-    rows: dict[str, list[str]] = {f"{plant.amount:.0%} more work": [] for plant in SLOWDOWNS}
-    smallest = []
-    for workload in workloads:
-        least = "none of these"
-        is_unbroken = True
-        for plant in reversed(SLOWDOWNS):
-            caught, real = workload.caught(plant), workload.real_slowdown(plant)
-            cell = f"{sum(caught)} of {len(caught)} ({real:+.0%})"
-            rows[f"{plant.amount:.0%} more work"].append(cell)
-            is_unbroken &= is_reliable(caught)
-            least = f"{real:.0%}" if is_unbroken else least
-        smallest.append(least)
-    rows["Smallest slowdown caught 19 times in 20"] = smallest
-    print_table("One layer slower: caught (measured slowdown)", workloads, rows)
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--traces", type=Path, metavar="FOLDER", help="keep and reuse runs here")
-    parser.add_argument("--rounds", type=int, default=6, help="6 give 20 comparisons; 3 a trial")
-    parser.add_argument("--runs", type=int, default=3, help="runs a side")
-    args = parser.parse_args()
-    if args.rounds < args.runs or not set(args.workloads) <= set(WORKLOADS):
-        parser.error(f"give at least {args.runs} rounds, and workloads from {', '.join(WORKLOADS)}")
+    args = parse_arguments()
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = (args.traces or Path(scratch)).resolve()
-        workloads = [
-            Workload(name, folder, args.rounds, args.runs) for name in args.workloads or WORKLOADS
-        ]
-        for workload in workloads:
-            workload.record()
-        print(
-            f"{args.runs} runs a side of {STEPS} steps, default settings, {os.cpu_count()} cores, "
-            f"Python {platform.python_version()}."
-        )
-        is_met = report_false_alarms(workloads) & report_regressions(workloads)
-        report_slowdowns(workloads)
+        is_met = measure(args, (args.traces or Path(scratch)).resolve())
     print(f"Took {time.monotonic() - start:.0f} s.", file=sys.stderr)
     return 0 if is_met else 1
 
