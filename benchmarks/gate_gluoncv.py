@@ -113,7 +113,7 @@ PROGRAM = Program(
         "memory": Variant((after(MAIN, NET, f"held = nd.ones(4_000_000){MARK}"),), answer=PEAK),
         "float64": Variant(
             (
-                after(MAIN, NET, "net.cast('float64')"),
+                after(MAIN, NET, f"net.cast('float64'){MARK}"),
                 Edit(MAIN, r"(batch\[0\])(.*)", rf"\1.astype('float64')\2{MARK}", 2),
             ),
             answer=FLOAT64,

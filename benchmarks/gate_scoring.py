@@ -6,7 +6,7 @@ import collections
 import itertools
 import sys
 from pathlib import Path
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, Hashable, NamedTuple, Sequence
 
 from gate_edits import marked_lines
 from gate_measuring import cached_baseline, cached_profile, compare, print_table
@@ -38,23 +38,24 @@ def score(
     label: str, pairs: Sequence[Sides], is_right: Callable[[Comparison], bool], written: bool
 ) -> Score:
     """With `written`, the base goes through a baseline. A refusal to compare counts as wrong."""
-    wrong: dict[str, list[Sides]] = collections.defaultdict(list)
+    wrong: dict[Hashable, list[str]] = collections.defaultdict(list)  # by what they have in common
     inconclusive = 0
     for sides in pairs:
         try:
             base = [cached_baseline(sides.base)] if written else [*map(cached_profile, sides.base)]
             found = compare(base, [*map(cached_profile, sides.head)])
         except UserError as error:
-            wrong[f"refused: {error}"].append(sides)
+            wrong["refused"].append(f"{sides}: refused: {error}")
             continue
         inconclusive += found.verdict == "inconclusive"
         if not is_right(found):
             lines = [*map(describe, found.regressions[:SHOWN])] or [f"time: {found.time.reason}"]
-            heading = f"{found.verdict}, {len(found.regressions)} reported"
-            wrong["\n    ".join([heading, *lines])].append(sides)
-    for text, cases in itertools.islice(wrong.items(), SHOWN):
+            heading = f"{sides}: {found.verdict}, {len(found.regressions)} reported"
+            kinds = frozenset((change.kind, change.phase) for change in found.regressions)
+            wrong[kinds].append("\n    ".join([heading, *lines]))
+    for cases in itertools.islice(wrong.values(), SHOWN):
         form = "baseline" if written else "traces"
-        print(f"{label}, {form}: {len(cases)} like {cases[0]}: {text}", file=sys.stderr)
+        print(f"{label}, {form}: {len(cases)} like {cases[0]}", file=sys.stderr)
     return Score(len(pairs), sum(map(len, wrong.values())), inconclusive)
 
 

@@ -93,7 +93,7 @@ PROGRAM = Program(
         ),
         "wider": Variant(first_layer(134), answer=Answer(("work",), "dense", test=BASIC)),
         "memory": Variant(
-            (before(GLUON, WAIT, f"held = mx.nd.ones(1_000_000){MARK}", IN_BASIC),), answer=PEAK
+            (before(GLUON, WAIT, f"held = mx.nd.ones(10_000_000){MARK}", IN_BASIC),), answer=PEAK
         ),
         "float64": Variant(
             (
