@@ -93,7 +93,11 @@ PROGRAM = Program(
         "larger-data": Variant(scale=2),
         "more-epochs": Variant(flags="--num-epochs 4"),
         "accumulation": Variant(ACCUMULATION),
-        "split-batch": Variant(ACCUMULATION, f"--batch-size {BATCH // 2}"),
+        "split-batch": Variant(
+            ACCUMULATION,
+            f"--batch-size {BATCH // 2}",
+            Answer(("batch",), sizes=(BATCH, BATCH // 2)),
+        ),
         "smaller": Variant((last_block(48),)),
         "sync": Variant((before(MAIN, STEP, f"output[0].asnumpy(){MARK}"),), answer=NEW_SYNC),
         "layer": Variant(

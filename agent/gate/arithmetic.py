@@ -14,6 +14,7 @@ from .results import Outcome, Pair
 _FLOPS_PER_BYTE = 10
 # The least that starting an operator costs.
 _FLOPS_PER_OPERATOR = 25_000
+_TABLES = ("flops", "moved", "operators")
 
 
 class Judged(NamedTuple):
@@ -24,10 +25,10 @@ class Judged(NamedTuple):
 
 
 class _Part:
-    """A layer, or outside layers an operator at a line."""
+    """A layer, or outside layers an operator at a line, or at all lines if it changed lines."""
 
     def __init__(self) -> None:
-        self.rows: dict[str, list[Row]] = {"flops": [], "moved": [], "operators": []}
+        self.rows: dict[str, list[Row]] = {table: [] for table in _TABLES}
 
     def total(self, table: str, field: str) -> float:
         return float(sum(getattr(row, field) for row in self.rows[table]))
@@ -51,9 +52,16 @@ def compare_work(
     """One layer is a small part of a large model, so the tolerance is a share of its own work.
     What other parts save counts against that, so merged or reordered layers pass."""
     parts: dict[Origin, _Part] = collections.defaultdict(_Part)
-    for table in ("flops", "moved", "operators"):
-        for row in rows_of(table, pair, lengths, moved):
-            place = Origin(layer=row.site.layer) if row.site.layer else row.site
+    rows = {table: rows_of(table, pair, lengths, moved) for table in _TABLES}
+    outside = [row for row in rows["operators"] if not row.site.layer]
+    gone, come = ({r.site.name for r in outside if not getattr(r, s)} for s in ("head", "base"))
+    between_lines = gone & come
+    for table in _TABLES:
+        for row in rows[table]:
+            name, layer, _ = site = row.site
+            place = (
+                Origin(layer=layer) if layer else Origin(name) if name in between_lines else site
+            )
             parts[place].rows[table].append(row)
     total = sum(part.cost("base") for part in parts.values())
     shrunk = sum(part.cost("base") for part in parts.values() if part.cost("certain") < 0)

@@ -1,30 +1,21 @@
-"""Finds what changed in the program, and puts the changes that follow from it under it."""
+"""Finds what changed in the program, and says which other changes follow from it."""
 
 from __future__ import annotations
 
-from typing import Callable, Iterable, Iterator, NamedTuple, Sequence
+from typing import Iterable, Iterator, Sequence
 
 from ..trace.kinds import HYBRID_CALL
 from ..work.call import ELEMENT_BYTES
 from .alike import Ratios
+from .consequences import Cause, Explains
 from .profile import Origin, Rate
 from .rates import ROUNDING
-from .results import Change, Outcome, Pair, amount, at, from_to
+from .results import Change, Pair, amount, at, from_to
 from .settings import TIME_KINDS, Settings
 from .work import USUAL_DTYPE
 
 _AMOUNTS = ("work", "operators", "syncs", "allocated", "shapes")
 _OF_WHOLE_STEPS = ("memory", "python", "step")
-
-Explains = Callable[[Change, bool], bool]  # is told whether the change fails
-
-
-class Cause(NamedTuple):
-    """Unless `fails` says, it fails where one of its consequences does."""
-
-    change: Change
-    explains: Explains
-    fails: bool | None = None
 
 
 def _is_under(layer: str | None, block: str) -> bool:
@@ -91,9 +82,7 @@ def wider_types(pair: Pair, earlier: Sequence[Pair]) -> Iterator[Cause]:
             and (site not in own.base.operators or own.base.dtypes.get(site, USUAL_DTYPE) != new)
         ]
         first = (makers or sites)[0]
-        how = (
-            f"{at(first.src)} ({first.name})" if makers else f" before {first.name}{at(first.src)}"
-        )
+        how = at(first.src) if makers else f" before {first.name}{at(first.src)}"
         message = f"{old} became {new}{how}, for {len(sites):,} of the operators {pair.phase.place}"
         change = Change("dtype", new, first.src or None, old, new, "dtype", message)
         yield Cause(change, _follows_type(sites, makers))
@@ -108,9 +97,11 @@ def _follows_type(sites: list[Origin], makers: list[Origin]) -> Explains:
             return True
         is_near = change.layer in layers if change.layer else change.src in lines
         if change.kind == "operators":
-            return (change.name, change.src) in converting
+            # The optimizer takes the parameters of each type apart.
+            return (change.name, change.src) in converting or "_update" in change.name
         return is_near and (
-            change.kind in ("allocated", "time") or (change.kind, change.unit) == ("work", "bytes")
+            change.kind in ("allocated", "time", "shapes")
+            or (change.kind, change.unit) == ("work", "bytes")
         )
 
     return explains
@@ -122,14 +113,13 @@ def other_batch(pair: Pair, ratios: Ratios, settings: Settings) -> Iterator[Caus
     if ratios == Ratios():
         return
     if ratios.batch != 1:
-        base, head, message = (
-            old.batch,
-            new.batch,
-            f"the batch went from {old.batch:,} to {new.batch:,}",
-        )
+        base, head = old.batch, new.batch
+        message = f"the batch went from {base:,} to {head:,}"
     else:
         base, head = old.batches, new.batches
         message = f"the batches of one update went from {base:,} to {head:,}"
+    if ratios.batch != 1 and old.batches != new.batches:
+        message += f", with {old.batches:,} -> {new.batches:,} of them for an update"
     message += "" if phase.is_main else f" {phase.place}"
     samples, costs = old.batch * old.batches, []
     for kind, tolerance in (
@@ -167,62 +157,10 @@ def leak_causes(leaks: Iterable[Change]) -> Iterator[Cause]:
 
 
 def _follows_leak(lines: set[str | None]) -> Explains:
-    return lambda change, _: change.kind == "memory" and change.src in (*lines, None)
-
-
-def under_causes(outcome: Outcome, causes: Iterable[Cause], skip: Sequence[str]) -> Outcome:
-    """A cause that several phases show is named once. Causes come first."""
-    alike: dict[tuple[object, ...], list[Cause]] = {}
-    for cause in causes:
-        own = cause.change
-        values = (own.base, own.head) if own.kind in ("batch", "dtype") else ()
-        alike.setdefault((own.kind, own.name, own.test, *values), []).append(cause)
-    result, rest = Outcome(), outcome
-    for same in alike.values():
-        change = same[0].change
-        taken, rest = _split(rest, change.test, [cause.explains for cause in same])
-        costs = [
-            cost
-            for cause in same[1:]
-            if change.kind == "batch"
-            for cost in cause.change.consequences
-        ]
-        change.consequences = [*change.consequences, *costs, *taken.regressions, *taken.changes]
-        fails = any(bool(taken.regressions) if c.fails is None else c.fails for c in same)
-        (result.regressions if fails and change.kind not in skip else result.changes).append(change)
-    return Outcome(result.regressions + rest.regressions, result.changes + rest.changes)
-
-
-def under_grown_layers(outcome: Outcome, fed: set[str], order: Sequence[str]) -> Outcome:
-    """A layer that grows makes more work for the optimizer and for the layers that it feeds, and
-    does so in each phase."""
-    places = {layer: place for place, layer in enumerate(order)}
-    grown = [c for c in outcome.regressions if c.kind == "work" and c.layer in places]
-    if not grown:
-        return outcome
-    first = min(grown, key=lambda c: (c.layer in fed, c.unit != "flops", places[c.layer or ""]))
-
     def explains(change: Change, fails: bool) -> bool:
-        if change is first or change.kind not in ("work", "operators", "allocated", "shapes"):
-            return False
-        if change.layer == first.layer:
-            return change.phase != first.phase
-        if not change.layer:
-            return "_update" in change.name
-        return change.layer in fed and change.kind != "operators"
+        if change.kind == "memory":
+            return change.src in (*lines, None)
+        is_copy = change.kind in ("work", "operators", "allocated") and not change.base
+        return is_copy and change.src in lines and not change.layer
 
-    taken, rest = _split(outcome, None, [explains])
-    first.consequences = taken.regressions + taken.changes
-    others = [change for change in rest.regressions if change is not first]
-    return Outcome([first, *others], rest.changes)
-
-
-def _split(outcome: Outcome, test: str | None, tests: list[Explains]) -> tuple[Outcome, Outcome]:
-    """What is explained, and the rest."""
-    parts = Outcome(), Outcome()
-    for fails, changes in ((True, outcome.regressions), (False, outcome.changes)):
-        for change in changes:
-            is_taken = change.test == test and any(explains(change, fails) for explains in tests)
-            part = parts[not is_taken]
-            (part.regressions if fails else part.changes).append(change)
-    return parts
+    return explains

@@ -7,6 +7,8 @@ import functools
 import itertools
 from typing import Iterator
 
+from msgspec.structs import replace
+
 from ..analysis.iteration_sums import BETWEEN, WHOLE
 from ..analysis.thread_steps import INFERENCE
 from ..analysis.window import NOT_LOOPS, STARTUP
@@ -14,20 +16,30 @@ from ..quantities import Tolerance
 from . import causes
 from .alike import Ratios, at_like_sizes, data_growth, ratios_of, scaled
 from .arithmetic import compare_work
+from .consequences import Cause
 from .counts import compare_counts
 from .leaks import compare_leaks
 from .peaks import compare_test_peak
-from .profile import FORMAT_VERSION, LOADERS, Origin, Profile, Work
+from .profile import FORMAT_VERSION, LOADERS, RATES, Origin, Profile, Work
 from .rates import Lengths
 from .results import Change, Outcome, Pair, phase_of
 from .settings import Settings
-from .shapes import compare_shapes, layers_with_other_data
+from .shapes import compare_shapes, fed_layers
 from .times import Timed, listed_slowdown
 from .work import ONE_OFF
 
 _FED_BY = {loader: loop for loop, loader in LOADERS.items()}
 # A test is timed once in a run, and a short one is mostly noise.
 _LEAST_TEST_MS = 10.0
+
+
+def _as_conditional(work: Work) -> Work:
+    """What follows only some epochs, such as saving the best model, may follow any number."""
+    tables = {
+        name: {s: replace(r, spread=r.spread + r.burst) for s, r in getattr(work, name).items()}
+        for name in RATES
+    }
+    return replace(work, **tables)
 
 
 class Checks:
@@ -39,7 +51,7 @@ class Checks:
         self._has_work = self._is_current and base.has_work and head.has_work
         self.outcome = Outcome()
         self.timed: list[Timed] = []
-        self.causes: list[causes.Cause] = []
+        self.causes: list[Cause] = []
         self.fed_layers: set[str] = set()
         self._leaks: list[Change] = []
         for key in self._keys():
@@ -66,12 +78,15 @@ class Checks:
         measured = self._pair(key)
         settings = self._settings_if_judged(key, measured)
         pair = self._for_as_much_data(key, measured)
+        is_scaled = pair is not measured
+        if key == BETWEEN:
+            pair = Pair(pair.phase, _as_conditional(pair.base), _as_conditional(pair.head))
         steps = (pair.base.steps, pair.head.steps)
         lengths = Lengths(*([1] * len(own) if key == WHOLE else own for own in steps))
         found = self._amounts(
             key, at_like_sizes(pair, lengths), lengths, settings or self._settings
         )
-        if key == BETWEEN and pair is not measured:
+        if key == BETWEEN and is_scaled:
             found.changes = []  # they are only the scale's
         if settings:
             self._add_causes(key, measured)
@@ -191,7 +206,7 @@ class Checks:
         if self._base.held and self._head.held:
             leaks = compare_leaks(self._for_as_much_data(key, pair), self._settings)
             self._leaks += leaks.of_phase(pair.phase).regressions
-        self.fed_layers |= layers_with_other_data(pair)
+        self.fed_layers |= fed_layers(pair)
 
     def _is_timed(self, key: str) -> bool:
         """A test that is gone may have warmed something up for those after it."""

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from ..errors import UserError
 from .budgets import broken_budgets
-from .causes import under_causes, under_grown_layers
 from .checks import Checks
+from .consequences import under_causes, under_grown_layers
 from .first_release import reconcile
 from .ignoring import without_ignored
 from .matching import in_terms_of

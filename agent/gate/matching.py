@@ -15,6 +15,7 @@ V = TypeVar("V")
 
 REMOVED = " (base)"
 
+_MANY_OPERATORS = 4
 _NUMBER = re.compile(r"\d+")
 
 
@@ -125,6 +126,9 @@ def _line_keys(profile: Profile) -> dict[str, tuple[Hashable, ...]]:
             (file, line.function, work) if work else None,
             (line.function, work) if work else None,
             (file, number, line.function) if not line.digest else None,
+            # One that runs a whole model may have gained or lost an operator.
+            (file, line.function, min(work)) if len(work) >= _MANY_OPERATORS else None,
+            (file, line.function, max(work)) if len(work) >= _MANY_OPERATORS else None,
         )
     return keys
 

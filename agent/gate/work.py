@@ -52,10 +52,14 @@ def work_of(run: Run, phase: str, processes: list[PhaseSums], version: int) -> W
     def rates_of(groups: Grouped, by_step: _ByStep = _counts) -> dict[Origin, Rate]:
         return _rates(groups, weight, by_step, given.sizes if is_current else None)
 
-    # The first test to need random numbers has them seeded for all.
-    operators = chosen(
-        lambda site: is_operator(site) and not (phase == TEST and site.name.startswith("Resource"))
-    )
+    def is_counted(site: Site) -> bool:
+        # oneDNN's workers queue these whenever they get to a weight.
+        is_engines = is_current and site.name == "Reorder" and not site.args.src
+        # The first test to need random numbers has them seeded for all.
+        is_shared = phase == TEST and site.name.startswith("Resource")
+        return is_operator(site) and not (is_engines or is_shared)
+
+    operators = chosen(is_counted)
     copies = rates_of(chosen(lambda site: site.kind is Kind.WAIT and not is_read(site)))
     work = Work(
         [min(own.iterations for own in processes)],

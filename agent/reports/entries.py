@@ -23,11 +23,12 @@ def with_consequences(changes: Iterable[Change]) -> list[Change]:
 
 
 def entries_of(changes: list[Change]) -> list[Change]:
-    """Changes that share a test, a phase, and a layer or an operator's line go under the first."""
+    """Changes that share a test, and a layer or a call's line, go under the first."""
     groups: dict[Hashable, list[Change]] = {}
     for place, change in enumerate(changes):
-        owner = change.layer or (change.kind in _OF_OPERATORS and change.src)
-        key = (change.test, change.phase, owner) if owner else place
+        what = "operators" if change.kind in _OF_OPERATORS else (change.kind, change.name)
+        owner = change.layer or (change.src and (what, change.src))
+        key = (change.test, owner) if owner else place
         groups.setdefault(key, []).append(change)
     return [replace(own[0], consequences=with_consequences(own)[1:]) for own in groups.values()]
 

@@ -103,6 +103,28 @@ def test_a_sync_after_each_epoch_fails(record, command):
     assert named(found["regressions"], "syncs") == [("other", head.src("# after an epoch"), 0, 1)]
 
 
+def test_work_that_follows_some_epochs_may_follow_all(tmp_path_factory, command):
+    script = """
+        import sys
+        from mxnet import autograd, gluon, nd
+        net, x = gluon.nn.Dense(4, in_units=4), nd.ones((2, 4))
+        net.initialize()
+        trainer = gluon.Trainer(net.collect_params(), "sgd")
+        for epoch in range(6):
+            for _ in range(4):
+                with autograd.record():
+                    loss = net(x)
+                loss.backward()
+                trainer.step(2)
+                nd.waitall()
+            if epoch < int(sys.argv[1]):
+                net.save_parameters("best.params")
+    """
+    never, once, always = (attached(tmp_path_factory.mktemp("run"), script, n) for n in "016")
+    command("diff", once, always)
+    command("diff", never, always, status=1)
+
+
 ONE_LOOP = """
     import sys
     from mxnet import autograd, gluon, nd

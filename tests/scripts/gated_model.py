@@ -4,7 +4,6 @@ import sys
 import time
 
 import numpy
-
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
 
