@@ -26,8 +26,9 @@ def _total(table: dict[Origin, Rate]) -> float:
     return sum(rate.mean for rate in table.values())
 
 
-def hybridization(pair: Pair) -> Iterator[Cause]:
-    """Blocks that still run, and did so as one graph on one side only."""
+def hybridization(pair: Pair, grown: set[str]) -> Iterator[Cause]:
+    """Blocks that still run, and did so as one graph on one side only. The layers that have
+    `grown` are another matter."""
     for one, other, is_lost in ((pair.base, pair.head, True), (pair.head, pair.base, False)):
         graphs = [site.layer for site in other.dispatches if site.name == HYBRID_CALL]
         calls, other_calls = _total(one.dispatches), _total(other.dispatches)
@@ -36,7 +37,7 @@ def hybridization(pair: Pair) -> Iterator[Cause]:
             if not (block and rate.usual) or any(_is_under(block, graph) for graph in graphs):
                 continue
             lines = {op.src for op in other.operators if _is_under(op.layer, block)}
-            if other_calls > calls and lines:
+            if other_calls >= calls and lines:
                 base, head = (calls, other_calls) if is_lost else (other_calls, calls)
                 message = (
                     f"{block}{at(site.src)} is {'no longer' if is_lost else 'now'} hybridized: "
@@ -45,16 +46,16 @@ def hybridization(pair: Pair) -> Iterator[Cause]:
                 change = Change(
                     "hybridize", block, site.src or None, base, head, "count", message, block
                 )
-                yield Cause(change, _follows_hybridization(block, lines, is_lost), is_lost)
+                yield Cause(change, _follows_hybridization(block, lines, grown, is_lost), is_lost)
 
 
-def _follows_hybridization(block: str, lines: set[str], is_lost: bool) -> Explains:
+def _follows_hybridization(block: str, lines: set[str], grown: set[str], is_lost: bool) -> Explains:
     def explains(change: Change, fails: bool) -> bool:
         if change.kind in _OF_WHOLE_STEPS or change.kind == "time":
             is_near = change.kind != "time" or _is_under(change.layer, block)
             return is_near and (is_lost or not fails)
         # A graph has other copies and sums of gradients than its operators have one by one.
-        is_plumbing = change.kind in ("operators", "allocated", "shapes") or change.unit == "bytes"
+        is_plumbing = change.kind != "syncs" and change.layer not in grown
         is_near = _is_under(change.layer, block) if change.layer else change.src in lines
         return is_plumbing and change.kind in _AMOUNTS and is_near
 
@@ -99,10 +100,8 @@ def _follows_type(sites: list[Origin], makers: list[Origin]) -> Explains:
         if change.kind == "operators":
             # The optimizer takes the parameters of each type apart.
             return (change.name, change.src) in converting or "_update" in change.name
-        return is_near and (
-            change.kind in ("allocated", "time", "shapes")
-            or (change.kind, change.unit) == ("work", "bytes")
-        )
+        is_size = change.kind in ("allocated", "time", "shapes")
+        return is_near and (is_size or (change.kind, change.unit) == ("work", "bytes"))
 
     return explains
 

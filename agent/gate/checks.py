@@ -18,13 +18,14 @@ from .alike import Ratios, at_like_sizes, data_growth, ratios_of, scaled
 from .arithmetic import compare_work
 from .consequences import Cause
 from .counts import compare_counts
+from .growth import Growth, growth_of
 from .leaks import compare_leaks
 from .peaks import compare_test_peak
 from .profile import FORMAT_VERSION, LOADERS, RATES, Origin, Profile, Work
 from .rates import Lengths
 from .results import Change, Outcome, Pair, phase_of
 from .settings import Settings
-from .shapes import compare_shapes, fed_layers
+from .shapes import compare_shapes
 from .times import Timed, listed_slowdown
 from .work import ONE_OFF
 
@@ -52,7 +53,7 @@ class Checks:
         self.outcome = Outcome()
         self.timed: list[Timed] = []
         self.causes: list[Cause] = []
-        self.fed_layers: set[str] = set()
+        self.growth = Growth(set(), set())
         self._leaks: list[Change] = []
         for key in self._keys():
             self._check(key)
@@ -83,13 +84,12 @@ class Checks:
             pair = Pair(pair.phase, _as_conditional(pair.base), _as_conditional(pair.head))
         steps = (pair.base.steps, pair.head.steps)
         lengths = Lengths(*([1] * len(own) if key == WHOLE else own for own in steps))
-        found = self._amounts(
-            key, at_like_sizes(pair, lengths), lengths, settings or self._settings
-        )
+        alike = at_like_sizes(pair, lengths)
+        found = self._amounts(key, alike, lengths, settings or self._settings)
         if key == BETWEEN and is_scaled:
             found.changes = []  # they are only the scale's
         if settings:
-            self._add_causes(key, measured)
+            self._add_causes(key, measured, growth_of(alike))
             found.add(compare_test_peak(pair, settings))
             if self._is_timed(key):
                 self.timed.append(Timed(pair, settings))
@@ -190,14 +190,14 @@ class Checks:
             and (known is None or not (rate.usual or site in known))
         }
 
-    def _add_causes(self, key: str, pair: Pair) -> None:
+    def _add_causes(self, key: str, pair: Pair, growth: Growth) -> None:
         if not self._is_current or key not in self._base.phases:
             return
         earlier = [
             self._pair(k) for k in (LOADERS.get(key), STARTUP) if k in self._head.phases and k
         ]
         for cause in (
-            *causes.hybridization(pair),
+            *causes.hybridization(pair, growth.weighted),
             *causes.wider_types(pair, earlier),
             *causes.other_batch(pair, self._ratios(key), self._settings),
         ):
@@ -206,7 +206,8 @@ class Checks:
         if self._base.held and self._head.held:
             leaks = compare_leaks(self._for_as_much_data(key, pair), self._settings)
             self._leaks += leaks.of_phase(pair.phase).regressions
-        self.fed_layers |= fed_layers(pair)
+        self.growth.weighted.update(growth.weighted)
+        self.growth.fed.update(growth.fed)
 
     def _is_timed(self, key: str) -> bool:
         """A test that is gone may have warmed something up for those after it."""

@@ -6,7 +6,9 @@ import re
 from typing import Callable, Iterable, NamedTuple, Sequence
 
 from ..analysis.window import OTHER
+from .growth import Growth
 from .results import Change, Outcome
+from .settings import CAUSES
 
 _OF_PARAMETERS = re.compile("_update|^Copy|^KVStore")
 
@@ -44,14 +46,17 @@ def under_causes(outcome: Outcome, causes: Iterable[Cause], skip: Sequence[str])
     return Outcome(result.regressions + rest.regressions, result.changes + rest.changes)
 
 
-def under_grown_layers(outcome: Outcome, fed: set[str], order: Sequence[str]) -> Outcome:
+def under_grown_layers(outcome: Outcome, growth: Growth, order: Sequence[str]) -> Outcome:
     """A layer that grows makes more work for what handles its parameters and for the layers that it
     feeds, and does so in each phase."""
     places = {layer: place for place, layer in enumerate(order)}
     grown = [c for c in outcome.regressions if c.kind == "work" and c.layer in places]
     if not grown:
         return outcome
-    first = min(grown, key=lambda c: (c.layer in fed, c.unit != "flops", places[c.layer or ""]))
+    weighted, fed = growth
+    first = min(
+        grown, key=lambda c: (c.layer in fed, c.layer not in weighted, places[c.layer or ""])
+    )
 
     def explains(change: Change, fails: bool) -> bool:
         if change is first or change.kind not in ("work", "operators", "allocated", "shapes"):
@@ -61,12 +66,13 @@ def under_grown_layers(outcome: Outcome, fed: set[str], order: Sequence[str]) ->
         if not change.layer:
             is_of_parameters = change.phase == OTHER or _OF_PARAMETERS.search(change.name)
             return bool(change.base and (change.kind != "operators" or is_of_parameters))
-        return change.layer in fed and (change.kind != "operators" or "*" in change.layer)
+        # New operators follow from a new layer, and not from a wider one.
+        return change.layer in fed and (change.kind != "operators" or not first.base)
 
     taken, rest = _split(outcome, None, [explains])
     first.consequences = taken.regressions + taken.changes
-    others = [change for change in rest.regressions if change is not first]
-    return Outcome([first, *others], rest.changes)
+    rest.regressions.sort(key=lambda change: (change.kind not in CAUSES, change is not first))
+    return rest
 
 
 def _split(outcome: Outcome, test: str | None, tests: list[Explains]) -> tuple[Outcome, Outcome]:

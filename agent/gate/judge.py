@@ -77,7 +77,7 @@ def _check(
     outcome = under_causes(_without_skipped(outcome, settings), checks.causes, settings.skip)
     if time.status == "regression" and not outcome.regressions:
         time = _skipped("The setting `skip` keeps its cause from failing.")
-    return under_grown_layers(outcome, checks.fed_layers, head.layers), time
+    return under_grown_layers(outcome, checks.growth, head.layers), time
 
 
 def _without_skipped(outcome: Outcome, settings: Settings) -> Outcome:

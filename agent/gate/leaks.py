@@ -35,7 +35,8 @@ def _growth(gains: list[float], sizes: list[int]) -> Rate:
     """It is steady if each part of the run gains, and little is ever given back. Otherwise it has
     the fastest part's, which is what a shorter run may show of a buffer that fills."""
     rises = sum(gain > 0 for gain in gains)
-    if rises < 2:
+    # Each bucket's buffers come in a few lots, as its passes first need them.
+    if rises < (len(gains) / 2 if len(set(sizes)) > 2 else 2):
         return rates.ABSENT
     if rises < rates.STEADY_SHARE * len(gains) or sizes == sorted(sizes):
         # A new shape may get its own buffers, and a longer input takes more room, once.

@@ -6,7 +6,6 @@ import collections
 import math
 import re
 
-from ..trace.kinds import is_of_model
 from .profile import Inputs, Origin, Work
 from .results import Change, Outcome, Pair, at
 
@@ -51,26 +50,6 @@ def compare_shapes(pair: Pair, any_change_fails: bool) -> Outcome:
             )
         )
     return outcome
-
-
-def fed_layers(pair: Pair) -> set[str]:
-    """Those that can have grown only because an earlier layer gives them more: their data has
-    another shape, or where shapes vary, they have no weights."""
-
-    def data(work: Work) -> dict[str, set[str]]:
-        found: dict[str, set[str]] = collections.defaultdict(set)
-        for site, inputs in work.shapes.items():
-            if site.layer and "_backward" not in site.name:
-                found[site.layer].update(shapes.partition(",")[0] for shapes in inputs.steady)
-        return found
-
-    before, after = data(pair.base), data(pair.head)
-    fed = {name for name, own in after.items() if own and before[name] and not own & before[name]}
-    if pair.head.load.size.erratic:
-        forward = [site for site in pair.head.operators if "_backward" not in site.name]
-        weighted = {site.layer for site in forward if is_of_model(site.name)}
-        fed |= {site.layer for site in pair.base.operators} - weighted - {""}
-    return fed
 
 
 def _by_place(work: Work) -> dict[Origin, tuple[Origin, Inputs]]:
