@@ -132,6 +132,17 @@ void memory_mark_end(struct memory *memory, uint64_t time, uint32_t test) {
         held_add(&memory->held, memory->sink, (struct held_change){.time = time, .test = test});
 }
 
+/* What is held already counts for the peak. A new file must also be told of every line. */
+static void count_held(struct memory *memory, struct device *device, uint64_t now,
+                       bool is_new_file) {
+    struct held_change nothing = {.time = now, .is_recorded = memory->is_recorded};
+    for (size_t position = 0; (nothing.owner = map_next(&device->held.usage.owners, &position));) {
+        held_add(&memory->held, memory->sink, nothing);
+        if (!is_new_file) return;
+        nothing.owner->written = 0;
+    }
+}
+
 void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now) {
     if (is_recorded == memory->is_recorded) return;
     struct device *device;
@@ -139,8 +150,10 @@ void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now) 
         accrue_stats(memory, device, now);
     memory->is_recorded = is_recorded;
     memory->recorded_until = is_recorded ? UINT64_MAX : now;
-    for (size_t position = 0; (device = map_next(&memory->devices, &position));)
+    for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
         observe(memory, device, now);
+        count_held(memory, device, now, false);
+    }
 }
 
 void memory_flush(struct memory *memory) {
@@ -153,6 +166,8 @@ void memory_forget_peaks(struct memory *memory, uint64_t now) {
     struct device *device;
     for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
         device->usage.peak = device->by_stack.peak = device->held.usage.peak = 0;
+        device->held.step_peak = device->held.written_peak = 0;
+        count_held(memory, device, now, true);
         accrue_stats(memory, device, now);
         observe(memory, device, now);
     }

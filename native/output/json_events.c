@@ -453,8 +453,9 @@ static void add_stacks_at_peak(const struct json_out *to, const struct usage *us
 static void add_owners_at_peak(struct buffer *out, const char *key, const struct usage *usage) {
     buffer_add_text(out, key);
     const void *largest[MAX_OWNERS + 1];
-    size_t count = map_largest(&usage->owners, known_bytes_at_peak, largest, MAX_OWNERS);
     uint64_t rest = usage->peak;
+    /* Without a peak, the owners' shares are those of an earlier file. */
+    size_t count = rest ? map_largest(&usage->owners, known_bytes_at_peak, largest, MAX_OWNERS) : 0;
     for (size_t i = 0; i < count; i++) {
         const struct owner *owner = largest[i];
         rest -= owner_at_peak(owner);

@@ -1,0 +1,65 @@
+"""The memory that a program holds in its own order, however far the engine lags."""
+
+from harness import Trace, attached, forked
+
+MB = 1_000_000
+START = """
+import ctypes, threading, mxnet as mx
+from mxnet import nd
+
+def megabytes(count):
+    return nd.ones(250_000 * count)
+
+go = threading.Event()
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+def wait(*_):
+    go.wait()
+
+def stop_engine():
+    cpu = (ctypes.c_int * 2)(1, 0)
+    mx.base._LIB.MXEnginePushSync(wait, None, None, cpu, None, 0, None, 0, None, 0, b"wait")
+"""
+TRAINER = """
+weight = mx.gluon.Parameter("weight", shape=(1,))
+weight.initialize(mx.init.Zero())
+trainer = mx.gluon.Trainer([weight], "sgd")
+nd.waitall()
+"""
+WEIGHT = 8  # with its gradient
+
+
+def held_peak(trace):
+    owners = trace.recordings()[-1]["memory"]["cpu/0"]["held_at_peak"]
+    return sum(owner["bytes"] for owner in owners)
+
+
+def test_a_new_file_starts_with_what_is_held(tmp_path):
+    script = """
+kept = megabytes(1)
+megabytes(4)
+def train():
+    for _ in range(3):
+        trainer.step(1, ignore_stale_grad=True)
+    nd.waitall()
+train()
+mx.profiler.set_config(filename="next.json", profile_all=True)
+mx.profiler.set_state("run")
+train()
+"""
+    attached(tmp_path, START + TRAINER + script)
+    trace = Trace(tmp_path / "next.json")
+    assert held_peak(trace) == MB + WEIGHT
+    (step,) = [event["args"] for event in trace.metadata("mxprof_held")]
+    assert step["peak_bytes"] == sum(line["bytes"] for line in step["lines"]) == MB + WEIGHT
+
+
+def test_a_dump_has_the_latest_peak(tmp_path):
+    script = """
+import shutil
+megabytes(4)
+nd.waitall()
+mx.profiler.dump(finished=False)
+shutil.copy("profile.json", "dumped.json")
+"""
+    attached(tmp_path, START + script)
+    assert held_peak(Trace(tmp_path / "dumped.json")) == 4 * MB
