@@ -84,7 +84,10 @@ static uint64_t time_asked(const struct track *track, const struct record *recor
 static void release(struct timeline *timeline, struct track *track, const struct record *record) {
     uint64_t last_use = graph_last_use(&timeline->graph, record->value);
     const struct span *call = track_innermost(track, 1u << CAT_DISPATCH | 1u << CAT_KVSTORE);
-    bool is_engines = !track->first_call || (call && call->start <= last_use);
+    /* A bulk that is over before its push has returned is destroyed by the thread that pushed it.
+     */
+    bool is_engines =
+        !track->first_call || track->has_just_pushed_bulk || (call && call->start <= last_use);
     memory_free(&timeline->memory, record,
                 last_use && is_engines ? last_use : time_asked(track, record));
 }
@@ -217,6 +220,8 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     struct timeline *timeline = context;
     struct track *track = &timeline->tracks[ring_number];
     if (ring_number >= timeline->track_count) timeline->track_count = ring_number + 1;
+    if (record->kind != REC_FREE && record->kind != REC_POOL)
+        track->has_just_pushed_bulk = record->kind == REC_PUSH && record->flags & FLAG_BULK;
     /* While nothing is recorded the file stays still, so that the program can read it. */
     bool is_memory = record->kind == REC_ALLOC || record->kind == REC_FREE ||
                      record->kind == REC_DROP || record->kind == REC_POOL;

@@ -63,3 +63,16 @@ shutil.copy("profile.json", "dumped.json")
 """
     attached(tmp_path, START + script)
     assert held_peak(Trace(tmp_path / "dumped.json")) == 4 * MB
+
+
+def test_it_does_not_matter_which_thread_destroys_a_bulk(tmp_path):
+    """On one core, a worker often runs the bulk before its push has returned."""
+    script = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+for _ in range(1000):
+    with mx.engine.bulk(8):
+        nd.ones(250) + 1 + 1 + 1
+    nd.waitall()
+"""
+    assert held_peak(forked(tmp_path, START + script).trace) == 2000
