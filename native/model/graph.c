@@ -2,10 +2,10 @@
 
 #include "base/heap.h"
 
-enum { FIRST_SWEEP = 8192 };
-
+/* Kept for good, since its array may be freed long after its last operator. MXNet takes variables
+ * from a pool, so there are only as many as ever lived at once. */
 struct variable {
-    uint64_t address, writer, last_use;
+    uint64_t writer, last_use;
     struct id_list readers; /* since that write */
 };
 
@@ -60,22 +60,6 @@ static void drop_finished_readers(const struct graph *graph, struct id_list *rea
     readers->count = kept;
 }
 
-/* Drops the variables that no pending operator uses. */
-static void sweep(struct graph *graph) {
-    struct map kept = {0};
-    struct variable *variable;
-    for (size_t position = 0; (variable = map_next(&graph->variables, &position));) {
-        drop_finished_readers(graph, &variable->readers);
-        bool in_use = variable->readers.count || is_pending(graph, variable->writer);
-        if (in_use && map_put(&kept, variable->address, variable)) continue;
-        heap_free(variable->readers.ids);
-        heap_free(variable);
-    }
-    map_clear(&graph->variables, NULL);
-    graph->variables = kept;
-    graph->sweep_at = 2 * kept.count;
-}
-
 static void need(const struct graph *graph, struct op *op, uint64_t id) {
     if (id != op->id && is_pending(graph, id)) id_list_add(&op->needs, id);
 }
@@ -83,7 +67,6 @@ static void need(const struct graph *graph, struct op *op, uint64_t id) {
 static struct variable *use(struct graph *graph, struct op *op, uint64_t address) {
     struct variable *variable = map_obtain(&graph->variables, address, sizeof *variable);
     if (!variable) return NULL;
-    variable->address = address;
     variable->last_use = later(variable->last_use, op->span.pushed);
     if (variable->writer != op->id && is_pending(graph, variable->writer))
         id_list_add(&op->needs,
@@ -93,7 +76,6 @@ static struct variable *use(struct graph *graph, struct op *op, uint64_t address
 
 void graph_link(struct graph *graph, struct op *op, const uint64_t *reads, size_t read_count,
                 const uint64_t *writes, size_t write_count) {
-    if (graph->variables.count > FIRST_SWEEP + graph->sweep_at) sweep(graph);
     for (size_t i = 0; i < read_count; i++) {
         struct variable *variable = use(graph, op, reads[i]);
         if (!variable) continue;

@@ -34,7 +34,7 @@ struct graph {
     struct map ops, variables;
     struct map scratch; /* the set of variables that guard scratch space */
     struct signatures signatures;
-    size_t sweep_at, finished_count;
+    size_t finished_count;
     struct op *first_finished, *last_finished;
     uint64_t last_made_id, last_mark;
     uint64_t forgotten_until; /* though a wait was open then */

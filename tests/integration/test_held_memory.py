@@ -76,3 +76,25 @@ for _ in range(1000):
     nd.waitall()
 """
     assert held_peak(forked(tmp_path, START + script).trace) == 2000
+
+
+def test_a_deep_queue_does_not_raise_the_peak(tmp_path):
+    """The queue grows while a bulk is half done, so no pending operator has its first array."""
+    script = """
+waiting = threading.Event()
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+def wait(*_):
+    waiting.set()
+    go.wait()
+
+with mx.engine.bulk(8):
+    megabytes(1)
+    stop_engine()
+waiting.wait()
+for _ in range(10_000):
+    nd.ones(1)
+kept = megabytes(2)
+go.set()
+nd.waitall()
+"""
+    assert held_peak(forked(tmp_path, START + script).trace) == 2 * MB
