@@ -52,17 +52,21 @@ static void change_test(struct held *held, const struct held_change *change) {
 
 static void apply(struct held *held, struct sink *sink, struct held_change change) {
     struct owner *owner = change.owner;
+    bool is_ordered = !held->unordered_until;
+    if (!owner && change.time > held->unordered_until) held->unordered_until = 0;
     if (!owner && change.test) {
         struct held_step end = {.time = change.time, .peak = held->test_peak, .test = change.test};
         if (change.test == held->test) sink->held(sink, &end);
     } else if (!owner) {
-        for (struct held_device *device = held->devices; device; device = device->next)
+        for (struct held_device *device = held->devices; device; device = device->next) {
+            if (!is_ordered) device->step_peak = 0;
             end_step(device, sink, change.time);
+        }
     } else {
         struct held_device *device = (struct held_device *)owner->usage;
         owner_change(owner, change.bytes);
         if (change.test) change_test(held, &change);
-        if (change.is_recorded) {
+        if (change.is_recorded && is_ordered) {
             usage_observe(&device->usage);
             device->step_peak = later(device->step_peak, device->usage.live);
         }

@@ -32,6 +32,9 @@ struct held {
     size_t count, capacity;
     uint64_t last_serial;
     struct held_device *devices;
+    /* Until then a worker ran operators that were queued in a pause, at unknown times. No peak
+     * counts before the next step or test has ended. */
+    uint64_t unordered_until;
     uint32_t test;
     int64_t test_bytes; /* of the arrays that this test made */
     uint64_t test_peak;

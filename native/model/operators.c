@@ -77,6 +77,10 @@ static void start(struct track *track, struct op *op, uint64_t now) {
 void operator_runs(struct timeline *timeline, struct track *track, const struct record *record) {
     struct op *op = graph_get(&timeline->graph, record->id);
     if (!op || op->span.start) return;
+    struct held *held = &timeline->memory.held;
+    if (track->last_unowned_allocation > timeline->resumed_at)
+        held->unordered_until = later(held->unordered_until, track->last_unowned_allocation);
+    track->last_unowned_allocation = 0;
     struct op *outer = top_op(track);
     if (outer && outer->span.flags & FLAG_BULK) {
         op->bulk = outer->id;

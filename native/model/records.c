@@ -96,6 +96,7 @@ static void allocate(struct timeline *timeline, struct track *track, const struc
     struct span *span = track_innermost(track, ~(1u << CAT_API | 1u << CAT_SETUP | 1u << CAT_NONE));
     bool in_operator = span && track->stack[track->depth - 1].op;
     const struct origin *owner = in_operator ? &span->origin : &record->origin;
+    if (!track->depth && !track->first_call) track->last_unowned_allocation = record->time;
     uint64_t bytes = timeline->memory.is_recorded ? record->value : 0;
     if (span && !(span->flags & FLAG_MARKER)) {
         span->allocated += bytes;

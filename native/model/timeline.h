@@ -25,6 +25,7 @@ struct track {
     struct open_span *stack;
     size_t depth, capacity;
     uint64_t first_call, last_run, last_end;
+    uint64_t last_unowned_allocation; /* in neither a call nor a recorded operator */
     bool has_just_pushed_bulk;
     uint64_t asleep; /* before a span that does not show it, so it is kept for the next */
     uint64_t wait_start, wait_marker, explained_until;

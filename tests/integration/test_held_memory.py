@@ -98,3 +98,20 @@ go.set()
 nd.waitall()
 """
     assert held_peak(forked(tmp_path, START + script).trace) == 2 * MB
+
+
+def test_no_peak_counts_while_the_work_of_a_pause_is_running(tmp_path):
+    script = """
+mx.profiler.pause()
+stop_engine()
+with mx.engine.bulk(8):
+    for _ in range(5):
+        megabytes(1)
+mx.profiler.resume()
+go.set()
+for _ in range(4):
+    megabytes(2)
+    nd.waitall()
+    trainer.step(1, ignore_stale_grad=True)
+"""
+    assert held_peak(attached(tmp_path, START + TRAINER + script).trace) == 2 * MB + WEIGHT
