@@ -13,6 +13,7 @@ from .. import variables
 from ..capture import config
 from ..capture.identity import Identity, Run
 
+_GZIP_MAGIC = b"\x1f\x8b"
 _HEADER_BYTES = 4096  # not compressed, even in a gzip file
 
 
@@ -29,7 +30,7 @@ class Files:
         if identity.launcher_rank is not None:
             own = own.replace("{rank}", str(identity.launcher_rank))
         self.is_for_any_rank = "{rank}" in own
-        self.old = {path: time for path, time in self._find(own).items() if not _is_in_use(path)}
+        self.old = {path: time for path, time in self._find(own).items() if _is_idle_trace(path)}
 
     def has_new(self) -> bool:
         return bool(self._find(self._name).items() - self._before.items())
@@ -67,21 +68,23 @@ def _written(path: str) -> int | None:
     return None
 
 
-def _is_in_use(path: str) -> bool:
-    """By another rank or run, as native/output/file/claim.c decides it."""
+def _is_idle_trace(path: str) -> bool:
+    """Whether no other rank or run uses it is decided as in native/output/file/claim.c."""
     try:
         with open(path, "rb", buffering=0) as file:
-            named = re.search(rb'"run":"([0-9-]+)"', file.read(_HEADER_BYTES))
+            header = file.read(_HEADER_BYTES)
             file.seek(0)
             try:
                 os.lockf(file.fileno(), os.F_TEST, 0)
             except OSError as error:
                 if isinstance(error, (BlockingIOError, PermissionError)):
-                    return True
+                    return False
     except OSError:
         return False
-    run = named and Run.parse(named[1].decode())
-    return bool(run and run.pid != os.getpid() and is_going(run))
+    named = re.search(rb'"run":"([0-9-]+)"', header)
+    if run := named and Run.parse(named[1].decode()):
+        return run.pid == os.getpid() or not is_going(run)
+    return header.startswith(_GZIP_MAGIC) or b'"traceEvents"' in header
 
 
 def is_going(run: Run) -> bool:

@@ -187,3 +187,10 @@ def test_the_command_runs_in_a_folder_that_was_removed(tmp_path):
     leave_old(tmp_path, "profile.json")
     shell = f"mkdir gone; cd gone; rmdir ../gone; {' '.join(RUN)} -o ../profile.json echo ran"
     assert run_command(tmp_path, ["sh", "-c", shell], program_env()).stdout == "ran\n"
+
+
+def test_a_file_that_is_no_trace_is_not_moved(tmp_path):
+    (tmp_path / "log").write_text("earlier output\n")
+    shell = f"{' '.join(RUN)} -o /dev/stdout true >> log"
+    assert NOTHING in run_command(tmp_path, ["sh", "-c", shell], program_env()).stderr
+    assert files(tmp_path) == {"log"}
