@@ -41,6 +41,8 @@ class Watcher:
         run = self._run
         for path, time in self._files.old.items():
             stale.mark(path, time)
+        if run.pid == 1:  # the command would inherit the watcher as a child, and kill it by ending
+            return
         with contextlib.suppress(OSError), contextlib.closing(notices.listen(run.id)) as listener:
             ending = _ending_of(run.pid)
             if child := os.fork():

@@ -194,3 +194,12 @@ def test_a_file_that_is_no_trace_is_not_moved(tmp_path):
     shell = f"{' '.join(RUN)} -o /dev/stdout true >> log"
     assert NOTHING in run_command(tmp_path, ["sh", "-c", shell], program_env()).stderr
     assert files(tmp_path) == {"log"}
+
+
+def test_the_first_process_of_a_container_inherits_no_child(tmp_path):
+    container = ["unshare", "--map-root-user", "--pid", "--fork"]
+    if not shutil.which("unshare") or run_command(tmp_path, [*container, "true"], None).returncode:
+        pytest.skip("no namespace can be made here")
+    code = "import os; os.waitpid(-1, os.WNOHANG)"
+    done = run_command(tmp_path, [*container, *RUN, *PYTHON, code], program_env())
+    assert "ChildProcessError" in done.stderr
