@@ -189,8 +189,6 @@ static void collect(void) {
         struct timeline *timeline = &collector->timeline;
         if (timeline_is_running(timeline) && (is_due || (is_asked && ending != END_NONE)))
             process_sample(&timeline->process, timeline->sink, collector->timeline.now);
-        if (is_asked && !timeline->pending) /* the program may be about to read the file */
-            held_settle(&timeline->memory.held, timeline->sink, UINT64_MAX);
         if (is_due && timeline->memory.held.count)
             held_settle(
                 &timeline->memory.held, timeline->sink,
