@@ -14,11 +14,12 @@ class Held:
     def __init__(self) -> None:
         self.peaks: dict[str, Curve] = collections.defaultdict(Curve)
         self.lines: dict[tuple[str, str], Curve] = collections.defaultdict(Curve)
-        self.test_peaks: dict[str, int] = {}
+        self.test_peaks: dict[str, HeldStep] = {}
 
     def add(self, step: HeldStep) -> None:
         if step.test is not None:
-            self.test_peaks[step.test] = max(self.test_peaks.get(step.test, 0), step.peak_bytes)
+            if step.peak_bytes >= self.test_peaks.get(step.test, step).peak_bytes:
+                self.test_peaks[step.test] = step
             return
         self.peaks[step.device].add(step.at, step.peak_bytes)
         for line in step.lines:

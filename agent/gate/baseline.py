@@ -188,15 +188,16 @@ def _phase_of(work: Work, is_current: bool) -> _Phase:
         _lines_of(work, {}, is_current),
         _times_of(work.times) if work.times else None,
         work.load if is_current and work.load != Load() else None,
-        _Peak(work.peak.lowest, work.peak.highest) if work.peak else None,
+        _peak_of(work.peak) if work.peak else None,
     )
 
 
 def _peaks_of(peaks: Dict[str, Peak]) -> Dict[str, _Peak]:
-    return {
-        device: _Peak(peak.lowest, peak.highest, {s.src: n for s, n in sorted(peak.owners.items())})
-        for device, peak in sorted(peaks.items())
-    }
+    return {device: _peak_of(peak) for device, peak in sorted(peaks.items())}
+
+
+def _peak_of(peak: Peak) -> _Peak:
+    return _Peak(peak.lowest, peak.highest, {s.src: n for s, n in sorted(peak.owners.items())})
 
 
 def _count_of(rate: Rate) -> _Count:
@@ -340,19 +341,16 @@ def _profile_of(path: str, file: _File) -> Profile:
         notes=file.notes,
         window=file.window,
         version=file.format_version,
-        peaks=_read_peaks(file.peak_bytes),
-        held=_read_peaks(file.held_bytes),
+        peaks={device: _read_peak(peak) for device, peak in file.peak_bytes.items()},
+        held={device: _read_peak(peak) for device, peak in file.held_bytes.items()},
     )
     if not any(work.operators for key, work in profile.phases.items() if main in ("", key)):
         raise ValueError("it has no operators")
     return profile
 
 
-def _read_peaks(peaks: Dict[str, _Peak]) -> Dict[str, Peak]:
-    return {
-        device: Peak(own.lowest, own.highest, {Origin(src=s): n for s, n in own.owners.items()})
-        for device, own in peaks.items()
-    }
+def _read_peak(peak: _Peak) -> Peak:
+    return Peak(peak.lowest, peak.highest, {Origin(src=s): n for s, n in peak.owners.items()})
 
 
 def _work_of(phase: _Phase) -> Work:
@@ -362,9 +360,8 @@ def _work_of(phase: _Phase) -> Work:
         times=_runs_of(phase.times or _Times()),
         recurs=phase.recurs,
         load=phase.load or Load(),
+        peak=_read_peak(phase.peak_bytes) if phase.peak_bytes else None,
     )
-    if phase.peak_bytes:
-        work.peak = Peak(phase.peak_bytes.lowest, phase.peak_bytes.highest)
     if not (work.load.calls and work.load.batches):
         raise ValueError("a step has no batch")
 

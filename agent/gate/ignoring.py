@@ -50,6 +50,7 @@ def without_ignored(profile: Profile, settings: Settings) -> Profile:
     def work_of(work: Work) -> Work:
         return replace(
             work.with_tables(kept),
+            peak=peak_of(work.peak) if work.peak else None,
             times=[times_of(run) for run in work.times],
         )
 

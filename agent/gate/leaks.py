@@ -7,6 +7,7 @@ from typing import Mapping, Sequence
 
 from .. import units
 from ..analysis.held import Held
+from ..analysis.run import ROUNDING_US
 from . import rates
 from .profile import Origin, Rate
 from .results import Change, Outcome, Pair, at
@@ -22,7 +23,7 @@ def kept_by_line(held: Held, ends: Sequence[float], sizes: Mapping[int, int]) ->
     kept: dict[Origin, Rate] = {}
     in_order = [sizes[step] for step in sorted(sizes)]
     for (_, src), curve in held.lines.items() if len(ends) > _PARTS else ():
-        levels = [curve.at(end) for end in ends] if len(curve) > 1 else []
+        levels = [curve.at(end + ROUNDING_US) for end in ends] if len(curve) > 1 else []
         rate = _growth(list(map(operator.sub, levels[1:], levels)), in_order)
         if rate.mean > 0:
             kept[Origin(src=src)] = rates.of_processes(
@@ -36,7 +37,7 @@ def _growth(gains: list[float], sizes: list[int]) -> Rate:
     the fastest part's, which is what a shorter run may show of a buffer that fills."""
     rises = sum(gain > 0 for gain in gains)
     # Each bucket's buffers come in a few lots, as its passes first need them.
-    if rises < (len(gains) / 2 if len(set(sizes)) > 2 else 2):
+    if rises < max(2, len(gains) / 2 if len(set(sizes)) > 2 else 0):
         return rates.ABSENT
     if rises < rates.STEADY_SHARE * len(gains) or sizes == sorted(sizes):
         # A new shape may get its own buffers, and a longer input takes more room, once.

@@ -9,7 +9,7 @@ from typing import Hashable, Iterable, TypeVar
 from msgspec.structs import replace
 
 from .alignment import align
-from .profile import Origin, Profile, Work, split_src
+from .profile import Origin, Peak, Profile, Work, split_src
 
 V = TypeVar("V")
 
@@ -36,9 +36,13 @@ def in_terms_of(profile: Profile, reference: Profile, mark: str = REMOVED) -> Pr
             for site, value in table.items()
         }
 
+    def peak_of(peak: Peak) -> Peak:
+        return replace(peak, owners=renamed(peak.owners))
+
     def work_of(work: Work) -> Work:
         return replace(
             work.with_tables(renamed),
+            peak=peak_of(work.peak) if work.peak else None,
             copying=frozenset(map(line, work.copying)),
             times=[
                 replace(
@@ -56,8 +60,8 @@ def in_terms_of(profile: Profile, reference: Profile, mark: str = REMOVED) -> Pr
         phases={key: work_of(work) for key, work in profile.phases.items()},
         lines={line(src): text for src, text in profile.lines.items()},
         layers=[layers[name] for name in profile.layers],
-        peaks={key: replace(p, owners=renamed(p.owners)) for key, p in profile.peaks.items()},
-        held={key: replace(p, owners=renamed(p.owners)) for key, p in profile.held.items()},
+        peaks={key: peak_of(peak) for key, peak in profile.peaks.items()},
+        held={key: peak_of(peak) for key, peak in profile.held.items()},
     )
 
 

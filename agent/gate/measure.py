@@ -28,7 +28,7 @@ from ..trace.kinds import Kind
 from ..units import plural
 from . import soundness
 from .profile import FORMAT_VERSION, LOADERS, Capture, Line, Peak, Profile, Work, lines_used
-from .run_peaks import held_peaks, observed_peaks
+from .run_peaks import held_peaks, observed_peaks, peaks_of_tests
 from .sites import is_operator
 from .work import TEST, work_of
 
@@ -115,9 +115,9 @@ def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> P
 def _of_suite(run: Run, parts: list[_Part], tests: dict[str, PhaseSums]) -> Profile:
     phases = {name: work_of(run, TEST, [sums], FORMAT_VERSION) for name, sums in tests.items()}
     _check_origins(run, phases)
-    peaks = {name: peak for p in run.processes.values() for name, peak in p.held.test_peaks.items()}
+    peaks = peaks_of_tests(run.processes.values())
     for name, work in phases.items() if peaks else ():
-        work.peak = Peak(peaks.get(name, 0), peaks.get(name, 0))
+        work.peak = peaks.get(name, Peak(0, 0))
     capture = _capture(run.trace, parts, bool(peaks), Window())
     info = parts[0].phases.process.process.info
     profile = Profile(

@@ -228,6 +228,7 @@ def lines_used(profile: Profile) -> List[str]:
     used.update(site.src for site in profile.origins())
     for work in profile.phases.values():
         used |= work.copying
+        used.update(site.src for site in (work.peak.owners if work.peak else ()))
         for times in work.times:
             used.update(times.fetches, *times.gaps)
     return sorted(used - {""})

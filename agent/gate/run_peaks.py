@@ -6,10 +6,10 @@ import itertools
 from typing import Iterable, Iterator
 
 from ..analysis.memory import curves_of, memory_of_process
-from ..analysis.run import ROUNDING_US
+from ..analysis.run import ROUNDING_US, ProcessRun
 from ..analysis.span_table import SpanTable
 from ..analysis.window import Selection
-from ..trace.events import Info
+from ..trace.events import Owner
 from .profile import Origin, Peak
 from .results import sums
 
@@ -37,23 +37,36 @@ def held_peaks(selections: Iterable[Selection]) -> dict[str, Peak]:
     return _highest(
         row
         for selection in selections
-        if _has_order(selection.process.process.info)
+        if _has_order(selection.process)
         for row in (_held(selection) if selection.is_whole else _held_in_steps(selection))
     )
 
 
-def _has_order(info: Info) -> bool:
-    """Only the tap knows when an operator was queued. The pooled engine frees an array in an
-    operator of its own, where the tap cannot tell which array it was."""
+def peaks_of_tests(processes: Iterable[ProcessRun]) -> dict[str, Peak]:
+    return {
+        test: Peak(own.peak_bytes, own.peak_bytes, _by_line(own.lines))
+        for process in filter(_has_order, processes)
+        for test, own in process.held.test_peaks.items()
+    }
+
+
+def _has_order(process: ProcessRun) -> bool:
+    """Only the tap knows when an operator was queued. The pooled engine puts each free at the end
+    of its queue, so it may come too late to be sorted in."""
+    info = process.process.info
     return info.engine == "tap" and info.settings.get("MXNET_ENGINE_TYPE") != "ThreadedEngine"
+
+
+def _by_line(owners: Iterable[Owner]) -> dict[Origin, int]:
+    sizes = sums((Origin(src=owner.src or ""), owner.bytes) for owner in owners)
+    return {site: int(size) for site, size in sizes.items()}
 
 
 def _held(selection: Selection) -> Iterator[tuple[str, Peak]]:
     for recording in selection.process.process.recordings.values():
         for device, memory in recording.memory.items():
-            owners = sums((Origin(src=o.src or ""), o.bytes) for o in memory.held_at_peak or ())
-            peak = int(sum(owners.values()))
-            yield device, Peak(peak, peak, {site: int(size) for site, size in owners.items()})
+            owners = _by_line(memory.held_at_peak or ())
+            yield device, Peak(sum(owners.values()), sum(owners.values()), owners)
 
 
 def _held_in_steps(selection: Selection) -> Iterator[tuple[str, Peak]]:

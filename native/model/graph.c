@@ -67,7 +67,8 @@ static void need(const struct graph *graph, struct op *op, uint64_t id) {
 static struct variable *use(struct graph *graph, struct op *op, uint64_t address) {
     struct variable *variable = map_obtain(&graph->variables, address, sizeof *variable);
     if (!variable) return NULL;
-    variable->last_use = later(variable->last_use, op->span.pushed);
+    /* A CustomOp's body runs at the engine's pace, and not at the program's. */
+    if (!op->span.origin.custom) variable->last_use = later(variable->last_use, op->span.pushed);
     if (variable->writer != op->id && is_pending(graph, variable->writer))
         id_list_add(&op->needs,
                     variable->writer | (map_get(&graph->scratch, address) ? SHARES_SCRATCH : 0));
@@ -96,7 +97,8 @@ void graph_link(struct graph *graph, struct op *op, const uint64_t *reads, size_
 }
 
 void graph_note_use(struct graph *graph, uint64_t address, uint64_t time) {
-    struct variable *variable = map_get(&graph->variables, address);
+    struct variable *variable =
+        address ? map_obtain(&graph->variables, address, sizeof *variable) : NULL;
     if (variable) variable->last_use = later(variable->last_use, time);
 }
 

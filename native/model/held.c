@@ -40,14 +40,31 @@ static void end_step(struct held_device *device, struct sink *sink, uint64_t tim
 }
 
 static void change_test(struct held *held, const struct held_change *change) {
+    struct usage *usage = &held->of_test;
     if (change->bytes > 0 && change->test != held->test) {
         held->test = change->test;
-        held->test_bytes = 0;
-        held->test_peak = 0;
+        map_clear(&usage->owners, heap_free);
+        *usage = (struct usage){0};
     }
-    if (change->test != held->test) return;
-    held->test_bytes += change->bytes;
-    if (held->test_bytes > (int64_t)held->test_peak) held->test_peak = (uint64_t)held->test_bytes;
+    struct owner *line = change->test == held->test ? usage_owner(usage, change->owner->key) : NULL;
+    if (!line || (int64_t)line->live + change->bytes < 0) return;
+    owner_change(line, change->bytes);
+    usage_observe(usage);
+}
+
+static uint64_t share_of_peak(const void *owner) {
+    return owner_at_peak(owner);
+}
+
+static void end_test(const struct held *held, struct sink *sink, uint64_t time) {
+    struct held_step end = {.time = time, .peak = held->of_test.peak, .test = held->test};
+    const void *largest[MAX_HELD_LINES + 1];
+    end.line_count = map_largest(&held->of_test.owners, share_of_peak, largest, MAX_HELD_LINES);
+    for (size_t i = 0; i < end.line_count; i++) {
+        const struct owner *line = largest[i];
+        end.lines[i] = (struct held_line){line->key.src, owner_at_peak(line)};
+    }
+    sink->held(sink, &end);
 }
 
 static void apply(struct held *held, struct sink *sink, struct held_change change) {
@@ -55,8 +72,7 @@ static void apply(struct held *held, struct sink *sink, struct held_change chang
     bool is_ordered = !held->unordered_until;
     if (!owner && change.time > held->unordered_until) held->unordered_until = 0;
     if (!owner && change.test) {
-        struct held_step end = {.time = change.time, .peak = held->test_peak, .test = change.test};
-        if (change.test == held->test) sink->held(sink, &end);
+        if (change.test == held->test) end_test(held, sink, change.time);
     } else if (!owner) {
         for (struct held_device *device = held->devices; device; device = device->next) {
             if (!is_ordered) device->step_peak = 0;

@@ -36,8 +36,7 @@ struct held {
      * counts before the next step or test has ended. */
     uint64_t unordered_until;
     uint32_t test;
-    int64_t test_bytes; /* of the arrays that this test made */
-    uint64_t test_peak;
+    struct usage of_test; /* the arrays that it made */
 };
 
 void held_add(struct held *held, struct sink *sink, struct held_change change);

@@ -106,8 +106,10 @@ void memory_allocate(struct memory *memory, const struct record *record,
         .owner = owner,
         .stack_owner = stack_owner,
         .test_owner = test ? usage_owner(test, line) : NULL,
-        /* Scratch space is the engine's. Which of its copies grows depends on all earlier work. */
-        .held_owner = record->detail ? NULL : usage_owner(&device->held.usage, line),
+        /* Scratch space is the engine's. Which of its copies grows depends on all earlier work.
+         * What a CustomOp's body makes has no place in the program's order. */
+        .held_owner =
+            record->detail || origin->custom ? NULL : usage_owner(&device->held.usage, line),
         .size = record->value,
         .asked = asked,
         .late_frees = block->late_frees + (block->size != 0),

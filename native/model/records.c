@@ -27,8 +27,10 @@ static void adopt_unclaimed_bytes(struct timeline *timeline, struct track *track
 
 static void begin_call(struct timeline *timeline, struct track *track,
                        const struct record *record) {
-    if (record->category != CAT_API && !track->name)
-        track->name = record->category == CAT_CUSTOM ? "CustomOp" : "Python";
+    if (record->category != CAT_API && !track->name) {
+        track->runs_custom_ops = record->category == CAT_CUSTOM;
+        track->name = track->runs_custom_ops ? "CustomOp" : "Python";
+    }
     if (record->category == CAT_CUSTOM) {
         /* Under NaiveEngine the body runs inside its operator, which then covers it. */
         struct span *outer = track_innermost(track, 1u << CAT_OPERATOR);
@@ -79,17 +81,19 @@ static uint64_t time_asked(const struct track *track, const struct record *recor
 }
 
 /* An array dies with its last reference. If the engine lags, a queued operator has that, and the
- * program let go earlier. A call that uses an array and lets go of it, as `backward` does, is taken
- * to do both at once, since a lagging engine hides the difference. */
+ * program let go earlier. What a call lets go of, as `backward` does of its graph, counts as gone
+ * with its last use, since a lagging engine hides the difference. */
+static void delete_variable(struct timeline *timeline, struct track *track,
+                            const struct record *record) {
+    /* A bulk that is over before its push returns is destroyed by the thread that pushed it. */
+    bool is_engines = !track->first_call || track->runs_custom_ops || track->has_just_pushed_bulk;
+    if (!is_engines && !track_innermost(track, 1u << CAT_DISPATCH | 1u << CAT_KVSTORE))
+        graph_note_use(&timeline->graph, record->id, record->time);
+}
+
 static void release(struct timeline *timeline, struct track *track, const struct record *record) {
     uint64_t last_use = graph_last_use(&timeline->graph, record->value);
-    const struct span *call = track_innermost(track, 1u << CAT_DISPATCH | 1u << CAT_KVSTORE);
-    /* A bulk that is over before its push has returned is destroyed by the thread that pushed it.
-     */
-    bool is_engines =
-        !track->first_call || track->has_just_pushed_bulk || (call && call->start <= last_use);
-    memory_free(&timeline->memory, record,
-                last_use && is_engines ? last_use : time_asked(track, record));
+    memory_free(&timeline->memory, record, last_use ? last_use : time_asked(track, record));
 }
 
 static void allocate(struct timeline *timeline, struct track *track, const struct record *record) {
@@ -221,11 +225,12 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     struct timeline *timeline = context;
     struct track *track = &timeline->tracks[ring_number];
     if (ring_number >= timeline->track_count) timeline->track_count = ring_number + 1;
-    if (record->kind != REC_FREE && record->kind != REC_POOL)
+    if (record->kind != REC_FREE && record->kind != REC_POOL && record->kind != REC_DELETE)
         track->has_just_pushed_bulk = record->kind == REC_PUSH && record->flags & FLAG_BULK;
     /* While nothing is recorded the file stays still, so that the program can read it. */
     bool is_memory = record->kind == REC_ALLOC || record->kind == REC_FREE ||
-                     record->kind == REC_DROP || record->kind == REC_POOL;
+                     record->kind == REC_DROP || record->kind == REC_DELETE ||
+                     record->kind == REC_POOL;
     if (record->kind != REC_SAMPLE &&
         record->kind != REC_GAUGE) { /* an idle program is sampled too */
         if (timeline->memory.is_recorded || !is_memory) timeline->has_changed = true;
@@ -252,7 +257,7 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     case REC_WAIT_END: wait_end(timeline, track, record->time); break;
     case REC_ALLOC: allocate(timeline, track, record); break;
     case REC_FREE: release(timeline, track, record); break;
-    case REC_DROP: graph_note_use(&timeline->graph, record->id, record->time); break;
+    case REC_DELETE: delete_variable(timeline, track, record); break;
     case REC_POOL: process_change_pool(&timeline->process, record->id, record->value); break;
     case REC_TASK_BEGIN: begin_task(timeline, record); break;
     case REC_TASK_END: end_task(timeline, record); break;
@@ -263,6 +268,9 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     case REC_FOREIGN: add_foreign_span(timeline, record); break;
     case REC_MARKER: timeline->sink->marker(timeline->sink, record, track->tid); break;
         // clang-format on
+    case REC_DROP:
+        if (!track->runs_custom_ops) graph_note_use(&timeline->graph, record->id, record->time);
+        break;
     case REC_GAUGE:
         if (timeline_is_running(timeline) && record->id >= timeline->resumed_at)
             process_set_gauge(&timeline->process, timeline->sink, record->detail, record->id,

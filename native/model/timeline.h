@@ -26,7 +26,7 @@ struct track {
     size_t depth, capacity;
     uint64_t first_call, last_run, last_end;
     uint64_t last_unowned_allocation; /* in neither a call nor a recorded operator */
-    bool has_just_pushed_bulk;
+    bool has_just_pushed_bulk, runs_custom_ops;
     uint64_t asleep; /* before a span that does not show it, so it is kept for the next */
     uint64_t wait_start, wait_marker, explained_until;
     bool waits_on_everything;

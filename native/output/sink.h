@@ -32,7 +32,8 @@ struct held_step {
     struct held_line {
         uint32_t src;
         uint64_t bytes;
-    } lines[MAX_HELD_LINES]; /* those that hold another amount than a step before */
+    } lines[MAX_HELD_LINES]; /* those whose bytes changed in the step, or that held most at the
+                                test's peak */
 };
 
 struct sink {

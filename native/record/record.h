@@ -48,9 +48,10 @@ enum record_kind {
     REC_SCRATCH,    /* id: a variable that guards scratch space */
     REC_WAIT_BEGIN, /* value: 1 for a wait on everything */
     REC_WAIT_END,
-    REC_ALLOC, /* id: the address; value: the size; detail: 1 for scratch space */
-    REC_FREE,  /* id: the address; value: its array's variable, or 0 */
-    REC_DROP,  /* Python lets go of an array; id: its variable */
+    REC_ALLOC,  /* id: the address; value: the size; detail: 1 for scratch space */
+    REC_FREE,   /* id: the address; value: its array's variable, or 0 */
+    REC_DROP,   /* Python lets go of an array; id: its variable */
+    REC_DELETE, /* so does its last holder; id: the variable */
     REC_POOL, /* a pool takes a block; id: the address; value: the size, or 0 as it gives it back */
     REC_TASK_BEGIN, /* a span that need not nest; detail: the domain */
     REC_TASK_END,

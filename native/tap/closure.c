@@ -4,6 +4,7 @@
 
 #include "base/texts.h"
 #include "record/rings.h"
+#include "tap/arrays.h"
 #include "tap/exceptions.h"
 #include "tap/observations.h"
 #include "vendor/vendor.h"
@@ -110,6 +111,10 @@ static void note_failure(void *run, const char *message) {
     leave(run, REC_DONE, intern_error(message));
 }
 
+static void restore_deleted(const uintptr_t *outer) {
+    deleted_variable = *outer;
+}
+
 void closure_receive(struct invocation *invocation) {
     struct closure *closure = invocation->function->storage[0];
     const struct closure *owner = closure->long_lived ? closure->long_lived : closure;
@@ -118,6 +123,8 @@ void closure_receive(struct invocation *invocation) {
     run.call.function = &owner->original;
     expected_call = NO_INNER_CALL; /* the operator's pushes are no part of an earlier one */
     if (!closure->id) {
+        __attribute__((cleanup(restore_deleted))) uintptr_t outer = deleted_variable;
+        deleted_variable = closure->deleted_variable;
         convention_call(&run.call);
         return;
     }

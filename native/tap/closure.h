@@ -16,6 +16,7 @@ struct closure {
     uint16_t flags;
     uint32_t name, graph;
     uint64_t id; /* 0 for a long-lived operator, whose runs have closures of their own */
+    uintptr_t deleted_variable; /* of an operator that does only that, and has no id either */
     struct mx_callback on_complete;
     struct segment *segment;
     struct closure *long_lived; /* holds the function and the segment that this one runs */

@@ -107,22 +107,24 @@ static void push_sync(void *engine, struct mx_function *function, struct mx_cont
     original.push_sync(engine, function, context, reads, writes, property, priority, name);
 }
 
-static void restore_deleted(const uintptr_t *outer) {
-    deleted_variable = *outer;
+/* The array's memory is freed in the operator that deletes its variable, perhaps much later. */
+static void wrap_deletion(struct mx_function *function, const struct mx_vector *writes) {
+    if (!(current_mode() & MODE_MEMORY) || vector_size(writes) != 1 || !function->manager) return;
+    struct closure *closure = closure_wrap(function, true);
+    if (!closure) return;
+    closure->deleted_variable = (uintptr_t)writes->begin[0];
+    rings_emit(&(struct record){.kind = REC_DELETE, .id = closure->deleted_variable}, NULL);
 }
 
 static void push_async(void *engine, struct mx_function *function, struct mx_context context,
                        const struct mx_vector *reads, const struct mx_vector *writes, int property,
                        int priority, const char *name, bool wait) {
     bool is_bulk = name && name[0] == 'I' && strcmp(name, "ImperativeBulk") == 0;
+    if (property == PROPERTY_DELETE_VARIABLE) wrap_deletion(function, writes);
     if (current_mode() && (is_bulk || expected_call != INNER_PUSH_ASYNC))
         wrap(function, true, property,
              &(struct push){name, is_bulk ? FLAG_BULK : 0, context, reads, writes});
     EXPECT(INNER_NEW_OPERATOR, is_bulk ? expected_call : NO_INNER_CALL);
-    /* Nothing uses the variable any more, so its array is freed within this push. */
-    __attribute__((cleanup(restore_deleted))) uintptr_t outer = deleted_variable;
-    bool deletes = property == PROPERTY_DELETE_VARIABLE && vector_size(writes) == 1;
-    deleted_variable = deletes ? (uintptr_t)writes->begin[0] : 0;
     original.push_async(engine, function, context, reads, writes, property, priority, name, wait);
 }
 

@@ -2,13 +2,15 @@
 
 import functools
 import json
+import re
 
 import pytest
 
-from harness import attached, profile
+from harness import ROOT, attached, profile
 from mxprof.commands import main
 
 MODEL, SEQUENCES = "gated_model.py", "gated_sequences.py"
+FIXTURE = ROOT / "tests" / "fixtures" / "baseline-v3.json"
 
 
 @pytest.fixture(scope="module")
@@ -252,6 +254,23 @@ def test_a_loaders_workers_are_compared_by_the_batch(tmp_path_factory, diff):
     (found,) = [c for c in diff(base, head)["regressions"] if c["kind"] == "operators"]
     assert (found["src"], found["base"], found["head"]) == (head.src("# in the worker"), 0, 24)
     assert found["phase"] == "train"
+
+
+def test_the_version_3_fixture_describes_its_program(record, tmp_path):
+    assert main(["diff", str(FIXTURE), str(record(SEQUENCES, "2 fused").path)]) == 0
+    assert main(["diff", str(FIXTURE), str(record(SEQUENCES, "2 fused wider").path)]) == 1
+    assert main(["baseline", str(FIXTURE), "-o", str(tmp_path / "again.json")]) == 0
+    assert (tmp_path / "again.json").read_text() == FIXTURE.read_text()
+
+
+@pytest.mark.parametrize("value", ["0", "-1", "1e17"])
+def test_no_number_in_a_baseline_crashes_the_gate(tmp_path, capfd, value):
+    text, damaged = FIXTURE.read_text(), tmp_path / "damaged.json"
+    for number in re.finditer(r"(?<=[ \[])[0-9.]+(?=[,\]}\n])", text):
+        damaged.write_text(text[: number.start()] + value + text[number.end() :])
+        for sides in ([damaged, FIXTURE], [FIXTURE, damaged]):
+            assert main(["diff", *map(str, sides), "--format=json"]) in (0, 1, 2)
+        capfd.readouterr()
 
 
 def test_unchanged_code_gives_the_same_baseline_and_a_change_a_few_lines(record, tmp_path):

@@ -94,6 +94,7 @@ def test_each_regression_names_its_test(folder, base):
     named = {(c["test"].partition("::")[2], c["kind"]): c for c in found["regressions"]}
     assert {test for test, _ in named} == {"test_metric", "test_train", "test_memory"}
     assert {("test_train", "work"), ("test_memory", "memory")} <= set(named)
+    assert named["test_memory", "memory"]["src"] == "test_it.py:37"
     syncs = named["test_metric", "syncs"]
     assert (syncs["base"], syncs["head"], syncs["src"]) == (1, 101, "test_it.py:19")
     cases = ElementTree.parse(folder / "junit.xml").iter("testcase")

@@ -1,5 +1,7 @@
 """The memory that a program holds in its own order, however far the engine lags."""
 
+import pytest
+
 from harness import Trace, attached, forked
 
 MB = 1_000_000
@@ -105,3 +107,39 @@ for _ in range(4):
     trainer.step(1, ignore_stale_grad=True)
 """
     assert held_peak(attached(tmp_path, START + TRAINER + script).trace) == 2 * MB + WEIGHT
+
+
+@pytest.mark.parametrize("kind", ["custom", "hybridized"])
+def test_the_peak_is_the_same_behind_a_stopped_engine(tmp_path_factory, kind):
+    script = """
+import sys
+class Twice(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0] * 2)
+@mx.operator.register("twice")
+class TwiceProp(mx.operator.CustomOpProp):
+    def create_operator(self, *_):
+        return Twice()
+
+net = mx.gluon.nn.HybridSequential()
+net.add(mx.gluon.nn.Dense(2500, in_units=2500, use_bias=False))
+net.initialize()
+net.hybridize()
+nd.waitall()
+if "lags" in sys.argv:
+    stop_engine()
+for _ in range(5):
+    x = megabytes(1).reshape(100, -1)
+    if "custom" in sys.argv:
+        y = nd.Custom(x + 1, op_type="twice") + 1
+    else:
+        with mx.autograd.record():
+            y = (net(x) + 1).sum()
+        y.backward()
+    if "lags" not in sys.argv:
+        nd.waitall()
+go.set()
+nd.waitall()
+"""
+    runs = (attached(tmp_path_factory.mktemp("run"), START + script, kind, p) for p in ("", "lags"))
+    assert len({held_peak(run.trace) for run in runs}) == 1
