@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _socket  # not `socket`, whose names programs replace
-import contextlib
 
 RECORDING, CANCELLED = b"r", b"c"
 
@@ -18,8 +17,14 @@ def listen(run_id: str) -> _socket.socket:
 
 def send(run_id: str, notice: bytes) -> None:
     """Most runs have nobody who listens."""
-    with contextlib.suppress(OSError), contextlib.closing(_open()) as sender:
-        sender.sendto(notice, _address(run_id))
+    try:  # not with contextlib, which calls built-ins that a program may replace
+        sender = _open()
+        try:
+            sender.sendto(notice, _address(run_id))
+        finally:
+            sender.close()
+    except OSError:
+        pass
 
 
 def _open() -> _socket.socket:

@@ -11,6 +11,7 @@ import io
 import os
 import signal
 import sys
+import traceback
 from typing import NoReturn, Sequence
 
 from .. import __version__
@@ -33,7 +34,7 @@ COMMANDS = {
     "doctor": "check that the agent and MXNet work in this environment",
 }
 
-EXIT_UNUSABLE = 2
+EXIT_UNUSABLE, EXIT_FAULT = 2, 3
 
 
 class _Parser(argparse.ArgumentParser):
@@ -83,6 +84,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         _discard_stdout()
         place = f"{error.filename}: " if error.filename else ""
         return fail(f"{place}{error.strerror or error}")
+    except Exception:
+        # Python's own status would be 1, which CI reads as a regression.
+        traceback.print_exc()
+        fail("this is a fault in mxprof; please report it with the lines above")
+        return EXIT_FAULT
 
 
 def _run(arguments: list[str]) -> int:

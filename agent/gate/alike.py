@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ..analysis.iteration_sums import BETWEEN
 from . import rates
-from .profile import RATES, Load, Origin, Profile, Rate, Times, Work
+from .profile import RATES, WORK, Load, Origin, Profile, Rate, Times, Work
 from .rates import ABSENT, ROUNDING, Lengths
 from .results import Pair
 
@@ -26,16 +26,22 @@ class Ratios(NamedTuple):
     samples: float = 1.0
 
 
-def ratios_of(base: Load, head: Load) -> Ratios:
-    if not (base.batch and head.batch) or not _is_same_sample(base.sample, head.sample):
+def ratios_of(base: Load, head: Load, lengths: Lengths) -> Ratios:
+    if not (base.sizes[0] and head.sizes[0] and is_same_sample(base.sample, head.sample)):
         return Ratios()
-    batch, calls = head.batch / base.batch, head.calls / base.calls
-    # Or else the model is applied to the same samples more often.
-    has_more_data = batch != 1 or calls == head.batches / base.batches
-    return Ratios(batch, batch * calls if has_more_data else batch)
+    if base.batch and head.batch:
+        batch, calls = head.batch / base.batch, head.calls / base.calls
+        # Or else the model is applied to the same samples more often.
+        has_more_data = batch != 1 or calls == head.batches / base.batches
+        return Ratios(batch, batch * calls if has_more_data else batch)
+    # Batches of varying size, as for a budget of tokens, are measured by their elements.
+    size, batch = head.size.mean / (base.size.mean or math.inf), head.usual_batch / base.usual_batch
+    is_batch = size and (batch - 1) / (size - 1 or math.inf) > 0.5
+    is_other = is_batch and rates.certain_change(base.size, head.size, lengths)
+    return Ratios(size, size) if is_other else Ratios()
 
 
-def _is_same_sample(one: str, other: str) -> bool:
+def is_same_sample(one: str, other: str) -> bool:
     ones, others = one.split("x"), other.split("x")
     return len(ones) == len(others) and all(a == b or "*" in (a, b) for a, b in zip(ones, others))
 
@@ -73,6 +79,28 @@ def scaled(work: Work, factor: float) -> Work:
     return replace(work, **tables, times=list(map(times, work.times)), load=Load())
 
 
+def on_like_lines(pair: Pair) -> Pair:
+    """An operator that left some lines and came to others is the same operator. So it is with a
+    block that is hybridized, since its operators then have the line that calls it."""
+    tables: tuple[dict[str, Any], ...] = ({}, {})
+    for name in ("operators", "allocated", *WORK):
+        sides = [dict(getattr(side, name)) for side in (pair.base, pair.head)]
+        gone, come = (_only_in(*order) for order in (sides, sides[::-1]))
+        for place in gone.keys() & come.keys():
+            for table, sites in zip(sides, (gone[place], come[place])):
+                table[come[place][0]] = rates.of_processes([table.pop(site) for site in sites], 1.0)
+        tables[0][name], tables[1][name] = sides
+    return Pair(pair.phase, replace(pair.base, **tables[0]), replace(pair.head, **tables[1]))
+
+
+def _only_in(table: dict[Origin, Rate], other: dict[Origin, Rate]) -> dict[Origin, list[Origin]]:
+    places = collections.defaultdict(list)
+    for site in table:
+        if site not in other and (site.name or site.layer):
+            places[site._replace(src="")].append(site)
+    return places
+
+
 def at_like_sizes(pair: Pair, lengths: Lengths) -> Pair:
     """Which sequences a run happened to get is then no part of any difference."""
     size = _common_size(pair.base.load, pair.head.load, lengths)
@@ -105,7 +133,8 @@ def _common_size(base: Load, head: Load, lengths: Lengths) -> float:
     low, high = max(old_least, least), min(old_most, most)
     # A line through two points says nothing of what lies between or beyond them.
     is_line_known = min(old_count, count) > 2 or base.sizes == head.sizes
-    if low > high or not is_line_known or rates.certain_change(base.size, head.size, lengths):
+    is_alike = is_line_known and is_same_sample(base.sample, head.sample)
+    if low > high or not is_alike or rates.certain_change(base.size, head.size, lengths):
         return 0.0
     return min(max(base.size.mean, low), high)
 

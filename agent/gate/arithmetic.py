@@ -14,18 +14,20 @@ from .results import Outcome, Pair
 _FLOPS_PER_BYTE = 10
 # The least that starting an operator costs.
 _FLOPS_PER_OPERATOR = 25_000
+# Fewer operators with no more FLOPs may move this much more, as when their one result is split.
+_FOR_FUSING = 0.1
 _TABLES = ("flops", "moved", "operators")
 
 
 class Judged(NamedTuple):
-    """`is_lower` says that the head saves more work than any new operators cost."""
+    """`is_lower` says that the head saves more work than any new operators cost, or fuses."""
 
     outcome: Outcome
     is_lower: bool
 
 
 class _Part:
-    """A layer, or outside layers an operator at a line, or at all lines if it changed lines."""
+    """A layer, or outside layers an operator at a line."""
 
     def __init__(self) -> None:
         self.rows: dict[str, list[Row]] = {table: [] for table in _TABLES}
@@ -39,7 +41,9 @@ class _Part:
     def changed(self, share: float) -> str | None:
         """The measure that changed as its cost did, by more than `share` of itself."""
         sign = 1 if self.cost("certain") > 0 else -1
-        for table in ("flops", "moved"):
+        # The base may have had no formula, as for a sparse array.
+        is_known = self.total("flops", "base") or not self.total("operators", "base")
+        for table in ("flops", "moved") if is_known else ("moved",):
             least = share * self.total(table, "base") + rates.ROUNDING
             if sign * self.total(table, "certain") > least:
                 return table
@@ -47,34 +51,35 @@ class _Part:
 
 
 def compare_work(
-    pair: Pair, lengths: rates.Lengths, tolerance: float, moved: set[Origin]
+    pair: Pair, lengths: rates.Lengths, tolerance: float, moved: set[Origin], allowance: float
 ) -> Judged:
     """One layer is a small part of a large model, so the tolerance is a share of its own work.
-    What other parts save counts against that, so merged or reordered layers pass."""
+    What other parts save counts against that, so merged or reordered layers pass. The
+    `allowance` is FLOPs for new operators."""
     parts: dict[Origin, _Part] = collections.defaultdict(_Part)
-    rows = {table: rows_of(table, pair, lengths, moved) for table in _TABLES}
-    outside = [row for row in rows["operators"] if not row.site.layer]
-    gone, come = ({r.site.name for r in outside if not getattr(r, s)} for s in ("head", "base"))
-    between_lines = gone & come
     for table in _TABLES:
-        for row in rows[table]:
-            name, layer, _ = site = row.site
-            place = (
-                Origin(layer=layer) if layer else Origin(name) if name in between_lines else site
+        for row in rows_of(table, pair, lengths, moved):
+            parts[Origin(layer=row.site.layer) if row.site.layer else row.site].rows[table].append(
+                row
             )
-            parts[place].rows[table].append(row)
     total = sum(part.cost("base") for part in parts.values())
     shrunk = sum(part.cost("base") for part in parts.values() if part.cost("certain") < 0)
     net = min(sum(part.cost(field) for part in parts.values()) for field in ("certain", "rise"))
+    added, more_flops = (
+        sum(part.total(table, "certain") for part in parts.values())
+        for table in ("operators", "flops")
+    )
+    is_fused = added < -rates.ROUNDING and more_flops <= 0 and net < _FOR_FUSING * total
     outcome = Outcome()
     for part in sorted(parts.values(), key=lambda part: -abs(part.cost("certain"))):
         if measure := part.changed(tolerance):
             # New operators have a tolerance of their own, unless they add much to the whole.
             is_new = part.total("operators", "certain") > rates.ROUNDING
-            fails = part.cost("certain") > 0 and net > tolerance * (total if is_new else shrunk)
+            allowed = tolerance * total + allowance if is_new else tolerance * shrunk
+            fails = part.cost("certain") > 0 and net > allowed and not is_fused
             if fails or not part.total("operators", "certain"):
                 change = describe(measure, part.rows[measure], pair)
                 (outcome.regressions if fails else outcome.changes).append(change)
     saved = -sum(part.cost("certain") for part in parts.values())
-    added = sum(part.total("operators", "certain") for part in parts.values())
-    return Judged(outcome, saved > tolerance * total + _FLOPS_PER_OPERATOR * max(added, 0.0))
+    is_lower = saved > tolerance * total + _FLOPS_PER_OPERATOR * max(added, 0.0)
+    return Judged(outcome, is_lower or is_fused)

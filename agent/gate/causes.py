@@ -82,7 +82,7 @@ def wider_types(pair: Pair, earlier: Sequence[Pair]) -> Iterator[Cause]:
             if dtype == new
             and (site not in own.base.operators or own.base.dtypes.get(site, USUAL_DTYPE) != new)
         ]
-        first = (makers or sites)[0]
+        first = (makers or [s for s, dtype in pair.head.dtypes.items() if dtype == new] or sites)[0]
         how = at(first.src) if makers else f" before {first.name}{at(first.src)}"
         message = f"{old} became {new}{how}, for {len(sites):,} of the operators {pair.phase.place}"
         change = Change("dtype", new, first.src or None, old, new, "dtype", message)
@@ -106,21 +106,44 @@ def _follows_type(sites: list[Origin], makers: list[Origin]) -> Explains:
     return explains
 
 
+def larger_input(pair: Pair) -> Iterator[Cause]:
+    """A longer sequence, or a larger image, makes more work for every layer."""
+    old, new = pair.base.load, pair.head.load
+    is_steady = "*" not in old.sample + new.sample and old.batch and new.batch
+    if not is_steady or old.sample.count("x") != new.sample.count("x"):
+        return
+    base, head = _total(pair.base.flops), _total(pair.head.flops)
+    if new.size.usual / new.batch > old.size.usual / old.batch and head > base:
+        message = (
+            f"a sample grew from {old.sample} to {new.sample}: {from_to(base, head, 'flops')} "
+            f"{pair.phase.per}"
+        )
+        change = Change("work", "input", _entry_line(pair), base, head, "flops", message)
+        yield Cause(
+            change, lambda c, _: c.kind in (*_AMOUNTS, "memory", "time") and c.kind != "syncs"
+        )
+
+
+def _entry_line(pair: Pair) -> str | None:
+    return next((site.src or None for site in pair.head.operators if site.layer), None)
+
+
 def other_batch(pair: Pair, ratios: Ratios, settings: Settings) -> Iterator[Cause]:
     """It fails where each sample costs more calls. `pair` is as it was measured."""
     old, new, phase = pair.base.load, pair.head.load, pair.phase
     if ratios == Ratios():
         return
     if ratios.batch != 1:
-        base, head = old.batch, new.batch
-        message = f"the batch went from {base:,} to {head:,}"
+        base, head = round(old.usual_batch, 1), round(new.usual_batch, 1)
+        what = "batch" if old.batch and new.batch else "mean batch"
+        message = f"the {what} went from {base:,} to {head:,}"
     else:
         base, head = old.batches, new.batches
         message = f"the batches of one update went from {base:,} to {head:,}"
     if ratios.batch != 1 and old.batches != new.batches:
         message += f", with {old.batches:,} -> {new.batches:,} of them for an update"
     message += "" if phase.is_main else f" {phase.place}"
-    samples, costs = old.batch * old.batches, []
+    samples, costs = round(old.usual_batch * old.batches, 1), []
     for kind, tolerance in (
         ("operators", settings.ops_tolerance),
         ("syncs", settings.syncs_tolerance),
@@ -134,9 +157,8 @@ def other_batch(pair: Pair, ratios: Ratios, settings: Settings) -> Iterator[Caus
     if costs:
         times = amount(round(float(costs[0].head) / float(costs[0].base), 1), "count")
         message += f", so each sample costs {times} times the calls"
-    entry = next((site.src for site in pair.head.operators if site.layer), "")
     change = Change(
-        "batch", "batch", entry or None, base, head, "count", message, consequences=costs
+        "batch", "batch", _entry_line(pair), base, head, "count", message, consequences=costs
     )
 
     def explains(found: Change, fails: bool) -> bool:

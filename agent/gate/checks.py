@@ -11,25 +11,24 @@ from msgspec.structs import replace
 
 from ..analysis.iteration_sums import BETWEEN, WHOLE
 from ..analysis.thread_steps import INFERENCE
-from ..analysis.window import NOT_LOOPS, STARTUP
+from ..analysis.window import NOT_LOOPS, OTHER, STARTUP
 from ..quantities import Tolerance
 from . import causes
-from .alike import Ratios, at_like_sizes, data_growth, ratios_of, scaled
-from .arithmetic import compare_work
+from .alike import Ratios, at_like_sizes, data_growth, on_like_lines, ratios_of, scaled
+from .amounts import Amounts
 from .consequences import Cause
-from .counts import compare_counts
 from .growth import Growth, growth_of
 from .leaks import compare_leaks
 from .peaks import compare_test_peak
-from .profile import FORMAT_VERSION, LOADERS, RATES, Origin, Profile, Work
+from .profile import COUNTS, FORMAT_VERSION, LOADERS, RATES, Origin, Profile, Work
 from .rates import Lengths
 from .results import Change, Outcome, Pair, phase_of
 from .settings import Settings
-from .shapes import compare_shapes
 from .times import Timed, listed_slowdown
 from .work import ONE_OFF
 
 _FED_BY = {loader: loop for loop, loader in LOADERS.items()}
+_BOTH_NEED = (*_FED_BY, OTHER)
 # A test is timed once in a run, and a short one is mostly noise.
 _LEAST_TEST_MS = 10.0
 
@@ -60,10 +59,10 @@ class Checks:
         self.causes += causes.leak_causes(self._leaks)
 
     def _keys(self) -> Iterator[str]:
-        """A test or a loader that one side lacks is not compared."""
+        """A test or a loader that one side lacks is not compared, nor an end that never ran."""
         base, head = self._base.phases, self._head.phases
         for key in {**head, **base}:
-            if (key in base and key in head) or not (self._head.is_suite or key in _FED_BY):
+            if (key in base and key in head) or not (self._head.is_suite or key in _BOTH_NEED):
                 yield key
 
     def _pair(self, key: str) -> Pair:
@@ -79,17 +78,13 @@ class Checks:
         measured = self._pair(key)
         settings = self._settings_if_judged(key, measured)
         pair = self._for_as_much_data(key, measured)
-        is_scaled = pair is not measured
-        if key == BETWEEN:
-            pair = Pair(pair.phase, _as_conditional(pair.base), _as_conditional(pair.head))
-        steps = (pair.base.steps, pair.head.steps)
-        lengths = Lengths(*([1] * len(own) if key == WHOLE else own for own in steps))
-        alike = at_like_sizes(pair, lengths)
-        found = self._amounts(key, alike, lengths, settings or self._settings)
-        if key == BETWEEN and is_scaled:
-            found.changes = []  # they are only the scale's
+        amounts = self._amounts(key, pair)
+        found = amounts.judge(settings or self._settings, self._has_work)
+        if key in ONE_OFF:
+            # Its operators are listed anyway, and a scaled figure differs by the scale alone.
+            found.changes = [c for c in found.changes if c.kind != "work" and pair is measured]
         if settings:
-            self._add_causes(key, measured, growth_of(alike))
+            self._add_causes(key, measured, growth_of(amounts.pair))
             found.add(compare_test_peak(pair, settings))
             if self._is_timed(key):
                 self.timed.append(Timed(pair, settings))
@@ -121,8 +116,10 @@ class Checks:
         return dataclasses.replace(settings, **counts, work_tolerance=share, time_tolerance=share)  # type: ignore[arg-type]
 
     def _ratios(self, key: str) -> Ratios:
-        pair = self._pair(key) if key in self._head.phases else None
-        return ratios_of(pair.base.load, pair.head.load) if pair else Ratios()
+        base, head = self._base.phases.get(key), self._head.phases.get(key)
+        if not (base and head):
+            return Ratios()
+        return ratios_of(base.load, head.load, Lengths(base.steps, head.steps))
 
     def _for_as_much_data(self, key: str, pair: Pair) -> Pair:
         """A change fails by itself only if it costs more both for a step and for a sample."""
@@ -138,38 +135,22 @@ class Checks:
         phase = pair.phase._replace(per=f"{pair.phase.per}, scaled to the base's data")
         return Pair(phase, pair.base, scaled(pair.head, 1 / more))
 
-    def _amounts(self, key: str, pair: Pair, lengths: Lengths, settings: Settings) -> Outcome:
-        moved = {
-            table: self._moved_into_loop(key, table)
-            for table in ("syncs", "operators", "allocated")
-        }
-        syncs, operators, allocated = (
-            compare_counts(table, pair, lengths, tolerance, moved[table])
-            for table, tolerance in (
-                ("syncs", settings.syncs_tolerance),
-                ("operators", settings.ops_tolerance),
-                ("allocated", settings.alloc_tolerance),
-            )
-        )
-        shapes, work = compare_shapes(pair, settings.shapes == "any"), Outcome()
-        if pair.base.load.size.erratic or pair.head.load.size.erratic:
-            # A graph makes buffers for each new shape, and how many depends on those before it.
-            allocated = Outcome()
-        if self._has_work:
-            work, is_lower = compare_work(
-                pair, lengths, settings.work_tolerance, moved["operators"]
-            )
-            if is_lower:
-                operators, allocated = operators.passed(), allocated.passed()
-            if not work.regressions and settings.shapes != "any":
-                shapes = shapes.passed()
-            if key in ONE_OFF:  # whose operators are listed anyway
-                work.changes = []
-        found = Outcome()
-        # Allocations mostly follow from other changes, so they are shown after those.
-        for own in (syncs, work, operators, shapes, allocated):
-            found.add(own)
-        return found
+    def _amounts(self, key: str, pair: Pair) -> Amounts:
+        credit = {}
+        if key == BETWEEN:
+            pair = Pair(pair.phase, _as_conditional(pair.base), _as_conditional(pair.head))
+            # What was done in each step may now be done once for each entry.
+            steps = self._base.main.steps[0] / (pair.base.steps[0] + 1)
+            credit = {table: max(self._main.saved(table), 0.0) * steps for table in COUNTS}
+        runs = (pair.base.steps, pair.head.steps)
+        lengths = Lengths(*([1] * len(own) if key == WHOLE else own for own in runs))
+        moved = {table: self._moved_into_loop(key, table) for table in COUNTS}
+        return Amounts(at_like_sizes(on_like_lines(pair), lengths), lengths, moved, credit)
+
+    @functools.cached_property
+    def _main(self) -> Amounts:
+        key = next(iter(self._head.phases))
+        return self._amounts(key, self._for_as_much_data(key, self._pair(key)))
 
     def _moved_into_loop(self, key: str, table: str) -> set[Origin]:
         """Occasional logging is part of a step unless another loop follows it, and a single
@@ -199,6 +180,7 @@ class Checks:
         for cause in (
             *causes.hybridization(pair, growth.weighted),
             *causes.wider_types(pair, earlier),
+            *causes.larger_input(pair),
             *causes.other_batch(pair, self._ratios(key), self._settings),
         ):
             cause.change.phase, cause.change.test = pair.phase.kind, pair.phase.test

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import math
+import statistics
 from typing import Callable, Dict, Iterable, NamedTuple, Tuple
 
 from ..analysis.iteration_sums import PhaseSums, Series
@@ -43,23 +44,20 @@ def given_to(sums: PhaseSums) -> Given:
     varies = [len(set(lengths)) > 1 for lengths in zip(*shapes.values())]
     batches = [shape[axis] for shape in shapes.values()]
     sample = ("*" if varies[n] else str(length) for n, length in enumerate(usual) if n != axis)
+    # An epoch's last batch may be short.
+    batch = max(batches) if 2 * batches.count(max(batches)) >= len(batches) else 0
+    sizes = {step: math.prod(shape) for step, shape in shapes.items()}
+    distinct = set(sizes.values())
     load = Load(
-        # An epoch's last batch may be short.
-        max(batches) if 2 * batches.count(max(batches)) >= len(batches) else 0,
+        batch,
+        0.0 if batch else statistics.fmean(batches),
         "x".join(sample),
         _usual(sums, entry.values()) or 1,
         _batches(sums),
+        rates.of_steps(list(sizes.values()), len(sizes)),
+        (min(distinct), max(distinct), len(distinct), sum(distinct)),
     )
-    sizes = {
-        step: math.prod(length for n, length in enumerate(shape) if varies[n] or n == axis)
-        for step, shape in shapes.items()
-    }
-    distinct = set(sizes.values())
-    if len(distinct) < 2 or len(sizes) < sums.iterations:
-        return Given(load)
-    size = rates.of_steps(list(sizes.values()), sums.iterations)
-    extent = min(distinct), max(distinct), len(distinct), sum(distinct)
-    return Given(Load(load.batch, load.sample, load.calls, load.batches, size, extent), sizes)
+    return Given(load, sizes if len(distinct) > 1 and len(sizes) == sums.iterations else {})
 
 
 def _input(site: Site) -> Shape:

@@ -152,7 +152,14 @@ def _layer_keys(profile: Profile) -> dict[str, tuple[Hashable, ...]]:
             inputs = phase.shapes.get(site)
             # A backward operator's inputs depend on the layers around it.
             if site.layer not in known and not site.name.startswith("_backward"):
-                work[site.layer].add((site.name, inputs.steady if inputs else frozenset()))
+                # Where shapes vary, its FLOPs for each element of the input stand for them.
+                flops = phase.flops.get(site)
+                rate = (
+                    {f"{flops.per_size:.6g}"}
+                    if flops and flops.per_size and not flops.residual
+                    else ()
+                )
+                work[site.layer].add((site.name, (inputs and inputs.steady) or frozenset(rate)))
     keys: dict[str, tuple[Hashable, ...]] = {}
     for name in profile.layers:
         stem, exact = _NUMBER.sub("", name), frozenset(work[name])

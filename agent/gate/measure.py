@@ -11,7 +11,7 @@ from typing import Iterator, NamedTuple
 from msgspec.structs import replace
 
 from ..analysis import iteration_sums, notes
-from ..analysis.iteration_sums import WHOLE, PhaseSums
+from ..analysis.iteration_sums import BETWEEN, WHOLE, PhaseSums
 from ..analysis.part_sums import sums_by_loader, sums_by_test
 from ..analysis.phases import Phases
 from ..analysis.run import Run
@@ -20,7 +20,7 @@ from ..analysis.scan import scan
 from ..analysis.span_table import SpanTable
 from ..analysis.tally import OTHERS
 from ..analysis.thread_steps import INFERENCE, TRAIN
-from ..analysis.window import OTHER, Selection, Window
+from ..analysis.window import OTHER, STARTUP, Selection, Window
 from ..capture import config
 from ..trace import Trace, TraceError
 from ..trace.events import Info
@@ -81,7 +81,7 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
 
 def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> Profile:
     trace = run.trace
-    was_cut = [_leave_out_skipped_steps(trace, part) for part in parts]
+    was_cut = [window.phase != STARTUP and _leave_out_skipped_steps(trace, p) for p in parts]
     keys = dict.fromkeys(key for part in parts for key in part.sums)
     phases = {
         key: work_of(run, key, [p.sums[key] for p in parts if key in p.sums], version)
@@ -172,6 +172,8 @@ def _leave_out_skipped_steps(trace: Trace, part: _Part) -> bool:
         return False
     main = next(iter(part.sums))
     for key, sums in list(part.sums.items()):
+        if key in (STARTUP, BETWEEN):  # whose work was queued before the last steps'
+            continue
         sums.iterations = 0 if key in (WHOLE, OTHER) else _finished_steps(sums, skipped)
         if not sums.iterations and key == main:
             raise TraceError(
@@ -254,8 +256,9 @@ def _notes(run: Run, parts: list[_Part], window: Window, was_cut: bool) -> Itera
         )
     if was_cut:
         yield (
-            "The program ended before the engine had run its last steps, which are left out. "
-            "End it with mx.nd.waitall()."
+            "The program ended before the engine had run all that was queued, so the last steps "
+            "and what follows are left out. End it with mx.nd.waitall(), unless a prefetching "
+            "thread queued that work."
         )
     for part in parts:
         sites = [site for sums in part.sums.values() for site in sums.spans]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Mapping
 
 from .. import units
-from .alike import samples_in_entry
+from .alike import is_same_sample, samples_in_entry
 from .profile import LOADERS, Origin, Peak, Profile
 from .results import Change, Outcome, Pair, from_to
 from .settings import Settings
@@ -90,13 +90,14 @@ def _luck(base: Profile, head: Profile) -> float:
     loads = [
         (base.phases[k].load, work.load) for k, work in head.phases.items() if k in base.phases
     ]
-    shares = (
-        new.sizes[place] / old.sizes[place] - 1
-        for old, new in loads
-        for place in (1, 3)
-        if old.size.erratic and new.size.erratic and old.batch == new.batch and old.sizes[place]
-    )
-    return max(shares, default=0.0)
+    shares = [0.0]
+    for old, new in loads:
+        varies = max(old.sizes[2], new.sizes[2]) > 1 and is_same_sample(old.sample, new.sample)
+        is_same_batch = old.batch == new.batch or not (old.batch and new.batch)
+        if varies and is_same_batch and all(old.sizes):
+            shares.append(new.sizes[1] / old.sizes[1] - 1)
+            shares.append((new.sizes[3] / old.sizes[3] - 1) * ("*" in new.sample))
+    return max(shares)
 
 
 def _queued_owners(base: Profile, head: Profile) -> set[Origin]:

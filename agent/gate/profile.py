@@ -70,18 +70,23 @@ class Rate(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 class Load(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """What a step is given, as its model's first operator shows it.
 
-    `batch` is the usual number of samples, or 0 where there is none, and `sample` the shape of one.
-    The operator has `calls` in a step, which draws or accumulates `batches`. Where the input's
-    shape varies, `size` is its batch times the dimensions that do, and `sizes` has the least, the
-    most, and the number and the sum of the different ones.
+    `batch` is the usual number of samples. Where there is none it is 0, and `mean_batch` has the
+    mean. `sample` is the shape of one. The operator has `calls` in a step, which draws or
+    accumulates `batches`. `size` is its input's elements, and `sizes` has the least, the most, and
+    the number and the sum of the different ones.
     """
 
     batch: int = 0
+    mean_batch: float = 0.0
     sample: str = ""
     calls: int = 1
     batches: int = 1
     size: Rate = Rate()
     sizes: Tuple[int, int, int, int] = (0, 0, 0, 0)
+
+    @property
+    def usual_batch(self) -> float:
+        return self.batch or self.mean_batch or 1
 
 
 class Inputs(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from typing import Callable, Sequence
 
 from msgspec.structs import replace
@@ -124,11 +125,10 @@ def _load_of(loads: list[Load], runs: list[int]) -> Load:
     """Its sizes are those that all runs cover."""
     least, most, count, total = zip(*(load.sizes for load in loads))
     size = rates.of_runs([load.size for load in loads], runs)
-    is_alike = len({load.batch for load in loads}) == 1
-    batch = loads[0].batch if is_alike else 0
-    return replace(
-        loads[0], batch=batch, size=size, sizes=(max(least), min(most), min(count), min(total))
-    )
+    batch = loads[0].batch if len({load.batch for load in loads}) == 1 else 0
+    mean = 0.0 if batch else statistics.fmean(load.usual_batch for load in loads)
+    sizes = max(least), min(most), min(count), min(total)
+    return replace(loads[0], batch=batch, mean_batch=mean, size=size, sizes=sizes)
 
 
 def _as_program(runs: list[Profile]) -> Profile | None:

@@ -57,6 +57,8 @@ def under(change):
     [
         "reorder",
         "merged",
+        "merged split",
+        "running-sum",
         "low-rank",
         "accumulate",
         "more-data",
@@ -114,6 +116,25 @@ def test_a_smaller_batch_is_one_entry(record, diff):
         "train",
     )
     assert "8 times the calls" in cause["message"]
+
+
+def test_a_sync_may_move_from_each_step_to_each_epoch(record, diff):
+    runs = record(MODEL, "epochs"), record(MODEL, "epochs running-sum")
+    assert diff(*runs)["regressions"] == []
+    assert "syncs" in kinds(diff(*runs[::-1]))
+
+
+def test_a_larger_input_is_one_entry(record, diff):
+    (cause,) = diff(record(MODEL), record(MODEL, "large-input"))["regressions"]
+    assert (cause["kind"], cause["name"]) == ("work", "input")
+    assert "from 4x256 to 4x512" in cause["message"]
+
+
+def test_a_budget_of_tokens_is_a_batch(record, diff):
+    runs = record(SEQUENCES, "1 fused 72"), record(SEQUENCES, "2 fused 144")
+    assert not diff(*runs, "--memory-tolerance=100%")["regressions"]
+    (cause,) = diff(*runs[::-1])["regressions"]
+    assert cause["kind"] == "batch" and "2 times the calls" in cause["message"]
 
 
 def test_a_larger_batch_fails_only_by_its_memory(record, diff):
@@ -174,8 +195,8 @@ def test_one_off_work_fails_where_it_has_a_tolerance(record, diff):
     listed = {(change["kind"], change["phase"]) for change in found["changes"]}
     assert {("syncs", "startup"), ("step", "startup"), ("syncs", "other")} <= listed
     for flag, markers in (
-        ("--startup-tolerance=50%", ["# at the start"]),
-        ("--one-off-tolerance=50%", ["# at the start", "# at the end"]),
+        ("--startup-tolerance=25%", ["# at the start"]),
+        ("--one-off-tolerance=25%", ["# at the start", "# at the end"]),
     ):
         failed = [c["src"] for c in diff(base, head, flag)["regressions"] if c["kind"] == "syncs"]
         assert failed == [head.src(marker) for marker in markers]

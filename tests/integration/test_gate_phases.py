@@ -107,13 +107,13 @@ def test_work_that_follows_some_epochs_may_follow_all(tmp_path_factory, command)
     script = """
         import sys
         from mxnet import autograd, gluon, nd
-        net, x = gluon.nn.Dense(4, in_units=4), nd.ones((2, 4))
+        net = gluon.nn.Dense(4, in_units=4)
         net.initialize()
         trainer = gluon.Trainer(net.collect_params(), "sgd")
         for epoch in range(6):
-            for _ in range(4):
+            for batch in gluon.data.DataLoader(nd.ones((8, 4)), 2):
                 with autograd.record():
-                    loss = net(x)
+                    loss = net(batch)
                 loss.backward()
                 trainer.step(2)
                 nd.waitall()

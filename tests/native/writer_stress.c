@@ -11,7 +11,7 @@
 #include "output/file/flusher.h"
 #include "stacks/tree.h"
 
-enum { THREADS = 4, OPERATORS = 5000, CHAOTIC_RECORDS = 30000, LATE_RECORDS = 20000, FEW = 24 };
+enum { THREADS = 4, OPERATORS = 5000, CHAOTIC_RECORDS = 30000, LATE_RECORDS = 24000, FEW = 24 };
 
 static _Atomic int working = THREADS;
 static _Atomic uint64_t last_id;

@@ -21,6 +21,8 @@ net.add(nn.Dense(512, "relu", prefix="large_"), nn.Dense(40, prefix="before_"))
 net.add(nn.Dense(21 if "wider" in traits else 20, "relu", prefix="small_"))
 if "merged" in traits:
     net.add(nn.Dense(192, prefix="head0_"))
+    if "split" in traits:
+        net.add(nn.HybridLambda(lambda F, x: F.concat(*F.split(x, 3))))
 else:
     net.add(gluon.contrib.nn.HybridConcurrent(prefix="heads_"))
     net[-1].add(*(nn.Dense(64, prefix=f"head{n}_") for n in range(3)))
@@ -31,7 +33,7 @@ net.hybridize("eager" not in traits)
 parameters = net.collect_params()
 parameters.setattr("grad_req", "add" if every > 1 else "write")
 trainer = gluon.Trainer(parameters, "adam")
-data, kept = nd.ones((samples, 4, 256)), []
+data, kept = nd.ones((samples, 4, 512 if "large-input" in traits else 256)), []
 
 
 def prepare():
@@ -45,6 +47,7 @@ if "slow-start" in traits:
 for _ in range(3 if "epochs" in traits else 1):
     if "clear" in traits:
         kept.clear()
+    total = nd.zeros(1)
     for step in range(samples // batch):
         prepare()
         x = data[step * batch : (step + 1) * batch]
@@ -64,8 +67,13 @@ for _ in range(3 if "epochs" in traits else 1):
             kept.append(loss)
         if "sync" in traits:
             out.asnumpy()  # peek
-        if "no-sync" not in traits:
+        if "running-sum" in traits:
+            total = total + loss.mean()
+        elif "no-sync" not in traits:
             loss.asscalar()
+    if "running-sum" in traits:
+        (total / samples).asscalar()
+    data[0].wait_to_read()
 if "slow-end" in traits:
     data.sum().asscalar()  # at the end
 nd.waitall()

@@ -56,7 +56,9 @@ def with_a_fused_rnn():
     """Time comes first."""
     net = gluon.nn.Sequential(prefix="net_")
     net.add(gluon.nn.Embedding(20, 32), gluon.rnn.LSTM(width, prefix="lstm_"))
-    train(net, lambda length: net(nd.ones((length, 2 if "small-batch" in traits else 8))))
+    tokens = next((int(trait) for trait in traits if trait.isdecimal()), 0)
+    batch = 2 if "small-batch" in traits else 8
+    train(net, lambda length: net(nd.ones((length, tokens // length or batch))))
 
 
 def with_a_loop():

@@ -74,6 +74,12 @@ def test_names_stay_text(run, tmp_path):
     assert not any(tag in html for tag in ("<img", "<code>", "<strong", "\x1b"))
 
 
+def test_a_fault_of_its_own_is_no_regression(monkeypatch, capsys):
+    monkeypatch.setattr("mxprof.commands.diff.run", lambda _: 1 / 0)
+    assert main(["diff", "a.json", "b.json"]) == 3
+    assert "a fault in mxprof" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

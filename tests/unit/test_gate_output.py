@@ -212,7 +212,9 @@ def test_annotations_leave_stdout_alone(run, tmp_path, monkeypatch):
 
 
 def test_the_last_annotation_counts_those_that_github_would_drop():
-    found = list(workflow_commands(failed(*[change("syncs")] * 25), "."))
+    found = list(
+        workflow_commands(failed(*(change("syncs", src=f"a.py:{n}") for n in range(1, 26))), ".")
+    )
     assert len(found) == 10
     assert "And 16 more" in found[-1]
 
