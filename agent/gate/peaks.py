@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Mapping
 
 from .. import units
+from ..analysis.window import STARTUP
 from .alike import is_same_sample, samples_in_entry
 from .profile import LOADERS, Origin, Peak, Profile
 from .results import Change, Outcome, Pair, from_to
@@ -68,20 +69,28 @@ def _gain(old: Peak, new: Peak, owners: set[Origin]) -> int:
 
 def _grown_with_data(base: Profile, head: Profile, old: Peak, new: Peak) -> set[Origin]:
     """The lines that hold a data set, and those that leak on both sides, in a longer run."""
+    in_steps = {Origin(src=site.src) for site, rate in head.main.allocated.items() if rate.usual}
+    made, made_now = (_allocated_at_startup(side) for side in (base, head))
+    rises = [
+        *((site, made_now[site] / size) for site, size in made.items() if site in made_now),
+        *((s, new.owners.get(s, 0) / n) for s, n in old.owners.items() if n and s not in in_steps),
+    ]
     found = set()
-    in_steps = {site.src for site, rate in head.main.allocated.items() if rate.usual}
     for key in LOADERS.keys() & base.phases.keys() & head.phases.keys():
-        before, after, step = base.phases[key], head.phases[key], base.phases[key].load
+        before, after = base.phases[key], head.phases[key]
         samples = samples_in_entry(base, key)
         growth = samples_in_entry(head, key) / samples
         # The last batch may be all but empty.
-        most = growth * samples / max(samples - (step.batch or 1) * step.batches, samples / 2)
-        for site, size in new.owners.items():
-            ratio = size / (old.owners.get(site) or size or 1)
-            is_data = site.src not in in_steps and 1 < (1 + growth) / 2 <= ratio <= most
-            if is_data or (site in before.kept and after.steps[0] > before.steps[0]):
-                found.add(site)
+        fewest = max(samples - (before.load.batch or 1) * before.load.batches, samples / 2)
+        most = growth * samples / fewest
+        found.update(site for site, ratio in rises if 1 < (1 + growth) / 2 <= ratio <= most)
+        found.update(before.kept if after.steps[0] > before.steps[0] else ())
     return found
+
+
+def _allocated_at_startup(profile: Profile) -> dict[Origin, float]:
+    table = profile.phases[STARTUP].allocated if STARTUP in profile.phases else {}
+    return {site: rate.mean for site, rate in table.items() if rate.mean}
 
 
 def _luck(base: Profile, head: Profile) -> float:

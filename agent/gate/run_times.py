@@ -20,19 +20,21 @@ from ..trace import Trace
 from ..trace.events import GIL
 from ..trace.kinds import Kind
 from .profile import Origin, Times
-from .sites import Grouped, grouped
+from .sites import Grouped, bytes_by_step, grouped
 
 _MAX_FUNCTIONS = 12
 
 
-def times_of(trace: Trace, processes: Grouped, weight: float, is_whole: bool) -> Times:
+def times_of(
+    trace: Trace, processes: Grouped, weight: float, is_whole: bool, sizes_vary: bool
+) -> Times:
     start = trace.header.origin_unix_ns
     times = Times("", step=0.0, started=(trace.header.host, start / 1e9) if start else None)
     for sums, operators in processes:
         bodies = grouped(sums.spans, lambda s: Origin(s.name), lambda s: s.kind is Kind.CUSTOM_BODY)
         for table, groups in ((times.operators, operators), (times.bodies, bodies)):
             for origin, sites in groups.items():
-                if us := _undisturbed_us(sums, _timed(sites), is_whole):
+                if us := _undisturbed_us(sums, _timed(sites), is_whole, sizes_vary):
                     table[origin] = table.get(origin, 0.0) + weight * us / 1000
         for sites in operators.values():
             us = sum(sums.amounts(_timed(sites).values()).values())
@@ -48,9 +50,17 @@ def _timed(sites: dict[Site, Series]) -> dict[Site, Series]:
     return {s: own for s, own in sites.items() if s.kind in (Kind.OPERATOR, Kind.CUSTOM_BODY)}
 
 
-def _undisturbed_us(sums: PhaseSums, sites: dict[Site, Series], is_whole: bool) -> float:
+def _undisturbed_us(
+    sums: PhaseSums, sites: dict[Site, Series], is_whole: bool, sizes_vary: bool
+) -> float:
     """The lower quartile over steps: other processes can only ever add time."""
-    steps = sorted(sums.amounts(sites.values()).values())
+    by_step = sums.amounts(sites.values())
+    moved = bytes_by_step(sums, sites) if sizes_vary else {}
+    if moved.keys() == by_step.keys() and moved:
+        # Or else the quartile would only choose a short input, and each run another.
+        mean = statistics.fmean(moved.values())
+        by_step = {step: us * mean / moved[step] for step, us in by_step.items()}
+    steps = sorted(by_step.values())
     if len(steps) * 2 <= sums.iterations:
         return 0.0
     count = sums.counts(sites.values())[0] if is_whole else 0

@@ -1,4 +1,5 @@
-"""Groups a phase's sites by their origins, under names that are the same in each run."""
+"""Groups a phase's sites by their origins, under names that are the same in each run, and adds up
+their work."""
 
 from __future__ import annotations
 
@@ -11,6 +12,7 @@ from ..analysis.iteration_sums import PhaseSums, Series
 from ..analysis.layers import without_copy_numbers
 from ..analysis.run import Site
 from ..trace.kinds import Kind
+from ..work.call import ELEMENT_BYTES
 from .profile import Origin
 
 Groups = Dict[Origin, Dict[Site, Series]]
@@ -69,3 +71,34 @@ def rolled_layers(sums: PhaseSums, has_buckets: bool) -> LayerName:
         return _TIME_STEP.sub("t*", stem if stem in rolled else layer)
 
     return name
+
+
+def flops_by_step(sums: PhaseSums, sites: dict[Site, Series]) -> dict[int, float]:
+    return _by_step(sums, sites, lambda site: site.work.flops if site.work else 0)
+
+
+def bytes_by_step(sums: PhaseSums, sites: dict[Site, Series]) -> dict[int, float]:
+    return _by_step(sums, sites, _bytes_moved)
+
+
+def _by_step(
+    sums: PhaseSums, sites: dict[Site, Series], amount: Callable[[Site], int]
+) -> dict[int, float]:
+    totals: dict[int, float] = collections.defaultdict(float)
+    for site, series in sites.items():
+        if each := amount(site):
+            for step, count in sums.counts([series]).items():
+                totals[step] += each * count
+    return totals
+
+
+def _bytes_moved(site: Site) -> int:
+    """An operator without a formula is taken to read or write each dense array once."""
+    if site.work or not site.signature:
+        return site.work.bytes if site.work else 0
+    arrays = (*site.signature.inputs, *(site.signature.outputs or ()))
+    return sum(
+        array.size * ELEMENT_BYTES.get(array.dtype or "", 0)
+        for array in arrays
+        if array.stype == "default" and array.request != "null"
+    )

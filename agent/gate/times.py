@@ -37,6 +37,9 @@ _PYTHON = Origin("(Python)")
 _DATA = Origin("(data)")
 _STEP = Origin("(step)")
 _DISPATCH = Origin("(dispatch)")
+_WHOLE_STEP = (_PYTHON, _DATA, _STEP)
+# Their share of the false alarms, in the main loop, so that many layers cannot drown them out.
+_FOR_WHOLE_STEPS = 1 / 3
 
 
 class Timed(NamedTuple):
@@ -159,9 +162,17 @@ class _Comparison:
     def judge(self, count: int) -> tuple[Outcome, TimeVerdict]:
         """`count` is the number of tests in all phases."""
         tests, parts = self.tests, self._part_tests
-        level = significance.FALSE_ALARM_RATE / max(count, 1)
+        level = significance.FALSE_ALARM_RATE * (1 - _FOR_WHOLE_STEPS) / max(count, 1)
+        whole_level = significance.FALSE_ALARM_RATE * _FOR_WHOLE_STEPS / len(_WHOLE_STEP)
+
+        def is_proven(test: _Test) -> bool:
+            is_whole = self._phase.is_main and test.subject in _WHOLE_STEP
+            return test.estimate.p_value <= (whole_level if is_whole else level)
+
         suspects = [test for test in tests if test.is_suspect]
-        proven = [test for test in suspects if test.estimate.p_value <= level]
+        # Once the step is known to be slower, Python or the loader needs no proof of its own.
+        is_slower = any(test.subject == _STEP and is_proven(test) for test in suspects)
+        proven = [t for t in suspects if is_proven(t) or (is_slower and t.subject in _WHOLE_STEP)]
         outcome = Outcome([self._describe(test) for test in self._without_redundant_sums(proven)])
         limits = [test.estimate.least_difference(level) for test in tests[: len(parts)]]
         detectable = (

@@ -73,12 +73,10 @@ def work_of(run: Run, phase: str, processes: list[PhaseSums], version: int) -> W
         work.allocated = rates_of(allocations, _bytes)
         work.copying = frozenset(s.src for s, rate in copies.items() if rate.usual and s.src)
     if is_current or phase not in NOT_LOOPS:
-        work.times = [times_of(run.trace, operators, weight, phase == WHOLE)]
+        work.times = [times_of(run.trace, operators, weight, phase == WHOLE, bool(given.sizes))]
     if is_current:
-        work.flops = rates_of(
-            operators, _weighted(lambda site: site.work.flops if site.work else 0)
-        )
-        work.moved = rates_of(operators, _weighted(_bytes_moved))
+        work.flops = rates_of(operators, sites.flops_by_step)
+        work.moved = rates_of(operators, sites.bytes_by_step)
         work.dispatches = rates_of(chosen(lambda site: site.kind is Kind.DISPATCH, dispatcher))
         work.load = given.load
         work.times[0].functions = function_times(run, first)
@@ -103,30 +101,6 @@ def _counts(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
 
 def _bytes(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
     return sums.amounts(own.values())
-
-
-def _weighted(amount: Callable[[Site], int]) -> _ByStep:
-    def by_step(sums: PhaseSums, own: dict[Site, Series]) -> dict[int, float]:
-        totals: dict[int, float] = collections.defaultdict(float)
-        for site, series in own.items():
-            if each := amount(site):
-                for step, count in sums.counts([series]).items():
-                    totals[step] += each * count
-        return totals
-
-    return by_step
-
-
-def _bytes_moved(site: Site) -> int:
-    """An operator without a formula is taken to read or write each dense array once."""
-    if site.work or not site.signature:
-        return site.work.bytes if site.work else 0
-    arrays = (*site.signature.inputs, *(site.signature.outputs or ()))
-    return sum(
-        array.size * ELEMENT_BYTES.get(array.dtype or "", 0)
-        for array in arrays
-        if array.stype == "default" and array.request != "null"
-    )
 
 
 def _rates(

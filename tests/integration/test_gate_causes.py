@@ -118,6 +118,27 @@ def test_a_smaller_batch_is_one_entry(record, diff):
     assert "8 times the calls" in cause["message"]
 
 
+@pytest.mark.parametrize("data", ["numpy.ones((rows, 512))", "nd.ones((rows, 512)) * 2 + 1"])
+def test_a_larger_data_set_passes_wherever_it_is_made(tmp_path_factory, diff, data):
+    script = f"""
+        import sys, numpy
+        from mxnet import autograd, gluon, io, nd
+        net, rows = gluon.nn.Dense(256, in_units=512), int(sys.argv[1])
+        net.initialize()
+        trainer = gluon.Trainer(net.collect_params(), "adam")
+        for batch in io.NDArrayIter({data}, batch_size=64):
+            with autograd.record():
+                loss = net(batch.data[0].astype("float32")).mean()
+            loss.backward()
+            trainer.step(64)
+            loss.asscalar()
+    """
+    base, head = (attached(tmp_path_factory.mktemp("run"), script, rows) for rows in (640, 2000))
+    found = diff(base, head)
+    assert found["regressions"] == []
+    assert "in proportion to the data" in found["changes"][-1]["message"]
+
+
 def test_a_sync_may_move_from_each_step_to_each_epoch(record, diff):
     runs = record(MODEL, "epochs"), record(MODEL, "epochs running-sum")
     assert diff(*runs)["regressions"] == []
