@@ -75,7 +75,7 @@ def _grown_with_data(base: Profile, head: Profile, old: Peak, new: Peak) -> set[
         *((site, made_now[site] / size) for site, size in made.items() if site in made_now),
         *((s, new.owners.get(s, 0) / n) for s, n in old.owners.items() if n and s not in in_steps),
     ]
-    found = set()
+    found: set[Origin] = set()
     for key in LOADERS.keys() & base.phases.keys() & head.phases.keys():
         before, after = base.phases[key], head.phases[key]
         samples = samples_in_entry(base, key)
