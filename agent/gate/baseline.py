@@ -105,6 +105,7 @@ class _RunTimes(_Row):
     dispatch: float
     data: float
     operator_total: float
+    waiting: float = 0.0
 
 
 class _Times(_Row):

@@ -127,6 +127,7 @@ class Times(Struct):
     plain Python, by the lines of the MXNet calls before and after it. `started` is the host and
     the Unix time, which a baseline does not keep. `ignored` is the part of `step` that the
     setting `ignore` covers. `functions` are by name and first line, and come from samples.
+    `waiting` is the time in which threads were ready and had no core.
     """
 
     run: str
@@ -143,6 +144,7 @@ class Times(Struct):
     started: Optional[Tuple[str, float]] = None
     ignored: float = 0.0
     functions: Dict[Origin, float] = {}
+    waiting: float = 0.0
 
 
 class Work(Struct):

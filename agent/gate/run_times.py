@@ -16,9 +16,8 @@ from ..analysis.iteration_sums import PhaseSums, Series
 from ..analysis.results import Breakdown
 from ..analysis.run import Run, Site
 from ..analysis.samples import sampled_in
-from ..trace import Trace
 from ..trace.events import GIL
-from ..trace.kinds import Kind
+from ..trace.kinds import WAITING, Kind
 from .profile import Origin, Times
 from .sites import Grouped, bytes_by_step, grouped
 
@@ -26,8 +25,9 @@ _MAX_FUNCTIONS = 12
 
 
 def times_of(
-    trace: Trace, processes: Grouped, weight: float, is_whole: bool, sizes_vary: bool
+    run: Run, processes: Grouped, weight: float, is_whole: bool, sizes_vary: bool
 ) -> Times:
+    trace = run.trace
     start = trace.header.origin_unix_ns
     times = Times("", step=0.0, started=(trace.header.host, start / 1e9) if start else None)
     for sums, operators in processes:
@@ -40,6 +40,9 @@ def times_of(
             us = sum(sums.amounts(_timed(sites).values()).values())
             times.operator_total += weight * us / sums.iterations / 1000
         _add_python_times(times, sums, weight)
+        for pid, periods in sums.periods.items():
+            percent_us = run.processes[pid].counters[WAITING].integral(periods)
+            times.waiting += weight * percent_us / 100_000 / sums.iterations
     identity = repr((trace.header.run, start, trace.event_count, times.operator_total))
     times.run = hashlib.sha256(identity.encode()).hexdigest()[:12]
     return times

@@ -327,7 +327,10 @@ class _Comparison:
             # The time must be new, and not just counted under another heading than before.
             outside_engine = [run.python + run.dispatch + run.data for run in runs]
             is_new = min(self._rise(evidence), self._rise(outside_engine)) > self._rise(ms) / 2
-            tests.append(test._replace(is_suspect=test.is_suspect and is_new))
+            # A thread that loses its core between two calls looks like slow Python.
+            waited = 0.0 if self._interleaved else self._rise([run.waiting for run in runs])
+            is_own = waited < self._rise(ms) / 2
+            tests.append(test._replace(is_suspect=test.is_suspect and is_new and is_own))
         if self._interleaved and all(run.step for run in runs):
             test = self._test(_STEP, steps, [], floor)
             # The mean has the occasional work, of which a longer run may have more.

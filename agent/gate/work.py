@@ -73,7 +73,7 @@ def work_of(run: Run, phase: str, processes: list[PhaseSums], version: int) -> W
         work.allocated = rates_of(allocations, _bytes)
         work.copying = frozenset(s.src for s, rate in copies.items() if rate.usual and s.src)
     if is_current or phase not in NOT_LOOPS:
-        work.times = [times_of(run.trace, operators, weight, phase == WHOLE, bool(given.sizes))]
+        work.times = [times_of(run, operators, weight, phase == WHOLE, bool(given.sizes))]
     if is_current:
         work.flops = rates_of(operators, sites.flops_by_step)
         work.moved = rates_of(operators, sites.bytes_by_step)

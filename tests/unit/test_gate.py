@@ -263,6 +263,16 @@ def test_plain_python_is_placed_between_two_calls(gate):
     assert (change.base, change.head) == (0, pytest.approx(16))
 
 
+def test_a_wait_for_a_core_is_no_slow_python(gate):
+    base, head = three(), three(seed=9, python=16)
+    assert [change.kind for change in gate(base, head).regressions] == ["python"]
+    for run in head:
+        counter = {"ph": "C", "cat": "process", "name": "Waiting for a core", "pid": run.pid}
+        run.body.append({**counter, "ts": 0, "args": {"percent": 50}})
+    found = gate(base, head)
+    assert (found.verdict, found.regressions) == ("inconclusive", [])
+
+
 def test_a_slow_loader_is_named(gate):
     (change,) = gate(three(), three(seed=9, data=10)).regressions
     assert (change.kind, change.src) == ("data", src("fetch"))
