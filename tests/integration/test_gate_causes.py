@@ -278,7 +278,7 @@ WORKERS = """
     net = gluon.nn.Dense(4, in_units=16)
     net.initialize()
     trainer = gluon.Trainer(net.collect_params(), "sgd")
-    for _, x in zip(range(12), loader):
+    for x in loader:  # To its end: Python's pool can hang at exit while a worker is sending.
         with autograd.record():
             loss = net(x.as_in_context(cpu()))
         loss.backward()
