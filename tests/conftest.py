@@ -3,6 +3,7 @@ import shutil
 import tempfile
 
 import pytest
+from gate_runs import training_run
 
 import harness
 from mxprof.commands import main
@@ -36,6 +37,25 @@ def pytest_collection_modifyitems(items):
 
 def pytest_sessionfinish():
     harness.stop_fork_servers()
+
+
+@pytest.fixture
+def gate_command(tmp_path, monkeypatch, capfd):
+    """Runs a command beside a base.json and a head.json with one more sync."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("GITHUB_ACTIONS", "GITHUB_WORKSPACE"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / ".git").mkdir()
+    training_run().write(tmp_path / "base.json")
+    training_run(peek=lambda step: 1).write(tmp_path / "head.json")
+
+    def run_main(*arguments, status=0):
+        found = main([str(argument) for argument in arguments])
+        printed = capfd.readouterr()
+        assert found == status, printed
+        return printed
+
+    return run_main
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """Compare a head with a base, and exit 1 if it regressed. A side is traces or baselines.
 
-One run a side is enough for operators, syncs, allocated bytes, shapes and peak memory. Time needs
-three. With only --head, the budgets alone are checked, or --benchmark-json records the measures.
+One run a side is enough for work, counts, shapes and memory. Time needs three.
+With only --head, the budgets alone are checked, or --benchmark-json records the measures.
 """
 
 from __future__ import annotations

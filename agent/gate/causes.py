@@ -64,14 +64,10 @@ def _follows_hybridization(block: str, lines: set[str], grown: set[str], is_lost
 
 def wider_types(pair: Pair, earlier: Sequence[Pair]) -> Iterator[Cause]:
     """`earlier` are the phases in which this one's arrays may have been made."""
-
-    def place(site: Origin) -> Origin:
-        return site._replace(src="") if site.layer else site
-
-    before = {place(site): pair.base.dtypes.get(site, USUAL_DTYPE) for site in pair.base.moved}
+    before = {site.place: pair.base.dtypes.get(site, USUAL_DTYPE) for site in pair.base.moved}
     widened: dict[tuple[str, str], list[Origin]] = {}
     for site in {**pair.head.dtypes, **pair.head.moved}:
-        old, new = before.get(place(site), ""), pair.head.dtypes.get(site, USUAL_DTYPE)
+        old, new = before.get(site.place, ""), pair.head.dtypes.get(site, USUAL_DTYPE)
         if 0 < ELEMENT_BYTES.get(old, 0) < ELEMENT_BYTES.get(new, 0):
             widened.setdefault((old, new), []).append(site)
     for (old, new), sites in widened.items():

@@ -54,6 +54,7 @@ class Checks:
         self.causes: list[Cause] = []
         self.growth = Growth(set(), set())
         self._leaks: list[Change] = []
+        self._main: Amounts | None = None  # the main phase is checked first
         for key in self._keys():
             self._check(key)
         self.causes += causes.leak_causes(self._leaks)
@@ -79,12 +80,13 @@ class Checks:
         settings = self._settings_if_judged(key, measured)
         pair = self._for_as_much_data(key, measured)
         amounts = self._amounts(key, pair)
+        self._main = self._main or amounts
         found = amounts.judge(settings or self._settings, self._has_work)
         if key in ONE_OFF:
             # Its operators are listed anyway, and a scaled figure differs by the scale alone.
             found.changes = [c for c in found.changes if c.kind != "work" and pair is measured]
         if settings:
-            self._add_causes(key, measured, growth_of(amounts.pair))
+            self._add_causes(key, measured, pair, growth_of(amounts.pair))
             found.add(compare_test_peak(pair, settings))
             if self._is_timed(key):
                 self.timed.append(Timed(pair, settings))
@@ -137,7 +139,7 @@ class Checks:
 
     def _amounts(self, key: str, pair: Pair) -> Amounts:
         credit = {}
-        if key == BETWEEN:
+        if key == BETWEEN and self._main:
             pair = Pair(pair.phase, _as_conditional(pair.base), _as_conditional(pair.head))
             # What was done in each step may now be done once for each entry.
             steps = self._base.main.steps[0] / (pair.base.steps[0] + 1)
@@ -146,11 +148,6 @@ class Checks:
         lengths = Lengths(*([1] * len(own) if key == WHOLE else own for own in runs))
         moved = {table: self._moved_into_loop(key, table) for table in COUNTS}
         return Amounts(at_like_sizes(on_like_lines(pair), lengths), lengths, moved, credit)
-
-    @functools.cached_property
-    def _main(self) -> Amounts:
-        key = next(iter(self._head.phases))
-        return self._amounts(key, self._for_as_much_data(key, self._pair(key)))
 
     def _moved_into_loop(self, key: str, table: str) -> set[Origin]:
         """Occasional logging is part of a step unless another loop follows it, and a single
@@ -171,7 +168,7 @@ class Checks:
             and (known is None or not (rate.usual or site in known))
         }
 
-    def _add_causes(self, key: str, pair: Pair, growth: Growth) -> None:
+    def _add_causes(self, key: str, pair: Pair, for_like_data: Pair, growth: Growth) -> None:
         if not self._is_current or key not in self._base.phases:
             return
         earlier = [
@@ -186,7 +183,7 @@ class Checks:
             cause.change.phase, cause.change.test = pair.phase.kind, pair.phase.test
             self.causes.append(cause)
         if self._base.held and self._head.held:
-            leaks = compare_leaks(self._for_as_much_data(key, pair), self._settings)
+            leaks = compare_leaks(for_like_data, self._settings)
             self._leaks += leaks.of_phase(pair.phase).regressions
         self.growth.weighted.update(growth.weighted)
         self.growth.fed.update(growth.fed)

@@ -6,7 +6,7 @@ import collections
 from typing import Mapping, Sequence, TypeVar
 
 from .profile import Times, split_src
-from .results import Change, Pair, from_to
+from .results import Change, Pair, from_to, sums
 
 K = TypeVar("K")
 
@@ -46,7 +46,4 @@ def _key(name: str, src: str) -> tuple[str, str]:
 
 
 def _by_file(run: Times) -> dict[tuple[str, str], float]:
-    times: dict[tuple[str, str], float] = collections.defaultdict(float)
-    for site, ms in run.functions.items():
-        times[_key(site.name, site.src)] += ms
-    return times
+    return sums((_key(site.name, site.src), ms) for site, ms in run.functions.items())

@@ -38,6 +38,11 @@ class Origin(NamedTuple):
     layer: str = ""
     src: str = ""
 
+    @property
+    def place(self) -> "Origin":
+        """A layer is the same layer whichever line calls it."""
+        return self._replace(src="") if self.layer else self
+
 
 class Line(NamedTuple):
     function: str = ""

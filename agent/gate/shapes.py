@@ -53,13 +53,11 @@ def compare_shapes(pair: Pair, any_change_fails: bool) -> Outcome:
 
 
 def _by_place(work: Work) -> dict[Origin, tuple[Origin, Inputs]]:
-    """A layer is the same layer whichever line calls it."""
     places: dict[Origin, tuple[Origin, Inputs]] = {}
     for site, inputs in work.shapes.items():
-        place = site._replace(src="") if site.layer else site
-        first, known = places.get(place, (site, Inputs()))
+        first, known = places.get(site.place, (site, Inputs()))
         seen = None if known.seen is None or inputs.seen is None else known.seen | inputs.seen
-        places[place] = first, Inputs(known.steady | inputs.steady, seen)
+        places[site.place] = first, Inputs(known.steady | inputs.steady, seen)
     return places
 
 

@@ -22,17 +22,9 @@ FIXTURE = ROOT / "tests" / "fixtures" / "baseline-v1.json"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capfd):
-    """Runs a command beside a base.json and a head.json with one more sync."""
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / ".git").mkdir()
-    training_run().write(tmp_path / "base.json")
-    training_run(peek=lambda step: 1).write(tmp_path / "head.json")
-
+def run(gate_command):
     def run_main(*arguments, status=0):
-        found = main([str(argument) for argument in arguments])
-        printed = capfd.readouterr()
-        assert found == status, printed
+        printed = gate_command(*arguments, status=status)
         return printed.err if status == 2 else printed.out
 
     return run_main

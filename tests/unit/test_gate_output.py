@@ -13,7 +13,6 @@ from markdown_it import MarkdownIt
 from synthetic import AWKWARD_TEXT
 
 from harness import clean_env
-from mxprof.commands import main
 from mxprof.gate.results import Change, Comparison, Measure, Side, TimeVerdict
 from mxprof.gate.settings import KINDS, Settings
 from mxprof.reports.benchmark_json import benchmark_json
@@ -29,22 +28,8 @@ COMMANDS = "::error::a ##[error]b\n::warning::c"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capfd):
-    """Runs a command beside a base.json and a head.json with one more sync."""
-    monkeypatch.chdir(tmp_path)
-    for name in ("GITHUB_ACTIONS", "GITHUB_WORKSPACE"):
-        monkeypatch.delenv(name, raising=False)
-    (tmp_path / ".git").mkdir()
-    training_run().write(tmp_path / "base.json")
-    training_run(peek=lambda step: 1).write(tmp_path / "head.json")
-
-    def run_main(*arguments, status=0):
-        found = main([str(argument) for argument in arguments])
-        printed = capfd.readouterr()
-        assert found == status, printed
-        return printed
-
-    return run_main
+def run(gate_command):
+    return gate_command
 
 
 def change(kind, message="more", src="train.py:3", **fields):
