@@ -74,8 +74,8 @@ def _sonames(libmxnet):
 
 def _imports(libmxnet):
     """Each CUDA symbol that it needs, with its version or an empty string."""
-    table = subprocess.check_output(["readelf", "--dyn-syms", "--wide", libmxnet], text=True)
-    undefined = re.findall(r" UND (\w+)@?(\S*)", table)
+    command = ["nm", "--dynamic", "--undefined-only", "--with-symbol-versions", libmxnet]
+    undefined = re.findall(r" U (\w+)@*(\S*)", subprocess.check_output(command, text=True))
     return {name: version for name, version in undefined if CUDA_SYMBOL.match(name)}
 
 
