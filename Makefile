@@ -4,6 +4,7 @@
 PYTHON ?= $$(tools/find-python 3.11 3.10 3.9 3.8)
 VENV ?= .venv
 OTHER_MXNETS := 1.6.0 1.8.0.post0 2.0.0b1
+GPU_MXNETS := cu112-1.9.1 cu112-2.0.0b1
 # One more than the cores, since some tests only wait.
 WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 
@@ -17,8 +18,8 @@ WARNINGS := -fsyntax-only -Wall -Wextra -Wshadow -Werror -D_GNU_SOURCE -Inative
 # Bytecode is written on first use. Without it, each import of MXNet takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-versions test-mkl test-packaging test-horovod lint \
-	environments soak benchmark
+.PHONY: demo test test-fast test-versions test-mkl test-gpu test-packaging test-horovod lint \
+	check-gpu environments soak benchmark
 .SECONDARY:
 
 demo: $(EXTENSION)
@@ -39,6 +40,21 @@ test-mxnet-%: .venv-mxnet-%/.wheel
 # The one build that has oneDNN in a library of its own.
 test-mkl: .venv-mxnet-mkl-1.6.0/.wheel
 	$(<D)/bin/pytest tests/integration/test_onednn.py
+
+# MXNet's CUDA builds, on a simulated device.
+test-gpu: $(GPU_MXNETS:%=test-gpu-%)
+
+test-gpu-%: .venv-mxnet-%/.wheel
+	.venv-mxnet-$*/bin/$(PYTEST) tests/gpu/with_mxnet
+
+# The timing code on a real GPU. It needs only a C compiler and NVIDIA's driver.
+check-gpu: build/check-gpu
+	$<
+
+build/check-gpu: tests/gpu/hardware_check.c $(filter native/%,$(C_FILES))
+	mkdir -p $(@D)
+	$(CC) -O2 -D_GNU_SOURCE -Inative -o $@ $< native/base/*.c native/device/*.c \
+		native/record/rings.c native/messages.c -ldl -pthread
 
 test-packaging: $(VENV)/.test $(EXTENSION)
 	$(BIN)/pytest -n auto --dist worksteal -ra tests/packaging
@@ -64,7 +80,8 @@ soak: $(EXTENSION)
 benchmark: $(EXTENSION)
 	$(BIN)/python benchmarks/overhead.py
 
-environments: $(VENV)/.browser $(foreach v,$(OTHER_MXNETS) mkl-1.6.0,.venv-mxnet-$(v)/.wheel)
+environments: $(VENV)/.browser \
+	$(foreach v,$(OTHER_MXNETS) mkl-1.6.0 $(GPU_MXNETS),.venv-mxnet-$(v)/.wheel)
 
 build/system-packages:
 	tools/install-packages build-essential python3-dev python3-venv libgomp1 libquadmath0 git
@@ -106,8 +123,8 @@ build/wheel: $(VENV)/.test $(shell find agent sitecustomize native -type f ! -na
 	$(BIN)/python -m build --quiet --wheel --no-isolation --outdir $@
 
 .venv-mxnet-%/.mxnet: | build/system-packages
-	python=$$(tools/find-python $(if $(filter 2.%,$*),3.9,3.8)) && $$python -m venv $(@D)
-	$(@D)/bin/$(INSTALL) $(subst ==mkl-,-mkl==,mxnet==$*) numpy==1.23.5
+	python=$$(tools/find-python $(if $(filter 2.% cu112-2.%,$*),3.9,3.8)) && $$python -m venv $(@D)
+	$(@D)/bin/$(INSTALL) $(subst ==cu112-,-cu112==,$(subst ==mkl-,-mkl==,mxnet==$*)) numpy==1.23.5
 	touch $@
 
 .venv-mxnet-%/.wheel: .venv-mxnet-%/.mxnet build/wheel

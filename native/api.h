@@ -21,6 +21,7 @@ enum category {
     CAT_ONEDNN,
     CAT_TEST,
     CAT_SETUP,
+    CAT_PREPARATION,
     CAT_PROCESS,
     CAT_TASK,
     CAT_FRAME,
@@ -47,7 +48,8 @@ enum flag {
     FLAG_REPLACES = 8192,   /* of a step */
     FLAG_REENTERED = 16384, /* of a step */
     FLAG_NESTED = 32768,    /* of a step */
-    FLAG_FOR = 1024         /* of a step, which is never FLAG_LAUNCH_ONLY */
+    FLAG_FOR = 1024,        /* of a step, which is never FLAG_LAUNCH_ONLY */
+    FLAG_TRAFFIC = 16384    /* of a copy that is communication */
 };
 
 /* The first four are MXNet's own bits. A mode of 0 records nothing. */
@@ -160,7 +162,8 @@ enum hook {
     HOOK_SEGMENTS = 8,
     HOOK_MEMORY = 16,
     HOOK_API = 32,
-    HOOK_ONEDNN = 64
+    HOOK_ONEDNN = 64,
+    HOOK_GPU_TIMES = 128
 };
 bool mxp_open_library(const char *path);
 /* The engine is checked at its first use. If it fails, that thread calls `on_refusal`. */

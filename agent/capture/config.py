@@ -31,6 +31,10 @@ _RECORDED = (
     "MXNET_MKLDNN_ENABLED",
     "MXNET_ONEDNN_ENABLED",
     "MXNET_CPU_MEM_POOL_TYPE",
+    "MXNET_GPU_MEM_POOL_TYPE",
+    "MXNET_CUDNN_AUTOTUNE_DEFAULT",
+    "MXNET_USE_FUSION",
+    "MXNET_ENABLE_CUDA_GRAPHS",
     "MKLDNN_VERBOSE",
     "DNNL_VERBOSE",
     "ONEDNN_VERBOSE",
@@ -40,6 +44,7 @@ _RECORDED = (
     "MXPROF_ENGINE",
     "MXPROF_STACKS",
     "MXPROF_SAMPLE_RATE",
+    "MXPROF_GPU_TIMES",
 )
 _MIN_SIZE = 10_000
 _MAX_SAMPLE_RATE = 10_000
@@ -56,6 +61,7 @@ class Config(NamedTuple):
     engine: str = "tap"
     stacks: bool = True
     sample_rate: int = 100
+    gpu_times: bool = True
 
 
 def _mode(text: str) -> int:
@@ -117,6 +123,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "MXPROF_ENGINE": ("engine", _choice({"tap": "tap", "builtin": "builtin"})),
     "MXPROF_STACKS": ("stacks", _switch),
     "MXPROF_SAMPLE_RATE": ("sample_rate", _sample_rate),
+    "MXPROF_GPU_TIMES": ("gpu_times", _switch),
 }
 
 

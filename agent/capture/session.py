@@ -75,7 +75,7 @@ class Session:
         self.steps = StepCounter(
             None if self.identity.is_server else self.config.steps, self._apply
         )
-        self.tap = Tap(base, self.config.engine, late)
+        self.tap = Tap(base, self.config, late)
         self.sampler = Sampler(self.config.sample_rate, python_layouts.install())
         self._quota = cores.tightest_quota()
         self.hooked_areas: set[str] = set()

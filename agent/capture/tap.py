@@ -8,6 +8,7 @@ from typing import Callable
 
 from ..originals import os
 from ..work.attributes import COST_ATTRIBUTES
+from .config import Config
 from .messages import guarded, warn
 from .native import ffi, lib, pointer_to
 from .versions import LAYOUTS, Layout
@@ -32,9 +33,9 @@ _LATE = "The agent came after MXNet: earlier memory and earlier CustomOps' Pytho
 
 
 class Tap:
-    def __init__(self, base: ModuleType, engine: str, late: bool) -> None:
+    def __init__(self, base: ModuleType, config: Config, late: bool) -> None:
         self._base, self._late = base, late
-        self.engine = engine
+        self.engine, self._gpu_times = config.engine, config.gpu_times
         self._hooked = 0
 
     def attach(self, on_refusal: Callable[[], None]) -> None:
@@ -50,7 +51,7 @@ class Tap:
         number = ctypes.c_int()
         library.MXGetVersion(ctypes.byref(number))
         layout = LAYOUTS.get((number.value // 10000, number.value // 100 % 100))
-        wanted = lib.HOOK_API | lib.HOOK_ONEDNN
+        wanted = lib.HOOK_API | lib.HOOK_ONEDNN | lib.HOOK_GPU_TIMES * self._gpu_times
         if layout:
             wanted |= lib.HOOK_MEMORY | (_ENGINE_HOOKS if self.engine == "tap" else 0)
         if lib.mxp_open_library(os.fsencode(library._name)):

@@ -118,6 +118,7 @@ static void destroy(struct graph *graph, struct op *op) {
     map_remove(&graph->ops, op->id);
     signature_release(op->span.signature);
     heap_free(op->needs.ids);
+    heap_free(op->preparation);
     heap_free(op);
 }
 

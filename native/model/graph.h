@@ -14,6 +14,12 @@ struct id_list {
 
 struct track;
 
+/* Tuning or compiling that came before an operator's kernels. */
+struct preparation {
+    uint64_t start, end, ns;
+    uint32_t name;
+};
+
 struct op {
     uint64_t id;
     struct span span;
@@ -21,13 +27,17 @@ struct op {
     uint64_t released;        /* when it let go of its worker */
     struct id_list needs;     /* of a bulk: the operators that it ran while a wait was open */
     uint64_t bulk;            /* that it ran in */
-    uint64_t after_on_worker; /* what its worker ran before it */
+    uint64_t after_on_worker; /* what its worker ran before it, or its unit of a GPU */
     uint64_t completed_by;    /* the operator that completed this asynchronous one */
     uint64_t queued_by;       /* the slice of a CustomOp's Python that pushed it */
     uint64_t mark;
+    uint64_t segment; /* of a node that a GPU has yet to run */
+    struct preparation *preparation;
     struct track *track; /* where it is on the stack */
     struct op *next_finished;
-    bool is_done, has_nodes;
+    uint32_t nodes_on_device; /* of a segment: those that the GPU has yet to run */
+    bool is_done, has_nodes, is_of_kvstore;
+    bool is_launched; /* its worker is done with it, and the GPU is not */
 };
 
 struct graph {
@@ -37,8 +47,8 @@ struct graph {
     size_t finished_count;
     struct op *first_finished, *last_finished;
     uint64_t last_made_id, last_mark;
-    uint64_t forgotten_until; /* though a wait was open then */
-    uint64_t last_done;       /* the last real operator to finish */
+    uint64_t forgotten_until;         /* though a wait was open then */
+    uint64_t last_done, last_done_at; /* the last real operator to finish */
 };
 
 void id_list_add(struct id_list *list, uint64_t id);

@@ -2,7 +2,7 @@
 #ifndef MXPROF_LANES_H
 #define MXPROF_LANES_H
 
-#include <stdint.h>
+#include "record/device_time.h"
 
 enum lane_kind {
     LANE_STEPS,
@@ -11,10 +11,15 @@ enum lane_kind {
     LANE_TASKS,
     LANE_GREENLETS,
     LANE_STACKS,
+    LANE_STREAMS,
     LANE_KINDS
 };
 enum { LANES_OF_A_KIND = 10000, FIRST_LANE_TID = 5000000 };
-enum { STACKS_LANE_TID = FIRST_LANE_TID + LANE_STACKS * LANES_OF_A_KIND };
+enum {
+    STACKS_LANE_TID = FIRST_LANE_TID + LANE_STACKS * LANES_OF_A_KIND,
+    FIRST_STREAM_TID = FIRST_LANE_TID + LANE_STREAMS * LANES_OF_A_KIND
+};
+_Static_assert(MAX_GPUS *STREAMS_OF_GPU <= LANES_OF_A_KIND, "each stream has a lane");
 
 struct lanes {
     uint64_t free_from[LANE_KINDS][LANES_OF_A_KIND];
@@ -36,10 +41,6 @@ static inline void lane_release(struct lanes *lanes, uint32_t tid, uint64_t end)
         lanes->free_from[lane / LANES_OF_A_KIND][lane % LANES_OF_A_KIND] = end;
 }
 
-static inline const char *lane_name(uint32_t tid) {
-    static const char *const names[] = {"steps", "tests",     "asynchronous operators",
-                                        "tasks", "greenlets", "stacks"};
-    return names[(tid - FIRST_LANE_TID) / LANES_OF_A_KIND];
-}
+const char *lane_name(uint32_t tid);
 
 #endif

@@ -12,15 +12,29 @@ struct block {
     uint32_t late_frees, test;
 };
 
-static void write_sample(struct memory *memory, const struct device *device, struct sample sample) {
-    memory->sink->counter(memory->sink, &device->counter, sample.time, (int64_t)sample.bytes);
+static void write_sample(struct memory *memory, const struct byte_counter *bytes,
+                         struct sample sample) {
+    memory->sink->counter(memory->sink, &bytes->counter, sample.time, (int64_t)sample.bytes);
 }
 
-static void close_window(struct memory *memory, struct device *device) {
-    if (!device->window_start) return;
-    if (device->highest.bytes > device->last.bytes) write_sample(memory, device, device->highest);
-    write_sample(memory, device, device->last);
-    device->window_start = 0;
+static void close_window(struct memory *memory, struct byte_counter *bytes) {
+    if (!bytes->window_start) return;
+    if (bytes->highest.bytes > bytes->last.bytes) write_sample(memory, bytes, bytes->highest);
+    write_sample(memory, bytes, bytes->last);
+    bytes->window_start = 0;
+}
+
+static void add_sample(struct memory *memory, struct byte_counter *bytes, struct sample sample) {
+    if (sample.time >= bytes->window_start + COALESCE_WITHIN) close_window(memory, bytes);
+    if (!bytes->window_start || sample.bytes > bytes->highest.bytes) bytes->highest = sample;
+    if (!bytes->window_start) bytes->window_start = sample.time;
+    bytes->last = sample;
+}
+
+void memory_observe_pool(struct memory *memory, struct device *device, uint64_t now) {
+    if (!memory->is_recorded || !(device->reserved || device->peak_reserved)) return;
+    device->peak_reserved = later(device->peak_reserved, device->reserved);
+    add_sample(memory, &device->pool, (struct sample){now, device->reserved});
 }
 
 /* Call before the live bytes or the recording state change. */
@@ -40,21 +54,19 @@ static void observe(struct memory *memory, struct device *device, uint64_t now) 
     device->stats.min =
         device->stats.count++ ? earlier(device->stats.min, sample.bytes) : sample.bytes;
     device->stats.max = later(device->stats.max, sample.bytes);
-
-    if (now >= device->window_start + COALESCE_WITHIN) close_window(memory, device);
-    if (!device->window_start || sample.bytes > device->highest.bytes) device->highest = sample;
-    if (!device->window_start) device->window_start = now;
-    device->last = sample;
+    add_sample(memory, &device->live, sample);
 }
 
-static struct device *device_for(struct memory *memory, uint32_t packed) {
+struct device *memory_device(struct memory *memory, uint32_t packed) {
     struct device *device = map_obtain(&memory->devices, (uint64_t)packed + 1, sizeof *device);
     if (device && !device->name) {
         device->name = device_text("", packed);
         device->held = (struct held_device){.name = device->name, .next = memory->held.devices};
         memory->held.devices = &device->held;
-        device->counter = (struct counter){text_fixed("Device Storage"),
-                                           device_text("Memory: ", packed), text_fixed("bytes")};
+        device->pool.counter = (struct counter){text_fixed("Device Pool"),
+                                                device_text("Pool: ", packed), text_fixed("bytes")};
+        device->live.counter = (struct counter){
+            text_fixed("Device Storage"), device_text("Memory: ", packed), text_fixed("bytes")};
     }
     return device;
 }
@@ -90,7 +102,7 @@ static struct owner *owner_by_stack(struct usage *usage, const struct origin *or
 void memory_allocate(struct memory *memory, const struct record *record,
                      const struct origin *origin, uint32_t operator_name, struct usage *test,
                      uint64_t asked) {
-    struct device *device = device_for(memory, record->device);
+    struct device *device = memory_device(memory, record->device);
     if (!device) return;
     struct owner *owner =
         usage_owner(&device->usage, (struct owner_key){.src = origin->src, .layer = origin->layer});
@@ -154,14 +166,17 @@ void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now) 
     memory->recorded_until = is_recorded ? UINT64_MAX : now;
     for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
         observe(memory, device, now);
+        memory_observe_pool(memory, device, now);
         count_held(memory, device, now, false);
     }
 }
 
 void memory_flush(struct memory *memory) {
     struct device *device;
-    for (size_t position = 0; (device = map_next(&memory->devices, &position));)
-        close_window(memory, device);
+    for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
+        close_window(memory, &device->live);
+        close_window(memory, &device->pool);
+    }
 }
 
 void memory_forget_peaks(struct memory *memory, uint64_t now) {
@@ -172,6 +187,8 @@ void memory_forget_peaks(struct memory *memory, uint64_t now) {
         count_held(memory, device, now, true);
         accrue_stats(memory, device, now);
         observe(memory, device, now);
+        device->peak_reserved = 0;
+        memory_observe_pool(memory, device, now);
     }
 }
 
@@ -183,8 +200,8 @@ void memory_copy_totals(struct memory *memory, uint64_t now, struct mxp_total *r
         accrue_stats(memory, device, now);
         double average = device->stats.ns ? device->stats.byte_ns / (double)device->stats.ns
                                           : (double)device->stats.max;
-        rows[(*count)++] = (struct mxp_total){.category = device->counter.category,
-                                              .name = device->counter.name,
+        rows[(*count)++] = (struct mxp_total){.category = device->live.counter.category,
+                                              .name = device->live.counter.name,
                                               .is_counter = true,
                                               .count = device->stats.count,
                                               .min = (int64_t)device->stats.min,

@@ -8,15 +8,21 @@ struct sample {
     uint64_t time, bytes;
 };
 
+/* A counter of bytes, of which each millisecond keeps the highest and the last value. */
+struct byte_counter {
+    struct counter counter;
+    uint64_t window_start; /* 0 where no value awaits writing */
+    struct sample highest, last;
+};
+
 struct device {
     uint32_t name;
-    struct counter counter;
+    struct byte_counter live, pool;
     struct usage usage;    /* by line and layer */
     struct usage by_stack; /* the same bytes, by stack, layer and operator */
     struct held_device held;
     uint64_t peak_time;
-    uint64_t window_start; /* 0 where no value awaits writing */
-    struct sample highest, last;
+    uint64_t reserved, peak_reserved; /* by the pool of a GPU */
     struct {
         uint64_t count, min, max, ns, until;
         double byte_ns;
@@ -25,11 +31,17 @@ struct device {
 
 struct memory {
     struct sink *sink;
-    struct map devices, blocks;
+    struct map devices, blocks, pool_blocks;
     struct held held;
     bool is_recorded;
     uint64_t recorded_until;
+    uint64_t failures; /* how often a GPU was out of memory */
 };
+
+/* NULL where memory ran out. */
+struct device *memory_device(struct memory *memory, uint32_t packed);
+/* Call it after its reserved bytes have changed. */
+void memory_observe_pool(struct memory *memory, struct device *device, uint64_t now);
 
 /* `test` is the usage of the test that owns the block, or NULL. `asked` is the moment at which the
  * program asked for the change. */

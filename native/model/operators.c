@@ -1,5 +1,8 @@
 #include "model/operators.h"
 
+#include "base/heap.h"
+#include "model/waits.h"
+
 /* Inside a CustomOp's body, MXNet names an operator "MyOp::name". */
 static void name_operator(struct span *span, uint32_t name) {
     span->name = name;
@@ -45,11 +48,12 @@ void operator_pushed(struct timeline *timeline, struct track *track, const struc
     if (call) {
         op->span.flow_start = call->start;
         op->span.flow_tid = call->tid;
+        op->is_of_kvstore = call->category == CAT_KVSTORE;
     }
     op->queued_by = track->slice;
     if (record->flags & FLAG_MARKER) {
         if (!op->queued_by) op->queued_by = track->last_slice;
-        if (track->wait_start) track->wait_marker = op->id;
+        if (track->wait.start) track->wait.last = op->id;
     }
 }
 
@@ -59,11 +63,8 @@ static struct op *top_op(const struct track *track) {
 
 static void start(struct track *track, struct op *op, uint64_t now) {
     struct op *outer = top_op(track);
-    if (outer && outer->span.flags & (FLAG_BULK | FLAG_SEGMENT) && op_is_real(op)) {
+    if (outer && outer->span.flags & (FLAG_BULK | FLAG_SEGMENT) && op_is_real(op))
         outer->has_nodes = true;
-        /* On a GPU, only the bulk waits for its stream. */
-        if (op->span.extra >> DEVICE_TYPE_SHIFT == DEVICE_GPU) op->span.flags |= FLAG_LAUNCH_ONLY;
-    }
     op->span.start = op->work_start = now;
     op->span.tid = track->tid;
     if (!track->name) track->name = "engine";
@@ -92,6 +93,33 @@ void operator_runs(struct timeline *timeline, struct track *track, const struct 
     track->last_run = op->id;
 }
 
+void operator_starts(struct track *track, const struct record *record) {
+    struct op *op = top_op(track);
+    if (op && op->id == record->id) op->span.start = op->work_start = record->time;
+}
+
+void operator_prepared(struct timeline *timeline, struct track *track,
+                       const struct record *record) {
+    struct op *op = top_op(track);
+    struct span span = {.start = earlier(record->id, record->time),
+                        .end = record->time,
+                        .tid = track->tid,
+                        .name = record->name,
+                        .origin = record->origin,
+                        .category = CAT_PREPARATION};
+    if (op) {
+        span.origin = op->span.origin;
+        span.detail = op->span.name;
+        span.extra = op->span.extra;
+        span.signature = op->span.signature;
+    }
+    timeline_finish_span(timeline, track->name, &span, false);
+    if (!op || !(op->preparation || (op->preparation = heap_take(sizeof *op->preparation)))) return;
+    struct preparation *all = op->preparation;
+    *all = (struct preparation){all->start ? all->start : span.start, span.end,
+                                all->ns + (span.end - span.start), span.name};
+}
+
 /* A node takes its segment's place in the graph, and the segment then follows the node. */
 void operator_node_begins(struct timeline *timeline, struct track *track,
                           const struct record *record, const uint64_t *payload) {
@@ -117,18 +145,80 @@ void operator_node_begins(struct timeline *timeline, struct track *track,
     op_set_signature(&timeline->graph, node, payload, record->words);
 }
 
+static void show(struct timeline *timeline, const char *thread_name, const struct op *op,
+                 const struct device_time *on_device) {
+    struct span shown;
+    if (!op_is_shown(op, &shown)) return;
+    shown.on_device = on_device;
+    timeline_finish_span(timeline, thread_name, &shown, shown.category != CAT_BULK);
+}
+
+static void retire(struct timeline *timeline, struct op *op) {
+    op->is_launched = false;
+    if (op_is_real(op)) waits_note_finished(timeline, op);
+    count_pending(timeline, op, -1);
+    graph_finish(&timeline->graph, op, timeline->open_waits);
+}
+
+static bool is_untimed_on_gpu(const struct op *op) {
+    return op->span.extra >> DEVICE_TYPE_SHIFT == DEVICE_GPU && op_is_real(op) && !op->has_nodes &&
+           !(op->span.flags & FLAG_ASYNC) && !op->span.error;
+}
+
+/* Its worker is done with it. One with a ticket ends only when the GPU's times come. */
 static void finish(struct timeline *timeline, struct track *track, struct op *op,
                    const struct record *record) {
-    struct span shown;
     span_end_at(&op->span, record->time);
     op->span.error = record->detail;
     op->span.observed = (uint8_t)record->count;
     if (!op->released) op->released = op->span.end;
-    if (op_is_shown(op, &shown))
-        timeline_finish_span(timeline, track, &shown, shown.category != CAT_BULK);
-    if (op_is_real(op)) timeline->graph.last_done = op->id;
-    count_pending(timeline, op, -1);
-    graph_finish(&timeline->graph, op, timeline->open_waits);
+    if (record->value && op_is_real(op) && !op->has_nodes && !(op->span.flags & FLAG_ASYNC) &&
+        map_put(&timeline->launched, record->value, op)) {
+        struct op *segment = graph_get(&timeline->graph, op->segment);
+        if (segment) segment->nodes_on_device++;
+        op->is_launched = true;
+        return;
+    }
+    if (is_untimed_on_gpu(op)) op->span.flags |= FLAG_LAUNCH_ONLY;
+    show(timeline, track->name, op, NULL);
+    op->is_launched = op->nodes_on_device;
+    if (!op->is_launched) retire(timeline, op);
+}
+
+static void move_to_device(struct timeline *timeline, struct op *op, uint32_t stream,
+                           const struct device_time *time) {
+    uint64_t *last = &timeline->last_on_unit[stream / STREAMS_OF_GPU][time->unit];
+    op->span.start = op->work_start = earlier(time->start, time->end);
+    op->span.end = op->released = time->end;
+    op->span.tid = FIRST_STREAM_TID + stream;
+    lane_release(&timeline->lanes, op->span.tid, time->end);
+    op->after_on_worker = *last;
+    *last = op->id;
+    if (time->unit == UNIT_TO_PEER || (time->unit != UNIT_KERNELS && op->is_of_kvstore))
+        op->span.flags |= FLAG_TRAFFIC;
+}
+
+void operator_leaves_device(struct timeline *timeline, const struct record *record,
+                            const uint64_t *payload) {
+    struct op *op = map_remove(&timeline->launched, record->id);
+    if (!op) return;
+    struct device_time time = {0};
+    if (record->words * sizeof *payload == sizeof time) memcpy(&time, payload, sizeof time);
+    bool is_timed = time.end && time.unit < DEVICE_UNITS;
+    if (is_timed)
+        move_to_device(timeline, op, ticket_stream(record->id), &time);
+    else if (is_untimed_on_gpu(op))
+        op->span.flags |= FLAG_LAUNCH_ONLY;
+    show(timeline, NULL, op, is_timed ? &time : NULL);
+
+    struct op *segment = graph_get(&timeline->graph, op->segment);
+    uint64_t end = op->span.end;
+    retire(timeline, op);
+    if (!segment) return;
+    /* What needs the segment follows its last node. */
+    segment->work_start = later(segment->work_start, end);
+    segment->span.end = later(segment->span.end, end);
+    if (!--segment->nodes_on_device && segment->is_launched) retire(timeline, segment);
 }
 
 void operator_node_ends(struct timeline *timeline, struct track *track,
@@ -138,6 +228,7 @@ void operator_node_ends(struct timeline *timeline, struct track *track,
     if (!node || !segment || !(segment->span.flags & FLAG_SEGMENT)) return;
     segment->work_start = track->last_end = record->time;
     track_unwind(timeline, track, track->depth - 1);
+    node->segment = segment->id;
     finish(timeline, track, node, record);
 }
 
@@ -165,9 +256,12 @@ void operator_returns(struct timeline *timeline, struct track *track, const stru
 
 void operator_done(struct timeline *timeline, struct track *track, const struct record *record) {
     struct op *op = graph_get(&timeline->graph, record->id);
-    if (!op || op->is_done || !op->span.start) return;
-    if (op->track == track && op->span.flags & FLAG_SEGMENT && top_op(track) != op)
-        operator_node_ends(timeline, track, record);
+    if (!op || op->is_done || op->is_launched || !op->span.start) return;
+    if (op->track == track && op->span.flags & FLAG_SEGMENT && top_op(track) != op) {
+        struct record without_ticket = *record;
+        without_ticket.value = 0;
+        operator_node_ends(timeline, track, &without_ticket);
+    }
     const struct op *running = top_op(track);
     if (op->track == track && (!running || running == op)) {
         track_unwind(timeline, track, depth_of(track, op->id) - 1);

@@ -7,12 +7,16 @@
 void operator_pushed(struct timeline *timeline, struct track *track, const struct record *record,
                      const uint64_t *payload);
 void operator_runs(struct timeline *timeline, struct track *track, const struct record *record);
+void operator_starts(struct track *track, const struct record *record);
+void operator_prepared(struct timeline *timeline, struct track *track, const struct record *record);
 void operator_node_begins(struct timeline *timeline, struct track *track,
                           const struct record *record, const uint64_t *payload);
 void operator_node_ends(struct timeline *timeline, struct track *track,
                         const struct record *record);
 void operator_returns(struct timeline *timeline, struct track *track, const struct record *record);
 void operator_done(struct timeline *timeline, struct track *track, const struct record *record);
+void operator_leaves_device(struct timeline *timeline, const struct record *record,
+                            const uint64_t *payload);
 void operator_skipped(struct timeline *timeline, const struct record *record);
 /* The operators that are still queued when the process ends, and so will never run. */
 uint64_t operators_abandoned(const struct timeline *timeline, enum ending ending);

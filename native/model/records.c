@@ -1,6 +1,7 @@
 #include "model/records.h"
 
 #include "base/heap.h"
+#include "model/gpu_pools.h"
 #include "model/operators.h"
 #include "model/samples.h"
 #include "model/waits.h"
@@ -69,7 +70,8 @@ static void end_call(struct timeline *timeline, struct track *track, const struc
     if (is_python_call(span->category))
         track->asleep = record->flags & FLAG_DISCARD ? span->asleep : 0;
     if (span->category == CAT_CUSTOM) slice_end(timeline, track, record->time);
-    if (!(record->flags & FLAG_DISCARD)) timeline_finish_span(timeline, track, span, false);
+    if (!(record->flags & FLAG_DISCARD) && !waits_keep_call(track, &track->stack[depth]))
+        timeline_finish_span(timeline, track->name, span, false);
     track_unwind(timeline, track, depth);
 }
 
@@ -156,7 +158,7 @@ static void add_past_span(struct timeline *timeline, struct track *track,
     span.start = earlier(record->id, record->time);
     span_end_at(&span, earlier(record->value, record->time));
     if (!track->name) track->name = "Python";
-    timeline_finish_span(timeline, track, &span, false);
+    timeline_finish_span(timeline, track->name, &span, false);
 }
 
 static void begin_task(struct timeline *timeline, const struct record *record) {
@@ -197,7 +199,7 @@ static void add_primitive(struct timeline *timeline, struct track *track,
     span.end = track->last_end = record->time;
     span.start = earlier(later(span.end - earlier(record->value, span.end), earliest), span.end);
     if (outer) span.origin = outer->origin;
-    timeline_finish_span(timeline, track, &span, false);
+    timeline_finish_span(timeline, track->name, &span, false);
 }
 
 static void add_foreign_span(struct timeline *timeline, const struct record *record) {
@@ -215,7 +217,7 @@ static void add_foreign_span(struct timeline *timeline, const struct record *rec
 
 static void begin_thread(struct timeline *timeline, struct track *track, uint32_t tid) {
     track_unwind(timeline, track, 0);
-    if (track->wait_start) wait_close(timeline, track);
+    if (track->wait.start) wait_close(timeline, track);
     *track = (struct track){.tid = tid, .stack = track->stack, .capacity = track->capacity};
     if (tid == timeline->pid) track->name = "main";
 }
@@ -231,8 +233,10 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     bool is_memory = record->kind == REC_ALLOC || record->kind == REC_FREE ||
                      record->kind == REC_DROP || record->kind == REC_DELETE ||
                      record->kind == REC_POOL;
-    if (record->kind != REC_SAMPLE &&
-        record->kind != REC_GAUGE) { /* an idle program is sampled too */
+    if (record->kind != REC_POOL && record->kind != REC_OUT_OF_MEMORY) track->bytes_given_back = 0;
+    /* These come from an idle program too. */
+    if (record->kind != REC_SAMPLE && record->kind != REC_GAUGE &&
+        record->kind != REC_DEVICE_PROGRESS) {
         if (timeline->memory.is_recorded || !is_memory) timeline->has_changed = true;
         timeline->process.active_at = record->time;
     }
@@ -247,10 +251,14 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     case REC_SWITCH: track_switch_greenlet(timeline, track, record); break;
     case REC_PUSH: operator_pushed(timeline, track, record, payload); break;
     case REC_RUN: operator_runs(timeline, track, record); break;
+    case REC_STARTED: operator_starts(track, record); break;
     case REC_NODE_BEGIN: operator_node_begins(timeline, track, record, payload); break;
     case REC_NODE_END: operator_node_ends(timeline, track, record); break;
     case REC_RETURN: operator_returns(timeline, track, record); break;
     case REC_DONE: operator_done(timeline, track, record); break;
+    case REC_PREPARED: operator_prepared(timeline, track, record); break;
+    case REC_DEVICE: operator_leaves_device(timeline, record, payload); break;
+    case REC_DEVICE_PROGRESS: waits_explain_late(timeline, record->value); break;
     case REC_SKIP: operator_skipped(timeline, record); break;
     case REC_SCRATCH: map_put(&timeline->graph.scratch, record->id, timeline); break;
     case REC_WAIT_BEGIN: wait_begin(timeline, track, record); break;
@@ -258,7 +266,7 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     case REC_ALLOC: allocate(timeline, track, record); break;
     case REC_FREE: release(timeline, track, record); break;
     case REC_DELETE: delete_variable(timeline, track, record); break;
-    case REC_POOL: process_change_pool(&timeline->process, record->id, record->value); break;
+    case REC_OUT_OF_MEMORY: gpu_runs_out_of_memory(timeline, track, record, *payload); break;
     case REC_TASK_BEGIN: begin_task(timeline, record); break;
     case REC_TASK_END: end_task(timeline, record); break;
     case REC_STEP: add_step(timeline, track, record); break;
@@ -268,6 +276,12 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     case REC_FOREIGN: add_foreign_span(timeline, record); break;
     case REC_MARKER: timeline->sink->marker(timeline->sink, record, track->tid); break;
         // clang-format on
+    case REC_POOL:
+        if (record->device)
+            gpu_pool_changes(timeline, track, record);
+        else
+            process_change_pool(&timeline->process, record->id, record->value);
+        break;
     case REC_DROP:
         if (!track->runs_custom_ops) graph_note_use(&timeline->graph, record->id, record->time);
         break;

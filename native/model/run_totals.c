@@ -112,7 +112,8 @@ void run_totals_add_span(const struct span *span) {
     if (!table) return;
     switch (span->category) {
     case CAT_OPERATOR:
-        if (!(span->flags & FLAG_ASYNC && is_communication(span->name)))
+        if (!(span->flags & FLAG_ASYNC && is_communication(span->name)) &&
+            !(span->flags & FLAG_TRAFFIC))
             add(sum_of_operator(text_get(span->name)), span);
         break;
     case CAT_BLOCKING:

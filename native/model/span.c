@@ -4,12 +4,22 @@
 #include <strings.h>
 
 uint32_t category_text(enum category category, uint32_t domain) {
-    static const char *const names[] = {
-        [CAT_NONE] = "",         [CAT_OPERATOR] = "operator", [CAT_BULK] = "bulk",
-        [CAT_LAYER] = "layer",   [CAT_DISPATCH] = "dispatch", [CAT_BLOCKING] = "blocking",
-        [CAT_STEP] = "step",     [CAT_DATA] = "data",         [CAT_CUSTOM] = "Custom Operator",
-        [CAT_TEST] = "test",     [CAT_KVSTORE] = "kvstore",   [CAT_API] = "MXNET_C_API",
-        [CAT_ONEDNN] = "mkldnn", [CAT_PROCESS] = "process",   [CAT_SETUP] = "setup"};
+    static const char *const names[] = {[CAT_NONE] = "",
+                                        [CAT_OPERATOR] = "operator",
+                                        [CAT_BULK] = "bulk",
+                                        [CAT_LAYER] = "layer",
+                                        [CAT_DISPATCH] = "dispatch",
+                                        [CAT_BLOCKING] = "blocking",
+                                        [CAT_STEP] = "step",
+                                        [CAT_DATA] = "data",
+                                        [CAT_CUSTOM] = "Custom Operator",
+                                        [CAT_TEST] = "test",
+                                        [CAT_KVSTORE] = "kvstore",
+                                        [CAT_API] = "MXNET_C_API",
+                                        [CAT_ONEDNN] = "mkldnn",
+                                        [CAT_PROCESS] = "process",
+                                        [CAT_SETUP] = "setup",
+                                        [CAT_PREPARATION] = "preparation"};
     static uint32_t ids[sizeof names / sizeof *names];
     if (category > CAT_PROCESS) return domain;
     if (!ids[category]) ids[category] = text_fixed(names[category]);
@@ -49,13 +59,15 @@ size_t causes_list(const struct map *causes, struct cause rows[static MAX_CAUSES
     for (size_t position = 0; (cause = map_next(causes, &position));) {
         size_t place = 0;
         while (place < count && largest[place] != cause) place++;
-        if (place == count) rest[is_communication(cause->name)][cause->queued_behind] += cause->ns;
+        bool is_traffic = cause->is_traffic || is_communication(cause->name);
+        if (place == count) rest[is_traffic][cause->queued_behind] += cause->ns;
     }
     /* The second name begins as those of communication do, so that readers take it for such. */
     static const char *const names[] = {"(others)", "kvstore (others)"};
     for (size_t kind = 0; kind < 2; kind++)
         for (size_t why = 0; why < 2; why++)
             if (rest[kind][why])
-                rows[count++] = (struct cause){text_fixed(names[kind]), 0, why, rest[kind][why]};
+                rows[count++] =
+                    (struct cause){text_fixed(names[kind]), 0, why, false, rest[kind][why]};
     return count;
 }

@@ -3,6 +3,7 @@
 #define MXPROF_SPAN_H
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/map.h"
 #include "base/texts.h"
 #include "model/signatures.h"
@@ -11,7 +12,7 @@
 /* Part of a wait's time, and what took it. The name is NO_TEXT where that was forgotten. */
 struct cause {
     uint32_t name, src;
-    bool queued_behind;
+    bool queued_behind, is_traffic;
     uint64_t ns;
 };
 
@@ -21,13 +22,15 @@ struct span {
     uint64_t flow_start; /* where the arrow to this span begins, or 0 */
     uint32_t flow_tid, tid;
     uint32_t name, error;
-    uint32_t detail; /* a wait's `via`, a task's domain, or a primitive's implementation */
+    uint32_t detail; /* a wait's `via`, a task's domain, a primitive's implementation, or the
+                        operator that a preparation is for */
     uint32_t extra;  /* an operator's device, a step's index, or a primitive's problem */
     struct origin origin;
     uint8_t category, observed;
     uint16_t flags;
     struct signature *signature;
     struct map *causes;
+    const struct device_time *on_device; /* only as a sink gets it */
     union {
         uint64_t pushed; /* of an operator; 0 where unknown, and for a CustomOp's body */
         struct {
@@ -50,6 +53,11 @@ bool is_communication(uint32_t name);
 enum { MAX_NAMED_CAUSES = 16, MAX_CAUSES = MAX_NAMED_CAUSES + 4 };
 /* Lists the largest causes in order, and then sums of the rest. Returns how many rows. */
 size_t causes_list(const struct map *causes, struct cause rows[static MAX_CAUSES]);
+
+static inline void span_free_causes(struct span *span) {
+    if (span->causes) map_clear(span->causes, heap_free);
+    heap_free(span->causes);
+}
 
 /* A thread that is preempted after it stamps a record delivers it behind newer ones. Times are
  * unsigned, so an end before the start would read as centuries. */

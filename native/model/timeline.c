@@ -23,9 +23,9 @@ void track_unwind(struct timeline *timeline, struct track *track, size_t depth) 
     while (track->depth > depth) {
         struct open_span *open = &track->stack[--track->depth];
         if (open->op) open->op->track = NULL;
+        if (open->late) open->late->is_abandoned = true;
         if (!track->depth) lane_release(&timeline->lanes, open->call.tid, open->call.end);
-        if (open->call.causes) map_clear(open->call.causes, heap_free);
-        heap_free(open->call.causes);
+        span_free_causes(&open->call);
     }
     timeline->has_changed = true;
 }
@@ -39,15 +39,17 @@ struct span *track_innermost(struct track *track, uint32_t category_bits) {
     return NULL;
 }
 
-void timeline_finish_span(struct timeline *timeline, const struct track *track,
+void timeline_finish_span(struct timeline *timeline, const char *thread_name,
                           const struct span *span, bool is_execution) {
+    bool is_launch = is_execution && span->flags & FLAG_LAUNCH_ONLY;
+    uint32_t category =
+        is_launch ? text_fixed("operator launch") : category_text(span->category, span->detail);
     /* A user's domain may have such a category's name, and dumps() would show both. */
     if (span->category != CAT_SETUP && span->category != CAT_PROCESS)
-        totals_add_span(&timeline->totals, category_text(span->category, span->detail), span->name,
-                        span->end - span->start);
-    run_totals_add_span(span);
+        totals_add_span(&timeline->totals, category, span->name, span->end - span->start);
+    if (!is_launch) run_totals_add_span(span);
     costs_add_span(&timeline->tests, span, is_execution);
-    const char *name = track && track->name ? track->name : "engine";
+    const char *name = thread_name ? thread_name : "engine";
     if (span->tid >= FIRST_LANE_TID) name = lane_name(span->tid);
     if (span->tid) timeline->sink->span(timeline->sink, span, name);
     timeline->dropped += !span->tid; /* no lane was free */
@@ -104,6 +106,22 @@ static void visit_stack(const struct open_span *stack, size_t depth, uint64_t no
     }
 }
 
+/* Of those that a stream has yet to finish, only the first can be running. */
+static void visit_launched(const struct timeline *timeline, uint64_t now, span_visitor *visit,
+                           void *context) {
+    for (size_t i = 0; i < timeline->launched.capacity; i++) {
+        const struct map_slot *slot = &timeline->launched.slots[i];
+        const struct op *op = slot->key ? slot->value : NULL;
+        const struct op *before = op ? graph_get(&timeline->graph, op->after_on_worker) : NULL;
+        struct span span;
+        if (!op || (before && before->is_launched) || !op_is_shown(op, &span)) continue;
+        uint32_t stream = ticket_stream(slot->key);
+        span.tid = FIRST_STREAM_TID + stream;
+        span.start = later(span.start, timeline->lanes.free_from[LANE_STREAMS][stream]);
+        visit_span(span, now, visit, context);
+    }
+}
+
 void timeline_visit_open(const struct timeline *timeline, uint64_t now, span_visitor *visit,
                          void *context) {
     for (size_t i = 0; i < timeline->track_count; i++)
@@ -111,6 +129,7 @@ void timeline_visit_open(const struct timeline *timeline, uint64_t now, span_vis
     const struct suspended *calls;
     for (size_t position = 0; (calls = map_next(&timeline->suspended, &position));)
         visit_stack(calls->stack, calls->depth, now, visit, context);
+    visit_launched(timeline, now, visit, context);
     const void *open;
     struct span shown;
     for (size_t position = 0; (open = map_next(&timeline->async_ops, &position));)

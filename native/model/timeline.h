@@ -11,11 +11,29 @@
 #include "model/totals.h"
 #include "record/rings.h"
 
+/* A thread's wait for the engine. */
+struct wait {
+    uint64_t start, explained_until, end;
+    uint64_t last; /* its marker, or for a wait on everything the last operator to finish in it */
+    bool is_on_everything;
+};
+
+/* A blocking call whose waits cannot be explained until the GPUs have told their times. */
+struct late_call {
+    struct late_call *next;
+    struct span span;
+    const char *track_name;
+    bool has_ended, is_abandoned;
+    size_t wait_count;
+    struct wait *waits;
+};
+
 struct open_span {
     uint64_t id;
     bool is_op;
     struct op *op; /* NULL once it has completed on another thread */
     struct span call;
+    struct late_call *late;
 };
 
 /* One thread. */
@@ -27,9 +45,9 @@ struct track {
     uint64_t first_call, last_run, last_end;
     uint64_t last_unowned_allocation; /* in neither a call nor a recorded operator */
     bool has_just_pushed_bulk, runs_custom_ops;
-    uint64_t asleep; /* before a span that does not show it, so it is kept for the next */
-    uint64_t wait_start, wait_marker, explained_until;
-    bool waits_on_everything;
+    uint64_t asleep;           /* before a span that does not show it, so it is kept for the next */
+    struct wait wait;          /* its start is 0 where none is open */
+    uint64_t bytes_given_back; /* to a GPU by a pool, in the records just before */
     struct unclaimed_bytes {
         uint32_t src, step;
         uint64_t bytes;
@@ -50,8 +68,12 @@ struct timeline {
     struct graph graph;
     struct process_use process;
     struct map totals, tests, tasks, async_ops, suspended;
-    struct map samples; /* the latest of each thread */
-    size_t open_waits, track_count;
+    struct map samples;  /* the latest of each thread */
+    struct map launched; /* operators by ticket */
+    uint64_t last_on_unit[MAX_GPUS][DEVICE_UNITS];
+    struct late_call *late_calls, *last_late_call;
+    size_t open_waits; /* late calls count */
+    size_t track_count;
     size_t longest_queue;           /* since no wait was open */
     uint64_t now;                   /* records are applied up to this time */
     uint64_t resumed_at, paused_at; /* the second is 0 unless it is paused now */
@@ -71,7 +93,8 @@ struct open_span *track_push(struct track *track, uint64_t id);
 /* Takes the spans above `depth` off the stack, unwritten: their ends never came. */
 void track_unwind(struct timeline *timeline, struct track *track, size_t depth);
 struct span *track_innermost(struct track *track, uint32_t category_bits);
-void timeline_finish_span(struct timeline *timeline, const struct track *track,
+/* `thread_name` may be NULL. */
+void timeline_finish_span(struct timeline *timeline, const char *thread_name,
                           const struct span *span, bool is_execution);
 
 void track_switch_greenlet(struct timeline *timeline, struct track *track,

@@ -5,6 +5,8 @@
 
 #include "base/heap.h"
 
+/* By which a GPU's time may be late on the host's clock. */
+#define CLOCK_ERROR (20 * MICROSECOND)
 enum { MAX_NESTING = 32, MIN_HISTORY = 32768 };
 
 struct walk {
@@ -21,16 +23,16 @@ static void visit(const struct graph *graph, uint64_t id, uint64_t mark, struct 
     id_list_add(todo, id);
 }
 
-/* Marks what a thread's wait depends on, and returns the mark. */
-static uint64_t mark_needed(struct graph *graph, const struct track *track) {
-    if (track->waits_on_everything) return 0;
+/* Marks what a wait depends on, and returns the mark. */
+static uint64_t mark_needed(struct graph *graph, const struct wait *wait) {
+    if (wait->is_on_everything) return 0;
     uint64_t mark = ++graph->last_mark;
     struct id_list todo = {0};
-    visit(graph, track->wait_marker, mark, &todo);
+    visit(graph, wait->last, mark, &todo);
     while (todo.count) {
         const struct op *op = graph_get(graph, todo.ids[--todo.count]);
         /* What ended before this wait is kept only for another, and may be very much. */
-        if (op->is_done && op->span.end < track->wait_start) continue;
+        if (op->is_done && op->span.end < wait->start) continue;
         for (uint32_t i = 0; i < op->needs.count; i++) visit(graph, op->needs.ids[i], mark, &todo);
         visit(graph, op->completed_by, mark, &todo);
         visit(graph, op->queued_by, mark, &todo);
@@ -40,20 +42,36 @@ static uint64_t mark_needed(struct graph *graph, const struct track *track) {
 }
 
 static void add_cause(struct map *causes, struct cause added) {
-    uint64_t key = ((uint64_t)added.name << 32 | added.src) << 2 | added.queued_behind << 1 | 1;
+    uint64_t key = ((uint64_t)added.name << 32 | added.src) << 3 | added.is_traffic << 2 |
+                   added.queued_behind << 1 | 1;
     struct cause *cause = added.ns ? map_obtain(causes, key, sizeof *cause) : NULL;
     if (!cause) return;
     added.ns += cause->ns;
     *cause = added;
 }
 
-static uint64_t charge(struct walk *walk, const struct op *op, uint64_t from, uint64_t to) {
-    if (to <= from || op->span.flags & FLAG_MARKER || op->has_nodes) return 0;
+static uint64_t charge_as(struct walk *walk, const struct op *op, uint32_t name, uint64_t from,
+                          uint64_t to) {
+    if (to <= from || op->span.flags & (FLAG_MARKER | FLAG_LAUNCH_ONLY) || op->has_nodes) return 0;
     bool queued_behind = walk->mark && op->mark != walk->mark;
-    add_cause(walk->causes,
-              (struct cause){op->span.name, op->span.origin.src, queued_behind, to - from});
+    add_cause(walk->causes, (struct cause){name, op->span.origin.src, queued_behind,
+                                           op->span.flags & FLAG_TRAFFIC, to - from});
     walk->earliest = earlier(walk->earliest, from);
     return to - from;
+}
+
+static uint64_t charge(struct walk *walk, const struct op *op, uint64_t from, uint64_t to) {
+    return charge_as(walk, op, op->span.name, from, to);
+}
+
+/* `room` is the time between `from` and `to` that nothing else has taken. */
+static uint64_t charge_preparation(struct walk *walk, const struct op *op, uint64_t from,
+                                   uint64_t to, uint64_t room) {
+    const struct preparation *done = op->preparation;
+    if (!done) return 0;
+    from = later(from, done->start);
+    uint64_t ns = earlier(earlier(elapsed(from, earlier(to, done->end)), done->ns), room);
+    return charge_as(walk, op, done->name, from, from + ns);
 }
 
 static uint64_t end_of(const struct op *op, uint64_t cursor) {
@@ -110,41 +128,50 @@ static uint64_t follow(struct walk *walk, const struct op *op, uint64_t start, u
 
         const struct op *need = last_needed(walk->graph, op, cursor);
         uint64_t ready = later(op->span.pushed, need ? end_of(need, cursor) : 0);
-        charged += charge_worker(walk, op, later(ready, start), cursor);
+        from = later(ready, start);
+        uint64_t behind = charge_worker(walk, op, from, cursor);
+        charged +=
+            behind + charge_preparation(walk, op, from, cursor, elapsed(from + behind, cursor));
         cursor = earlier(cursor, ready);
         op = need && ready > op->span.pushed ? need : graph_get(walk->graph, op->queued_by);
     }
     return charged;
 }
 
-/* Explains a thread's wait up to `end`, at which `last` was done or began. */
-static void explain(const struct graph *graph, struct track *track, uint64_t mark,
-                    const struct op *last, uint64_t end) {
-    struct span *blocking = track_innermost(track, 1u << CAT_BLOCKING);
-    uint64_t start = track->explained_until;
+/* Explains a call's wait up to `end`, at which `last` was done or began. */
+static void explain(const struct graph *graph, struct span *blocking, struct wait *wait,
+                    uint64_t mark, const struct op *last, uint64_t end) {
+    uint64_t start = wait->explained_until;
     if (!blocking || !last || end <= start) return;
     if (!blocking->causes && !(blocking->causes = heap_take(sizeof *blocking->causes))) return;
     struct walk walk = {graph, mark, blocking->causes, end};
     follow(&walk, last, start, end, 0);
     uint64_t forgotten = elapsed(start, earlier(walk.earliest, graph->forgotten_until));
     add_cause(blocking->causes, (struct cause){.name = NO_TEXT, .ns = forgotten});
-    track->explained_until = end;
+    wait->explained_until = end;
+}
+
+static void explain_ended(struct graph *graph, struct span *blocking, struct wait *wait) {
+    explain(graph, blocking, wait, mark_needed(graph, wait), graph_get(graph, wait->last),
+            wait->end);
 }
 
 /* The critical path is not known yet. So this follows the longest-running operator that the wait
  * needs, from its start, or else the last such operator to finish. */
 static void explain_so_far(struct graph *graph, struct track *track) {
-    uint64_t mark = mark_needed(graph, track);
+    struct span *blocking = track_innermost(track, 1u << CAT_BLOCKING);
+    uint64_t mark = mark_needed(graph, &track->wait);
     const struct op *running = NULL, *done = NULL, *op;
     for (size_t position = 0; (op = map_next(&graph->ops, &position));) {
         if (!op->span.start || op->span.flags & FLAG_BULK || (mark && op->mark != mark)) continue;
         if (op->is_done && (!done || op->span.end > done->span.end)) done = op;
-        if (!op->is_done && (!running || op->work_start < running->work_start)) running = op;
+        if (!op->is_done && !op->is_launched && (!running || op->work_start < running->work_start))
+            running = op;
     }
     if (running)
-        explain(graph, track, mark, running, running->work_start);
+        explain(graph, blocking, &track->wait, mark, running, running->work_start);
     else if (done)
-        explain(graph, track, mark, done, done->span.end);
+        explain(graph, blocking, &track->wait, mark, done, done->span.end);
 }
 
 /* Operators that were queued took as much memory before they finished, so they are all kept. Only
@@ -158,7 +185,7 @@ void waits_limit_history(struct timeline *timeline) {
     uint64_t until = graph_end_of_oldest(graph, graph->finished_count - kept);
     for (size_t i = 0; i < timeline->track_count; i++) {
         struct track *track = &timeline->tracks[i];
-        if (track->wait_start && track->explained_until < until) explain_so_far(graph, track);
+        if (track->wait.start && track->wait.explained_until < until) explain_so_far(graph, track);
     }
     graph_forget_before(graph, until + 1);
     graph->forgotten_until = until;
@@ -185,33 +212,114 @@ void slice_end(struct timeline *timeline, struct track *track, uint64_t now) {
 
 void wait_begin(struct timeline *timeline, struct track *track, const struct record *record) {
     slice_end(timeline, track, record->time);
-    timeline->open_waits += !track->wait_start;
-    track->wait_start = track->explained_until = record->time;
-    track->wait_marker = 0;
-    track->waits_on_everything = record->value;
+    timeline->open_waits += !track->wait.start;
+    track->wait = (struct wait){record->time, record->time, .is_on_everything = record->value};
 }
 
-void wait_close(struct timeline *timeline, struct track *track) {
-    timeline->open_waits -= track->wait_start != 0;
-    track->wait_start = 0;
+static void forget_unneeded(struct timeline *timeline) {
     if (!timeline->open_waits) timeline->longest_queue = 0;
     uint64_t oldest = UINT64_MAX;
     for (size_t i = 0; timeline->open_waits && i < timeline->track_count; i++)
-        if (timeline->tracks[i].wait_start)
-            oldest = earlier(oldest, timeline->tracks[i].wait_start);
+        if (timeline->tracks[i].wait.start)
+            oldest = earlier(oldest, timeline->tracks[i].wait.start);
+    for (const struct late_call *call = timeline->late_calls; call; call = call->next)
+        oldest = earlier(oldest, call->span.start);
     graph_forget_before(&timeline->graph, oldest);
 }
 
+void wait_close(struct timeline *timeline, struct track *track) {
+    timeline->open_waits -= track->wait.start != 0;
+    track->wait.start = 0;
+    if (!timeline->late_calls) forget_unneeded(timeline);
+}
+
+/* False where the wait is in no blocking call, or memory ran out. */
+static bool put_off(struct timeline *timeline, struct track *track) {
+    size_t depth = track->depth;
+    while (depth && track->stack[depth - 1].call.category != CAT_BLOCKING) depth--;
+    if (!depth) return false;
+    struct open_span *open = &track->stack[depth - 1];
+    if (!open->late) {
+        if (!(open->late = heap_take(sizeof *open->late))) return false;
+        open->late->span.start = open->call.start;
+        *(timeline->late_calls ? &timeline->last_late_call->next : &timeline->late_calls) =
+            open->late;
+        timeline->last_late_call = open->late;
+        timeline->open_waits++;
+    }
+    struct late_call *call = open->late;
+    struct wait *waits = heap_resize(call->waits, (call->wait_count + 1) * sizeof *waits);
+    if (!waits) return false;
+    call->waits = waits;
+    waits[call->wait_count++] = track->wait;
+    return true;
+}
+
 void wait_end(struct timeline *timeline, struct track *track, uint64_t now) {
-    if (!track->wait_start) return;
-    struct graph *graph = &timeline->graph;
-    uint64_t last = track->waits_on_everything ? graph->last_done : track->wait_marker;
-    explain(graph, track, mark_needed(graph, track), graph_get(graph, last), now);
+    struct wait *wait = &track->wait;
+    if (!wait->start) return;
+    uint64_t marker = wait->last;
+    wait->end = now;
+    if (wait->is_on_everything) wait->last = timeline->graph.last_done;
+    if (!timeline->launched.count || !put_off(timeline, track))
+        explain_ended(&timeline->graph, track_innermost(track, 1u << CAT_BLOCKING), wait);
     struct op *slice = slice_begin(timeline, track, now);
     if (slice) {
-        slice->span.pushed = track->wait_start;
+        slice->span.pushed = wait->start;
         slice->queued_by = track->last_slice;
-        id_list_add(&slice->needs, track->wait_marker);
+        id_list_add(&slice->needs, marker);
     }
     wait_close(timeline, track);
+}
+
+/* A GPU's times come late, so the last operator to be finished need not have ended last. */
+void waits_note_finished(struct timeline *timeline, const struct op *op) {
+    struct graph *graph = &timeline->graph;
+    bool is_late = op->span.tid >= FIRST_STREAM_TID;
+    if (!is_late || op->span.end >= graph->last_done_at) {
+        graph->last_done = op->id;
+        graph->last_done_at = op->span.end;
+    }
+    for (struct late_call *call = timeline->late_calls; is_late && call; call = call->next) {
+        for (struct wait *wait = call->waits; wait < call->waits + call->wait_count; wait++) {
+            if (!wait->is_on_everything || op->span.end > wait->end + CLOCK_ERROR) continue;
+            const struct op *last = graph_get(graph, wait->last);
+            if (!last || last->span.end <= op->span.end) wait->last = op->id;
+        }
+    }
+}
+
+bool waits_keep_call(const struct track *track, struct open_span *open) {
+    struct late_call *call = open->late;
+    if (!call) return false;
+    call->span = open->call;
+    call->track_name = track->name;
+    call->has_ended = true;
+    open->late = NULL;
+    open->call.causes = NULL;
+    return true;
+}
+
+static void write_late_call(struct timeline *timeline, struct late_call *call) {
+    for (size_t i = 0; i < call->wait_count; i++)
+        explain_ended(&timeline->graph, &call->span, &call->waits[i]);
+    timeline_finish_span(timeline, call->track_name, &call->span, false);
+    span_free_causes(&call->span);
+}
+
+void waits_explain_late(struct timeline *timeline, uint64_t time) {
+    if (!timeline->late_calls) return;
+    for (struct late_call **link = &timeline->late_calls, *call; (call = *link);) {
+        if (!call->is_abandoned && !(call->has_ended && call->span.end <= time)) {
+            timeline->last_late_call = call;
+            link = &call->next;
+            continue;
+        }
+        if (call->has_ended) write_late_call(timeline, call);
+        *link = call->next;
+        timeline->open_waits--;
+        heap_free(call->waits);
+        heap_free(call);
+    }
+    forget_unneeded(timeline);
 }

@@ -11,6 +11,13 @@ void waits_limit_history(struct timeline *timeline);
 /* Ends it unexplained. */
 void wait_close(struct timeline *timeline, struct track *track);
 
+/* Call it as each real operator finishes. */
+void waits_note_finished(struct timeline *timeline, const struct op *op);
+/* Whether the call that ends here is kept, to be written when its waits can be explained. */
+bool waits_keep_call(const struct track *track, struct open_span *open);
+/* All that the GPUs had finished by `time` is in the graph now. */
+void waits_explain_late(struct timeline *timeline, uint64_t time);
+
 /* A CustomOp's Python is in the graph too, in slices between its waits, so that it can explain a
  * wait. NULL where the thread is in no CustomOp. */
 struct op *slice_begin(struct timeline *timeline, struct track *track, uint64_t now);

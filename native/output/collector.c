@@ -5,10 +5,12 @@
 #include <stdlib.h>
 
 #include "base/threads.h"
+#include "device/resolver.h"
 #include "messages.h"
 #include "model/operators.h"
 #include "model/records.h"
 #include "model/run_totals.h"
+#include "model/waits.h"
 #include "output/file/flusher.h"
 #include "output/json_sink.h"
 #include "record/calls.h"
@@ -60,6 +62,7 @@ static void submit(bool is_last) {
     struct buffer tail = {0};
     memory_flush(&timeline->memory);
     enum ending how = is_last ? END_LEFT : (enum ending)ending;
+    if (how != END_NONE) waits_explain_late(timeline, UINT64_MAX);
     /* Once it is paused, the file must soon be still. */
     if (how != END_NONE || (timeline->paused_at && !timeline->pending))
         held_settle(&timeline->memory.held, timeline->sink, UINT64_MAX);
@@ -160,7 +163,8 @@ static bool has_open_spans(const struct timeline *timeline) {
             /* A program that runs inside an import must find its file still while it is paused. */
             if (timeline->tracks[i].stack[depth].call.category != CAT_SETUP || !timeline->paused_at)
                 return true;
-    return timeline->tasks.count || timeline->async_ops.count || timeline->suspended.count;
+    return timeline->tasks.count || timeline->async_ops.count || timeline->suspended.count ||
+           timeline->launched.count;
 }
 
 static bool has_news(const struct timeline *timeline) {
@@ -256,6 +260,7 @@ void collector_set_ending(enum ending how, int status, bool is_imminent) {
 
 bool collector_flush(void) {
     if (!collector_is_running()) return true;
+    resolver_catch_up();
     uint64_t flush = ++last_flush, deadline = clock_now() + FLUSH_TIMEOUT;
     wakeup_send(&rings_wakeup);
     while (flusher_served() < flush) {
@@ -273,6 +278,7 @@ bool collector_flush(void) {
 /* A signal's handler would wait for the collector, which would wait for this thread. */
 struct timeline *collector_lock(void) {
     if (!collector_is_running()) return NULL;
+    resolver_catch_up();
     sigset_t signals = signals_block();
     pthread_mutex_lock(&collector->mutex);
     collector->holders_signals = signals;

@@ -124,6 +124,7 @@ static void add_causes(struct buffer *out, const struct map *causes) {
         buffer_add_text(out, "{");
         add_text_member(out, "\"name\":", cause->name);
         add_text_member(out, "\"src\":", cause->src);
+        if (cause->is_traffic) buffer_add_text(out, "\"communication\":true,");
         buffer_add_text(out, "\"us\":");
         json_microseconds(out, cause->ns);
         buffer_add_text(out, cause->queued_behind ? ",\"why\":\"queued-behind\"},"
@@ -142,12 +143,25 @@ static void add_identity(const struct json_out *to, const struct span *span) {
         add_text_member(out, "\"custom\":", span->origin.custom);
     if (span->flags & FLAG_BACKWARD) buffer_add_text(out, "\"backward\":true,");
     if (span->flags & FLAG_ASYNC) buffer_add_text(out, "\"async\":true,");
-    if (span->category != CAT_STEP) return;
+    if (span->category != CAT_STEP) {
+        if (span->flags & FLAG_LAUNCH_ONLY) buffer_add_text(out, "\"launch_only\":true,");
+        if (span->flags & FLAG_TRAFFIC) buffer_add_text(out, "\"communication\":true,");
+        return;
+    }
     add_member(out, "\"kind\":", span->flags & FLAG_INFERENCE ? "\"inference\"" : "\"train\"");
     if (span->flags & FLAG_REPLACES) buffer_add_text(out, "\"replaces\":true,");
     if (span->flags & FLAG_REENTERED) buffer_add_text(out, "\"reentered\":true,");
     if (span->flags & FLAG_NESTED) buffer_add_text(out, "\"nested\":true,");
     if (span->flags & FLAG_FOR) buffer_add_text(out, "\"for\":true,");
+}
+
+static void add_device_members(struct buffer *out, const struct device_time *time) {
+    static const char *const destinations[] = {
+        [UNIT_TO_DEVICE] = "\"device\"", [UNIT_TO_HOST] = "\"host\"", [UNIT_TO_PEER] = "\"peer\""};
+    if (time->overlapped) add_duration_member(out, "\"overlapped\":", time->overlapped);
+    if (time->unit == UNIT_KERNELS) return;
+    add_member(out, "\"copy_to\":", destinations[time->unit]);
+    add_number_member(out, "\"bytes\":", time->bytes);
 }
 
 static void add_particulars(struct buffer *out, const struct span *span) {
@@ -162,7 +176,12 @@ static void add_particulars(struct buffer *out, const struct span *span) {
         if (span->observed & SAW_ONEDNN_FALLBACK) buffer_add_text(out, "\"onednn_fallback\":true,");
         if (span->extra && span->extra != device_pack(DEVICE_CPU, 0))
             add_text_member(out, "\"device\":", device_text("", span->extra));
-        if (span->flags & FLAG_LAUNCH_ONLY) buffer_add_text(out, "\"launch_only\":true,");
+        if (span->on_device) add_device_members(out, span->on_device);
+        break;
+    case CAT_PREPARATION:
+        add_text_member(out, "\"operator\":", span->detail);
+        if (span->signature) add_signature_members(out, span->signature);
+        if (span->extra) add_text_member(out, "\"device\":", device_text("", span->extra));
         break;
     case CAT_BLOCKING:
         add_text_member(out, "\"via\":", span->detail);
@@ -468,6 +487,34 @@ static void add_owners_at_peak(struct buffer *out, const char *key, const struct
     close_list(out, rest ? "}]," : "],");
 }
 
+void json_out_of_memory(const struct json_out *to, const struct out_of_memory *failure,
+                        bool has_stack) {
+    struct buffer *out = to->text;
+    open_metadata(to, "mxprof_out_of_memory", to->pid);
+    add_duration_member(out, "{\"at\":", since_origin(to, failure->time));
+    add_text_member(out, "\"device\":", failure->device);
+    add_text_member(out, "\"operator\":", failure->operator_name);
+    add_text_member(out, "\"src\":", failure->origin.src);
+    add_text_member(out, "\"layer\":", failure->origin.layer);
+    if (has_stack) add_stack_member(to, "\"stack\":", failure->origin.stack);
+    add_number_member(out, "\"requested_bytes\":", failure->requested);
+    add_number_member(out, "\"live_bytes\":", failure->usage->live);
+    add_number_member(out, "\"reserved_bytes\":", failure->reserved);
+    add_number_member(out, "\"idle_bytes\":", failure->idle);
+    add_number_member(out, "\"free_bytes\":", failure->free);
+    add_number_member(out, "\"total_bytes\":", failure->total);
+    /* In a new epoch, all that lives is at the peak. */
+    struct usage now = {.peak = failure->usage->live, .epoch = 1};
+    const struct owner *owner;
+    for (size_t position = 0; (owner = map_next(&failure->usage->owners, &position));) {
+        struct owner *line = usage_owner(&now, (struct owner_key){.src = owner->key.src});
+        if (line) line->live += owner->live;
+    }
+    add_owners_at_peak(out, "\"owners\":[", &now);
+    map_clear(&now.owners, heap_free);
+    close_list(out, "}},\n");
+}
+
 static void add_peak(const struct json_out *to, const struct device *device,
                      stack_describer *describe, void *context) {
     struct buffer *out = to->text;
@@ -476,6 +523,8 @@ static void add_peak(const struct json_out *to, const struct device *device,
     buffer_add_text(out, "\"peak_ts\":");
     add_time(to, device->peak_time);
     add_number_member(out, ",\"live_bytes\":", device->usage.live);
+    if (device->peak_reserved)
+        add_number_member(out, "\"peak_reserved_bytes\":", device->peak_reserved);
     add_stacks_at_peak(to, &device->by_stack, describe, context);
     add_owners_at_peak(out, "\"at_peak\":[", &device->usage);
     add_owners_at_peak(out, "\"held_at_peak\":[", &device->held.usage);

@@ -39,6 +39,8 @@ void json_counter(const struct json_out *to, const struct counter *counter, uint
 void json_marker(const struct json_out *to, const struct record *record, uint32_t tid);
 /* `until` is 0 where the pause goes on. */
 void json_pause(const struct json_out *to, uint64_t from, uint64_t until);
+void json_out_of_memory(const struct json_out *to, const struct out_of_memory *failure,
+                        bool has_stack);
 void json_held(const struct json_out *to, const struct held_step *step);
 void json_child_death(const struct json_out *to, const struct child_death *death);
 void json_thread_name(const struct json_out *to, uint32_t tid, const char *name);

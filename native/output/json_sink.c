@@ -115,6 +115,8 @@ static void add_to_sums(struct json_sink *json, const struct span *span) {
                         .detail = is_users_category(span->category) ? span->detail : 0,
                         .flags = span->flags &
                                  (FLAG_BACKWARD | FLAG_ASYNC | FLAG_INFERENCE | FLAG_REPLACES)};
+    if (span->category == CAT_OPERATOR || span->category == CAT_CUSTOM)
+        like.flags |= span->flags & (FLAG_LAUNCH_ONLY | FLAG_TRAFFIC);
     if (sums->count < MAX_SUMS || span->category == CAT_STEP) like.origin = span->origin;
     uint64_t key = hash_pair((uint64_t)like.category << 48 | (uint64_t)like.flags << 32 | like.name,
                              (uint64_t)like.origin.src << 32 | like.origin.layer);
@@ -207,6 +209,16 @@ static void add_held(struct sink *sink, const struct held_step *step) {
     json_held(&json->out, step);
 }
 
+static void add_out_of_memory(struct sink *sink, const struct out_of_memory *failure) {
+    struct json_sink *json = (struct json_sink *)sink;
+    struct json_out out = json->out;
+    if (json->state != SINK_OPEN) out.text = &json->late_events;
+    /* Past the size limit, the first is still worth its room. */
+    if (!admits(json) && (json->state == SINK_NO_FILE || json->has_run_out)) return;
+    json->has_run_out = json->state != SINK_OPEN;
+    json_out_of_memory(&out, failure, describe_stack(json, failure->origin.stack));
+}
+
 size_t json_sink_tail_room(const struct trace_file *file) {
     return earlier(file->max_size / 8, MAX_TAIL_ROOM);
 }
@@ -222,7 +234,7 @@ void json_sink_begin(struct json_sink *json, const struct trace_file *file, uint
     map_clear(&json->summed_stacks, NULL);
     memset(json, 0, sizeof *json);
     json->sink = (struct sink){add_span,  add_counter,     add_marker, add_sample,
-                               add_pause, add_child_death, add_held};
+                               add_pause, add_child_death, add_held,   add_out_of_memory};
     json->follows_another = follows_another;
     json->state = file ? SINK_OPEN : SINK_NO_FILE;
     json->recording = file ? file->recording : 0;

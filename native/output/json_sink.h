@@ -22,6 +22,7 @@ struct json_sink {
     enum sink_state state;
     uint32_t recording;
     bool follows_another; /* an earlier file has what came before `began` */
+    bool has_run_out;     /* of a GPU's memory, while the body took no events */
     uint64_t began, flows, events, dropped;
     struct map sums, sample_sums;
     struct map named_tids, written_signatures, summed_stacks; /* sets */

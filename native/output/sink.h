@@ -36,6 +36,14 @@ struct held_step {
                                 test's peak */
 };
 
+/* A GPU had no room for `requested` bytes. The pool's bytes are those from just before. */
+struct out_of_memory {
+    uint64_t time, requested, reserved, idle, free, total;
+    uint32_t device, operator_name;
+    struct origin origin;
+    const struct usage *usage;
+};
+
 struct sink {
     /* `track` is the name of the span's thread or lane. */
     void (*span)(struct sink *, const struct span *, const char *track);
@@ -45,6 +53,7 @@ struct sink {
     void (*pause)(struct sink *, uint64_t from, uint64_t until);
     void (*child_death)(struct sink *, const struct child_death *);
     void (*held)(struct sink *, const struct held_step *);
+    void (*out_of_memory)(struct sink *, const struct out_of_memory *);
 };
 
 #endif

@@ -3,6 +3,7 @@
 #define MXPROF_RECORD_H
 
 #include "api.h"
+#include "record/device_time.h"
 #include "record/signature.h"
 
 /* Where a call came from. All but `step` and `stack` are text ids. */
@@ -31,29 +32,34 @@ enum gauge {
 };
 
 enum record_kind {
-    REC_THREAD, /* a new thread owns this ring; id: its tid */
-    REC_MODE,   /* value: the new mode; id: since when, if not now */
-    REC_BEGIN,  /* a nested span; detail: `via` */
-    REC_END,    /* detail: the error; value: a blocking call's CPU time */
-    REC_ASLEEP, /* value: the time asleep in the gap that the last REC_BEGIN ended */
-    REC_SPAN,   /* a span that is over; id: the start; value: the end */
-    REC_SWITCH, /* greenlets: id leaves calls open, and value resumes its own; either may be 0 */
-    REC_PUSH,   /* payload: `count` variables read, `value` written, then the signature */
-    REC_RUN,    /* the engine calls an operator */
-    REC_NODE_BEGIN, /* a node of the running operator; payload: its signature */
-    REC_NODE_END,   /* count: observations */
-    REC_RETURN,     /* an asynchronous operator's function returns before it has completed */
-    REC_DONE,       /* detail: the error; count: observations */
-    REC_SKIP,       /* the engine will never run it; value: the operators in it */
-    REC_SCRATCH,    /* id: a variable that guards scratch space */
-    REC_WAIT_BEGIN, /* value: 1 for a wait on everything */
+    REC_THREAD,  /* a new thread owns this ring; id: its tid */
+    REC_MODE,    /* value: the new mode; id: since when, if not now */
+    REC_BEGIN,   /* a nested span; detail: `via` */
+    REC_END,     /* detail: the error; value: a blocking call's CPU time */
+    REC_ASLEEP,  /* value: the time asleep in the gap that the last REC_BEGIN ended */
+    REC_SPAN,    /* a span that is over; id: the start; value: the end */
+    REC_SWITCH,  /* greenlets: id leaves calls open, and value resumes its own; either may be 0 */
+    REC_PUSH,    /* payload: `count` variables read, `value` written, then the signature */
+    REC_RUN,     /* the engine calls an operator */
+    REC_STARTED, /* it has waited for the GPU work that it needs, and only now begins */
+    REC_NODE_BEGIN,      /* a node of the running operator; payload: its signature */
+    REC_NODE_END,        /* count: observations; value: its ticket, or 0 */
+    REC_RETURN,          /* an asynchronous operator's function returns before it has completed */
+    REC_DONE,            /* detail: the error; count: observations; value: its ticket, or 0 */
+    REC_PREPARED,        /* it has tuned or compiled; id: since when */
+    REC_DEVICE,          /* id: a ticket; payload: its device_time */
+    REC_DEVICE_PROGRESS, /* value: a time by which all that the GPUs finished has been told */
+    REC_SKIP,            /* the engine will never run it; value: the operators in it */
+    REC_SCRATCH,         /* id: a variable that guards scratch space */
+    REC_WAIT_BEGIN,      /* value: 1 for a wait on everything */
     REC_WAIT_END,
     REC_ALLOC,  /* id: the address; value: the size; detail: 1 for scratch space */
     REC_FREE,   /* id: the address; value: its array's variable, or 0 */
     REC_DROP,   /* Python lets go of an array; id: its variable */
     REC_DELETE, /* so does its last holder; id: the variable */
     REC_POOL, /* a pool takes a block; id: the address; value: the size, or 0 as it gives it back */
-    REC_TASK_BEGIN, /* a span that need not nest; detail: the domain */
+    REC_OUT_OF_MEMORY, /* value: the size; id: the GPU's total; payload: its free bytes */
+    REC_TASK_BEGIN,    /* a span that need not nest; detail: the domain */
     REC_TASK_END,
     REC_STEP,      /* value: the start or 0; id: the index; name: the loop; detail: the model */
     REC_COUNTER,   /* detail: the domain */

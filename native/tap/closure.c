@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/texts.h"
+#include "device/resolver.h"
 #include "record/rings.h"
 #include "tap/arrays.h"
 #include "tap/exceptions.h"
@@ -11,13 +12,17 @@
 
 _Thread_local struct running this_running;
 _Thread_local enum inner_call expected_call;
+bool times_gpus;
 
 /* At an operator's start, this drops what was observed before. */
 static void emit(enum record_kind kind, uint64_t id, uint32_t error) {
-    uint16_t observed = this_running.id == id ? observations_take() : 0;
-    rings_emit(
-        &(struct record){.kind = (uint8_t)kind, .count = observed, .id = id, .detail = error},
-        NULL);
+    struct running *running = &this_running;
+    struct record record = {.kind = (uint8_t)kind, .id = id, .detail = error};
+    bool is_here = running->id == id, ends_timing = is_here && running->timing.stream;
+    if (is_here) record.count = observations_take();
+    if (ends_timing && kind == REC_DONE) record.value = timing_ticket(&running->timing);
+    rings_emit(&record, NULL);
+    if (ends_timing) timing_leave(&running->timing, kind == REC_DONE);
 }
 
 void function_destroy(struct mx_function *function) {
@@ -89,6 +94,28 @@ static void complete(void *engine, void *parameter, const void *error) {
     original.call(engine, original.parameter, error);
 }
 
+static bool is_timed_on_gpu(const struct running *running) {
+    const struct mx_run_context *run = running->context;
+    return run->context.type == DEVICE_GPU && run->stream && times_gpus &&
+           !(running->flags & FLAG_MARKER);
+}
+
+static void begin_timing(struct running *running) {
+    const struct mx_run_context *run = running->context;
+    if (is_timed_on_gpu(running) && !running->timing.stream)
+        running->timing = timing_enter((unsigned)run->context.id, *run->stream);
+}
+
+/* Here 2.0's asynchronous engine waits for the kernels of an operator's inputs, or has its stream
+ * wait for them. */
+static void start(void *engine, void *parameter, const void *error) {
+    const struct closure *closure = parameter;
+    closure->on_start.call(engine, closure->on_start.parameter, error);
+    if (this_running.id != closure->id) return;
+    rings_emit(&(struct record){.kind = REC_STARTED, .id = closure->id}, NULL);
+    begin_timing(&this_running);
+}
+
 struct run {
     struct invocation call;
     struct running outer;
@@ -129,17 +156,28 @@ void closure_receive(struct invocation *invocation) {
         return;
     }
 
-    struct mx_callback on_complete;
+    struct mx_callback on_start, on_complete;
     if (invocation->on_complete) {
         closure->on_complete = *invocation->on_complete;
         on_complete = (struct mx_callback){complete, closure->on_complete.engine, closure};
         run.call.on_complete = &on_complete;
     }
     closure->has_run = true;
-    *running = (struct running){closure->id, owner->segment, 0, closure->graph, closure->flags, 0};
+    *running = (struct running){.id = closure->id,
+                                .segment = owner->segment,
+                                .graph = closure->graph,
+                                .flags = closure->flags,
+                                .context = invocation->run};
     run.has_vendor_range = vendor_active && !(closure->flags & FLAG_MARKER);
     if (run.has_vendor_range) vendor_push(closure->name, mxp_text(closure->name));
     emit(REC_RUN, closure->id, 0);
+    if (!invocation->on_start) {
+        begin_timing(running);
+    } else if (is_timed_on_gpu(running) || resolver_is_needed()) {
+        closure->on_start = *invocation->on_start;
+        on_start = (struct mx_callback){start, closure->on_start.engine, closure};
+        run.call.on_start = &on_start;
+    }
     call_observing_errors(call_original, note_failure, &run);
     /* The closure may be gone by now. */
     leave(&run, invocation->on_complete ? REC_RETURN : REC_DONE, 0);

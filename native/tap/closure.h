@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "device/timing.h"
 #include "tap/convention.h"
 #include "tap/segment.h"
 
@@ -17,7 +18,7 @@ struct closure {
     uint32_t name, graph;
     uint64_t id; /* 0 for a long-lived operator, whose runs have closures of their own */
     uintptr_t deleted_variable; /* of an operator that does only that, and has no id either */
-    struct mx_callback on_complete;
+    struct mx_callback on_start, on_complete;
     struct segment *segment;
     struct closure *long_lived; /* holds the function and the segment that this one runs */
 };
@@ -30,7 +31,13 @@ struct running {
     uint32_t graph;
     uint16_t flags;
     bool completed;
+    bool has_cuda_graph; /* so its nodes do not run in the order of its name */
+    const struct mx_run_context *context;
+    struct timing_scope timing;
 };
+
+/* Set before the hooks go in. */
+extern bool times_gpus;
 
 extern _Thread_local struct running this_running;
 

@@ -78,26 +78,42 @@ bool elf_write(const struct elf *elf, void **slot, void *value) {
     return true;
 }
 
-static bool redirect_imports_in(const struct elf *elf, struct relocations table,
-                                const struct replacement *replacements, size_t count) {
-    bool redirected = false;
+static void visit_imports_in(const struct elf *elf, struct relocations table, import_visitor *visit,
+                             void *context) {
     for (const Elf64_Rela *entry = table.entries; entry && table.count--; entry++) {
         uint64_t type = ELF64_R_TYPE(entry->r_info);
         if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
         const Elf64_Sym *symbol = &elf->symbols[ELF64_R_SYM(entry->r_info)];
-        for (size_t i = 0; symbol->st_shndx == SHN_UNDEF && i < count; i++)
-            if (strcmp(elf->strings + symbol->st_name, replacements[i].name) == 0)
-                redirected |= elf_write(elf, (void **)(elf->base + entry->r_offset),
-                                        replacements[i].function);
+        if (symbol->st_shndx == SHN_UNDEF)
+            visit(context, elf->strings + symbol->st_name, (void **)(elf->base + entry->r_offset));
     }
-    return redirected;
 }
 
 /* A library built with -fno-plt makes its calls through its data relocations. */
+void elf_visit_imports(const struct elf *elf, import_visitor *visit, void *context) {
+    visit_imports_in(elf, elf->calls, visit, context);
+    visit_imports_in(elf, elf->data, visit, context);
+}
+
+struct redirection {
+    const struct elf *elf;
+    const struct replacement *replacements;
+    size_t count;
+    bool has_any;
+};
+
+static void redirect(void *context, const char *name, void **slot) {
+    struct redirection *all = context;
+    for (size_t i = 0; i < all->count; i++)
+        if (strcmp(name, all->replacements[i].name) == 0)
+            all->has_any |= elf_write(all->elf, slot, all->replacements[i].function);
+}
+
 bool elf_redirect_imports(const struct elf *elf, const struct replacement *replacements,
                           size_t count) {
-    bool called = redirect_imports_in(elf, elf->calls, replacements, count);
-    return redirect_imports_in(elf, elf->data, replacements, count) || called;
+    struct redirection all = {elf, replacements, count, false};
+    elf_visit_imports(elf, redirect, &all);
+    return all.has_any;
 }
 
 struct listing {

@@ -31,6 +31,10 @@ bool elf_contains(const struct elf *elf, const void *address);
 /* Writes a pointer inside the library, and restores the page's protection. */
 bool elf_write(const struct elf *elf, void **slot, void *value);
 
+/* Calls `visit` with each pointer through which the library calls a function that it imports. */
+typedef void import_visitor(void *context, const char *name, void **slot);
+void elf_visit_imports(const struct elf *elf, import_visitor *visit, void *context);
+
 struct replacement {
     const char *name;
     void *function;

@@ -11,5 +11,7 @@ bool scratch_hook(void);
 void fallback_hook(void);
 bool c_api_hook(void);
 bool onednn_hook(void);
+void cuda_hook(void);
+void gpu_pools_hook(void);
 
 #endif

@@ -3,6 +3,9 @@
 #define MXPROF_LIBRARY_H
 
 #include <stdbool.h>
+#include <stddef.h>
+
+#include "tap/elf.h"
 
 /* Function pointers and data pointers are interchangeable under POSIX. */
 #define ADDRESS_OF(pointer) ((void **)&(pointer))
@@ -18,6 +21,17 @@ enum reach { DIRECT_CALLS, VIRTUAL_CALLS_TOO };
 /* Sends the library's own calls of `name` to `replacement`, after setting *original (if given).
  * False where the library has no such relocation. */
 bool library_redirect(const char *name, enum reach reach, void *replacement, void **original);
+
+/* The function to which the loader binds that import, or NULL. */
+void *library_import(const char *name);
+void library_visit_imports(import_visitor *visit);
+
+struct import_hook {
+    const char *name;
+    void *replacement, **original;
+};
+/* Those that the library does not import are left out. */
+void library_hook_imports(const struct import_hook *hooks, size_t count);
 
 /* Whether the name of a dynamic symbol starts with `prefix` and contains `part`. */
 bool library_mentions(const char *prefix, const char *part);

@@ -15,7 +15,8 @@ struct mx_context {
 
 struct mx_run_context {
     struct mx_context context;
-    void *rest[3];
+    void *const *stream; /* on a GPU, its first member is the CUstream. It may be NULL */
+    void *rest[2];
 };
 
 /* CallbackOnComplete and CallbackOnStart. `error` is a dmlc::Error, or NULL. */

@@ -156,11 +156,12 @@ static const struct mx_node_attrs *executor_attrs(size_t kind, const struct mx_e
     return offset_is[kind] == RIGHT ? attrs : NULL;
 }
 
-/* 1.6 gives the segments of a static graph no name, so there the executor must tell. */
+/* 1.6 gives the segments of a static graph no name, so there the executor must tell. So it must
+ * where a CUDA graph has taken the place of some nodes. */
 static struct segment_node next_node(struct running *running, const struct mx_node_attrs *attrs) {
     const struct segment *segment = running->segment;
     struct segment_node node = {0};
-    if (segment->node_count)
+    if (segment->node_count && !running->has_cuda_graph)
         node = segment->nodes[running->next_node++];
     else
         node.operator_name =
@@ -169,17 +170,34 @@ static struct segment_node next_node(struct running *running, const struct mx_no
     return node;
 }
 
-struct open_node {
-    const struct segment *segment;
-    bool has_span, returned;
-};
-
 /* After an exception the node stays open, so that the operator's error lands on it. */
-static void end_node(const struct open_node *open) {
+void nodes_close(struct open_node *open) {
     if (open->has_span && open->returned)
-        rings_emit(&(struct record){.kind = REC_NODE_END, .count = observations_take()}, NULL);
+        rings_emit(&(struct record){.kind = REC_NODE_END,
+                                    .count = observations_take(),
+                                    .value = timing_ticket(&open->timing)},
+                   NULL);
+    if (open->timing.stream) timing_leave(&open->timing, open->returned);
     if (open->has_span && vendor_active) vendor_pop();
     this_running.segment = open->segment;
+}
+
+static struct open_node open_node(struct running *running, uint32_t name) {
+    struct open_node open = {running->segment, .has_span = running->flags & FLAG_SEGMENT};
+    running->segment = NULL; /* a node may run executors of its own */
+    if (open.has_span && vendor_active) vendor_push(name, mxp_text(name));
+    if (open.has_span && running->timing.stream) open.timing = timing_enter_inner();
+    return open;
+}
+
+struct open_node nodes_open_cuda_graph(void) {
+    struct running *running = &this_running;
+    if (!running->segment) return (struct open_node){0};
+    struct record record = {
+        .kind = REC_NODE_BEGIN, .id = running->id, .name = text_fixed("CUDA graph")};
+    running->has_cuda_graph = true;
+    rings_emit(&record, NULL);
+    return open_node(running, record.name);
 }
 
 /* Not inlined, so that the words are off the stack while the node runs. */
@@ -194,7 +212,9 @@ static void run_node(size_t kind, struct mx_executor *executor, const struct mx_
     struct running *running = &this_running;
     const struct segment *segment = running->segment;
     executor_run *original = original_runs[kind];
-    if (!segment || (segment->node_count && running->next_node >= segment->node_count)) {
+    bool is_captured = segment && running->timing.stream && timing_is_capturing();
+    if (!segment || is_captured ||
+        (segment->node_count && running->next_node >= segment->node_count)) {
         original(executor, *run, is_gpu);
         return;
     }
@@ -204,12 +224,9 @@ static void run_node(size_t kind, struct mx_executor *executor, const struct mx_
     struct record record = {.kind = REC_NODE_BEGIN, .id = running->id, .name = node.operator_name};
     record.origin.layer = name ? layers_find(running->graph, name, running->flags) : 0;
 
-    __attribute__((cleanup(end_node))) struct open_node open = {
-        segment, running->flags & FLAG_SEGMENT, false};
-    running->segment = NULL; /* a node may run executors of its own */
-    if (open.has_span && vendor_active) vendor_push(record.name, mxp_text(record.name));
     emit_node(&record, &(struct node){attrs, &executor->inputs, &executor->outputs,
                                       &executor->requests, .takes_sparse = kind % 2});
+    __attribute__((cleanup(nodes_close))) struct open_node open = open_node(running, record.name);
     original(executor, *run, is_gpu);
     open.returned = true;
 }

@@ -125,6 +125,7 @@ static void hook_pool(void) {
 
 bool storage_hook(void) {
     hook_pool();
+    gpu_pools_hook();
     if (mxnet_layout.hidden_storage)
         return library_redirect(STORAGE_GET, DIRECT_CALLS, (void *)get_storage,
                                 ADDRESS_OF(original_get));

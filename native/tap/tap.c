@@ -1,4 +1,5 @@
 /* Puts in the hooks that are wanted. One that is missing loses its own detail alone. */
+#include "tap/closure.h"
 #include "tap/hooks.h"
 #include "tap/mxnet_abi.h"
 #include "tap/nodes.h"
@@ -12,6 +13,8 @@ uint32_t mxp_tap(const struct mxp_layout *layout, uint32_t wanted, void (*on_ref
         hooked |= HOOK_ENGINE;
         scratch_hook();
         fallback_hook();
+        times_gpus = wanted & HOOK_GPU_TIMES;
+        if (times_gpus) cuda_hook();
         if (wanted & HOOK_NODES) hooked |= nodes_hook_imperative();
         if (wanted & HOOK_SEGMENTS) hooked |= nodes_hook_executors();
     }

@@ -1,0 +1,168 @@
+#include "device/timing.h"
+
+#include "base/clock.h"
+#include "device/driver.h"
+#include "device/resolver.h"
+#include "device/streams.h"
+
+static _Thread_local struct stream *this_stream;
+
+/* The stream that last launched a kernel on each GPU. */
+static struct {
+    _Alignas(64) _Atomic(const struct stream *) stream;
+} last_launchers[MAX_GPUS];
+
+/* Runs `use` in the stream's context. A thread that serves several GPUs may have another. */
+static bool with_driver(struct stream *stream, struct mark *mark,
+                        bool (*use)(struct stream *, struct mark *)) {
+    if (!driver_enter()) return false;
+    void *context = NULL;
+    bool result = DRIVER(cuCtxGetCurrent, &context);
+    bool switches = result && context != stream->context;
+    result = result && (!switches || DRIVER(cuCtxSetCurrent, stream->context)) && use(stream, mark);
+    if (switches) DRIVER(cuCtxSetCurrent, context);
+    driver_leave();
+    return result;
+}
+
+static bool is_capturing(struct stream *stream, struct mark *unused) {
+    (void)unused;
+    int status = 0;
+    return !DRIVER(cuStreamIsCapturing, stream->worker.handle, &status) || status;
+}
+
+bool timing_is_capturing(void) {
+    return this_stream && with_driver(this_stream, NULL, is_capturing);
+}
+
+/* An event that is recorded during a capture would become part of the program's graph. */
+static bool record_event(struct stream *stream, struct mark *mark) {
+    if (is_capturing(stream, NULL) || !(mark->event || DRIVER(cuEventCreate, &mark->event, 0)))
+        return false;
+    uint64_t now = clock_now();
+    if (DRIVER(cuEventRecord, mark->event, stream->worker.handle)) mark->recorded = now;
+    return mark->recorded;
+}
+
+/* Where no launch was seen, one may still have been made, as by a library of the user's. */
+static void describe_piece(const struct stream *stream, struct mark *mark) {
+    *mark = (struct mark){
+        .event = mark->event,
+        .launched = stream->worker.launched ? stream->worker.launched : stream->worker.began,
+        .ticket = stream->worker.ticket,
+        .bytes = stream->worker.bytes,
+        .unit = stream->worker.unit,
+    };
+}
+
+static void forget_piece(struct stream *stream) {
+    stream->worker.began = stream->worker.launched = stream->worker.bytes = 0;
+    stream->worker.unit = UNIT_KERNELS;
+}
+
+/* Where it fails, the piece goes on until the next mark. */
+static bool add_mark(struct stream *stream) {
+    struct mark *mark = stream_take_mark(stream);
+    if (!mark) return false;
+    describe_piece(stream, mark);
+    if (!with_driver(stream, mark, record_event)) {
+        marks_add(&stream->worker.spare, mark);
+        return false;
+    }
+    stream_publish(stream, mark);
+    forget_piece(stream);
+    return true;
+}
+
+/* Neighbours in a bulk share a mark. */
+static struct timing_scope enter(struct stream *stream, bool needs_mark) {
+    struct timing_scope scope = {stream, this_stream};
+    forget_piece(stream);
+    stream->worker.ticket = 0;
+    if (needs_mark && !add_mark(stream)) return (struct timing_scope){0};
+    if (!stream->worker.last_mark) stream->worker.last_mark = stream_take_mark(stream);
+    if (stream->worker.last_mark)
+        stream->worker.ticket = ticket_make(stream->gpu, stream->number, ++stream->worker.tickets);
+    stream->worker.began = clock_now();
+    this_stream = stream;
+    return scope;
+}
+
+struct timing_scope timing_enter(unsigned gpu, void *handle) {
+    if (this_stream && this_stream->worker.handle == handle) return enter(this_stream, false);
+    if (!resolver_start() || !driver_enter()) return (struct timing_scope){0};
+    struct stream *stream = stream_of_thread(gpu, handle);
+    driver_leave();
+    if (!stream) return (struct timing_scope){0};
+    stream->worker.handle = handle;
+    return enter(stream, true);
+}
+
+struct timing_scope timing_enter_inner(void) {
+    return this_stream ? enter(this_stream, false) : (struct timing_scope){0};
+}
+
+uint64_t timing_ticket(const struct timing_scope *scope) {
+    return scope->stream ? scope->stream->worker.ticket : 0;
+}
+
+void timing_leave(struct timing_scope *scope, bool is_complete) {
+    struct stream *stream = scope->stream;
+    if (!stream) return;
+    if (stream->worker.ticket && is_complete) {
+        struct mark *mark = stream->worker.last_mark;
+        describe_piece(stream, mark);
+        mark->is_last = true;
+        mark->has_failed = mark->launched && !with_driver(stream, mark, record_event);
+        stream->worker.last_mark = NULL;
+        stream_publish(stream, mark);
+    }
+    stream->worker.ticket = 0;
+    this_stream = scope->outer;
+    scope->stream = NULL;
+}
+
+/* Streams take turns on a GPU. A piece ends where another's kernel comes between two of its own,
+ * so that the resolver can tell whose turn it was. */
+void timing_launch(enum device_unit unit, uint64_t bytes) {
+    struct stream *stream = this_stream;
+    if (!stream || !stream->worker.ticket) return;
+    bool was_overtaken =
+        unit == UNIT_KERNELS && atomic_exchange_explicit(&last_launchers[stream->gpu].stream,
+                                                         stream, memory_order_relaxed) != stream;
+    if (stream->worker.launched && (was_overtaken || unit != stream->worker.unit)) add_mark(stream);
+    if (!stream->worker.launched) {
+        stream->worker.launched = clock_now();
+        stream->worker.unit = unit;
+    }
+    stream->worker.bytes += bytes;
+}
+
+/* After the wait, a mark would also time the thread's waking up. */
+void timing_synchronize(const void *handle) {
+    struct stream *stream = this_stream;
+    if (stream && stream->worker.ticket && stream->worker.handle == handle &&
+        (stream->worker.launched || stream->worker.began))
+        add_mark(stream);
+}
+
+struct timing_pause timing_pause(void) {
+    struct stream *stream = this_stream;
+    if (stream && stream->worker.ticket && stream->worker.launched) add_mark(stream);
+    this_stream = NULL;
+    return (struct timing_pause){stream, clock_now()};
+}
+
+void timing_resume(struct timing_pause pause, bool used_device) {
+    struct stream *stream = this_stream = pause.stream;
+    if (!stream || !stream->worker.ticket) return;
+    uint64_t ticket = stream->worker.ticket;
+    forget_piece(stream);
+    if (used_device) {
+        stream->worker.ticket = 0;
+        stream->worker.launched = pause.start;
+        add_mark(stream);
+        stream->worker.ticket = ticket;
+    }
+    stream->worker.began = clock_now();
+}
