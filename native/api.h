@@ -224,6 +224,7 @@ struct mxp_total {
 };
 struct mxp_health {
     uint64_t dropped, skipped, lost_names;
+    uint64_t launches; /* GPU operators of which only the launch was timed */
     bool truncated, replaced_another;
     char path[4096]; /* of the file in use, if there is one */
 };

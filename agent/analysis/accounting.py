@@ -25,6 +25,8 @@ FRONT_END_US = 200.0
 # On a busy machine a thread that copies may get this small a share of a core.
 _LEAST_CPU_SHARE = 0.25
 
+_PARTS = ("compute", "dispatch", "data", "communication", "copy", "python", "idle", "unexplained")
+
 # The lines of the MXNet calls before and after a stretch of plain Python.
 Gap = Tuple[Optional[str], Optional[str]]
 # A call's site, the number of its details, its time in the period, and its whole length.
@@ -68,6 +70,15 @@ class Account:
         self.periods: dict[tuple[int, Gap | None], array[float]] = collections.defaultdict(
             lambda: array("d")
         )
+
+    def replace_part(self, part: Account, **times: float) -> None:
+        """Takes out the time of some of its periods, and puts in how else that was spent."""
+        for name in _PARTS:
+            setattr(
+                self,
+                name,
+                max(getattr(self, name) - getattr(part, name), 0.0) + times.get(name, 0.0),
+            )
 
 
 def in_pairs(times: array[float]) -> list[Period]:
@@ -199,7 +210,7 @@ class Accountant:
         for cause, cause_us in details.waited_for(number):
             cause_us = min(max(cause_us * share, 0.0), rest)
             rest -= cause_us
-            part = _part_of_operator(cause.name)
+            part = "communication" if cause.communication else _part_of_operator(cause.name)
             if saves_copies and cause.src == site.args.src and part == "compute":
                 account.python += cause_us
                 account.own_work[site].us += cause_us
@@ -296,7 +307,7 @@ class Accountant:
 def _part_of_operator(name: str) -> str:
     if kinds.is_communication(name):
         return "communication"
-    return "copy" if kinds.copies_numpy(name) else "compute"
+    return "copy" if kinds.copies_with_host(name) else "compute"
 
 
 def _outermost_with_calls_inside(calls: SpanTable, sites: list[Site]) -> list[int]:

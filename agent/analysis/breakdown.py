@@ -26,6 +26,10 @@ _VERDICTS = {
     "python": ("python-bound", "Python code and file I/O"),
     "idle": ("idle", "waiting for a request or other input"),
 }
+_WORDS_WITH_GPUS = {
+    "dispatch": "queueing and launching operators",
+    "copy": "copying between the host and the GPU, or with NumPy",
+}
 _HIDEABLE = ("dispatch", "data", "copy", "python")
 
 
@@ -73,8 +77,10 @@ def break_down(
 
 
 def _part_of_empty_waits(process: ProcessRun) -> str:
-    """Nothing recorded ran during these: an operator that the mode leaves out, another thread
-    that held the GIL, or else the hand-over between Python and a worker."""
+    """Nothing recorded ran during these: kernels that were not timed, an operator that the mode
+    leaves out, another thread that held the GIL, or else the hand-over to a worker."""
+    if process.gpus and not process.gpus.is_timed:
+        return "compute"
     if "MXNET_PROFILER_MODE" in process.process.info.settings and not process.busy:
         return "compute"
     return "python" if len(process.threads) > 1 else "dispatch"
@@ -84,22 +90,30 @@ def add_up(breakdowns: Iterable[Breakdown]) -> Breakdown:
     return Breakdown(*(round(sum(column), 6) for column in zip(*map(astuple, breakdowns))))
 
 
-def verdict(time: Breakdown, saw_python: bool = True) -> tuple[str, str]:
+def verdict(time: Breakdown, process: ProcessRun) -> tuple[str, str]:
     """The verdict, and a sentence that backs it."""
     if time.wall_ms <= 0:
         return "mixed", NOTHING_TO_JUDGE
     busy = time.share(time.engine_busy_ms)
-    if not saw_python and busy < DOMINANT:
+    is_timed = not process.gpus or process.gpus.is_timed
+    if not is_timed and time.share(time.compute_ms) > 1 - SATURATED:
+        return "mixed", (
+            f"Python waits for the GPU {time.share(time.compute_ms):.0%} of the time; this trace "
+            "does not show what the GPU did."
+        )
+    if not process.threads and busy < DOMINANT:
         return "mixed", (
             f"Operators ran {busy:.0%} of the time; this trace does not show what Python did."
         )
     ranked = sorted(time.parts().items(), key=lambda part: -part[1])
     (first, first_ms), (second, second_ms) = ranked[:2]
-    lead = f"{time.share(first_ms):.0%} of the time goes to {_VERDICTS[first][1]}"
+    words = {part: own[1] for part, own in _VERDICTS.items()}
+    words.update(_WORDS_WITH_GPUS if process.gpus else {})
+    lead = f"{time.share(first_ms):.0%} of the time goes to {words[first]}"
     if time.share(first_ms) < DOMINANT:
-        return "mixed", f"{lead} and {time.share(second_ms):.0%} to {_VERDICTS[second][1]}."
+        return "mixed", f"{lead} and {time.share(second_ms):.0%} to {words[second]}."
     if first == "idle" and second_ms > 0:
         rest = second_ms / max(time.wall_ms - first_ms, second_ms)
-        return "idle", f"{lead}. Of the rest, {rest:.0%} goes to {_VERDICTS[second][1]}."
-    engine = "" if first == "compute" else f"; the engine is busy {busy:.0%} of the time"
+        return "idle", f"{lead}. Of the rest, {rest:.0%} goes to {words[second]}."
+    engine = f"; the engine is busy {busy:.0%} of the time" * (is_timed and first != "compute")
     return _VERDICTS[first][0], f"{lead}{engine}."

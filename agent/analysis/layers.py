@@ -182,9 +182,8 @@ def _work(sites: list[tuple[Site, Tally]]) -> tuple[WorkSum, WorkSum, WorkSum]:
     forward, backward, both = WorkSum(), WorkSum(), WorkSum()
     if not any(site.work for site, _ in sites):
         forward.flops = forward.bytes = backward.flops = backward.bytes = None
-    has_launch_times = any(site.args.launch_only for site, _ in sites)
     for site, tally in sites:
         if not does_no_arithmetic(site.name):
             for work in (backward if site.args.backward else forward, both):
-                work.add(site, tally.count, None if has_launch_times else tally.us)
+                work.add(site, tally.count, tally.us)
     return forward, backward, both

@@ -54,6 +54,10 @@ def within(selection: Selection, curve: Curve) -> Curve:
     return curve if selection.is_whole else curve.within(selection.periods())
 
 
+def pool_of(process: ProcessRun, device: str) -> Curve:
+    return process.counters[kinds.POOL] if device == HOST else process.pools.get(device, Curve())
+
+
 def curves_of(selection: Selection) -> dict[str, Curve]:
     """By device."""
     curves = {device: within(selection, own) for device, own in selection.process.memory.items()}
@@ -78,10 +82,11 @@ def memory_of_process(
     and in a window without that peak."""
     recorded = recorded_peaks(selection)
     uses, bins = {}, _HELPERS_BINS if selection.process.is_helper else _BINS
-    pool = within(selection, selection.process.counters[kinds.POOL])
     for device in sorted({*recorded, *curves}):
         curve = curves.get(device)
         memory = recorded.get(device) or peak_of(curves[device])
+        pool = within(selection, pool_of(selection.process, device))
+        reserved = max([*pool.values, memory.peak_reserved_bytes if selection.is_whole else 0])
         typical = _median(curve) if curve else None
         uses[device] = MemoryUse(
             selection.process.pid,
@@ -90,7 +95,8 @@ def memory_of_process(
             typical_bytes=None if typical is None else min(int(typical), memory.peak_bytes),
             at_peak=_owners_by_line(selection.process, memory),
             curve=_points(curve, run_start, bins) if curve else [],
-            peak_reserved_bytes=int(max(pool.values)) if pool and device == HOST else None,
+            peak_reserved_bytes=int(reserved) if pool or reserved else None,
+            reserved_curve=_points(pool, run_start, bins) if pool and device != HOST else [],
         )
     return uses
 

@@ -14,8 +14,9 @@ from .tables import Tables
 from .window import STARTUP
 
 LAUNCH_TIMES = (
-    "Inside GPU bulks, an operator's time is only that of its kernel launch. Set "
-    "MXNET_EXEC_BULK_EXEC_TRAIN, _INFERENCE and _MAX_NODE_TRAIN to 0 to time the kernels."
+    "GPU operators are marked launch only: their kernels were not timed, and no time of an "
+    "operator, a layer or a line includes them. Record again without MXPROF_GPU_TIMES=0, with "
+    "this release, and see whether the run warns of the driver."
 )
 
 # A pool ends its workers by signal as a matter of course.

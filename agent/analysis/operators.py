@@ -7,6 +7,7 @@ from typing import Sequence
 from ..trace.events import Shapes
 from ..trace.kinds import Kind
 from .distribution import Distribution
+from .gpu_work import is_on_gpu
 from .results import OperatorRow, ShapeRow, ms
 from .run import Site
 from .tally import OTHERS, Table, Tally
@@ -37,11 +38,12 @@ class _Times(Tally):
 
 
 class _Operator(_Times):
-    __slots__ = ("by_shape", "is_async", "is_traffic", "on_gpu")
+    __slots__ = ("by_shape", "is_async", "launch_only", "on_gpu", "work_us")
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_async = self.is_traffic = self.on_gpu = False
+        self.is_async = self.launch_only = self.on_gpu = False
+        self.work_us: float | None = None  # of its runs that were no communication
         self.by_shape: dict[Shapes | None, _Times] = {}
 
 
@@ -51,27 +53,25 @@ class Operators:
     def __init__(self) -> None:
         self._operators: Table[str, _Operator] = Table(_Operator, OTHERS)
         self._shape_count = 0
-        self._has_launch_times = False
         self.work_us = self.covered_us = 0.0
 
     def add(self, site: Site, count: int, us: float, durations: Sequence[float]) -> None:
         operator = self._operators[site.name]
         operator.is_async |= site.args.is_async
-        operator.is_traffic |= site.kind is Kind.TRAFFIC
-        operator.on_gpu |= site.args.device.startswith("gpu")
+        operator.launch_only |= site.args.launch_only
+        operator.on_gpu |= is_on_gpu(site)
         sums: list[_Times] = [operator]
         if site.args.shapes or site.has_other_shapes:
             sums.append(self._times_of_shapes(operator, site.args.shapes))
-        durations = sorted(durations)  # once, since each distribution would
-        # A sum, which has no durations and comes last, does not say whether it is of launches.
-        self._has_launch_times |= site.args.launch_only
-        is_timed = not (site.args.launch_only if durations else self._has_launch_times)
+        # Sorted once, since each distribution would.
+        durations = () if site.args.launch_only else sorted(durations)
         for times in sums:
             times.add(count, us)
-            times.work.add(site, count, us if is_timed else None)
+            times.work.add(site, count, us)
             times.distribution.extend(durations)
         if site.kind is Kind.OPERATOR:
             self.work_us += us
+            operator.work_us = (operator.work_us or 0.0) + us
             self.covered_us += us if site.work else 0.0
 
     def _times_of_shapes(self, operator: _Operator, shapes: Shapes | None) -> _Times:
@@ -104,10 +104,11 @@ class Operators:
             name,
             operator.count,
             ms(operator.us),
-            None if operator.is_traffic else self.share(operator.us),
+            None if operator.work_us is None else self.share(operator.work_us),
             *operator.quantiles(),
             is_async=operator.is_async,
             **operator.work.columns(),
             on_gpu=operator.on_gpu,
+            launch_only=operator.launch_only,
             by_shape=sorted(by_shape, key=lambda row: -row.total_ms),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import operator
 from array import array
 from typing import Iterable, Iterator, Tuple
@@ -36,6 +37,10 @@ class Periods:
         place = bisect.bisect_right(self.starts, time)
         return place > 0 and time < self.ends[place - 1]
 
+    def start_around(self, time: float) -> float:
+        """Of the period in which that moment lies, or else the moment itself."""
+        return self.starts[bisect.bisect_right(self.starts, time) - 1] if time in self else time
+
     def extent(self) -> Period:
         return (self.starts[0], self.ends[-1]) if self else (0.0, 0.0)
 
@@ -55,6 +60,9 @@ class Periods:
 
     def __and__(self, other: Periods) -> Periods:
         return Periods(piece for start, end in self for piece in other.between(start, end))
+
+    def __or__(self, other: Periods) -> Periods:
+        return union(itertools.chain(self, other)) if self and other else self or other
 
     def __sub__(self, other: Periods) -> Periods:
         return Periods(piece for start, end in self for piece in other._gaps(start, end))

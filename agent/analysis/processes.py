@@ -11,14 +11,17 @@ from ..trace import SpanSum, kinds
 from ..trace.kinds import Kind
 from ..units import duration
 from .breakdown import verdict
+from .devices import device_uses
 from .distribution import quantiles
+from .periods import Periods
 from .phases import Phase, Phases
-from .results import LastCall, MemoryUse, ModelRow, PhaseRow, ProcessRow, ms
+from .results import DeviceUse, LastCall, MemoryUse, ModelRow, PhaseRow, ProcessRow, ms
 from .run import ProcessRun
 from .span_table import SpanTable
 from .startup import startup_rows
 from .tally import Tally
 from .thread_steps import TRAIN
+from .timing import Timing
 from .window import STARTUP, Window
 
 STRAGGLER_RATIO = 1.25
@@ -34,12 +37,23 @@ class ProcessAnalysis:
         self.whole, self.process = whole, whole.process
         self.phases = whole.within(window)
         self.main, self.timing = whole.headline(self.phases, window)
-        self.verdict = verdict(self.timing.time, bool(self.process.threads))
+        self.verdict = verdict(self.timing.time, self.process)
         loops = {(phase.kind, phase.src): phase for phase in reversed(self.phases) if phase.loop}
         for spans in step_sums:  # those past the size limit
             phase = loops.get((spans.kind or "", spans.src))
             if phase or not (spans.kind and loops):
                 (phase.timing if phase else self.timing).steps.count += spans.count
+
+    def timed(self, phase: Phase) -> tuple[Timing, Periods]:
+        """With the periods that it covers. A single iteration is judged with all the work."""
+        if phase is self.main and phase.loop and self.timing is not phase.timing:
+            return self.timing, self.whole.working
+        return phase.timing, phase.periods
+
+    def devices(self) -> dict[str, DeviceUse]:
+        return (
+            device_uses(self.whole.timer, self.main, self.timed(self.main)[1]) if self.main else {}
+        )
 
     def importance(self) -> tuple[bool, bool, bool, int, float]:
         """The main process is the one that trains, with the lowest rank, or else did most."""
@@ -82,7 +96,7 @@ class ProcessAnalysis:
             phase.src,
             ms(phase.wall),
             *(steps.count, steps.median_ms, steps.p95_ms, steps.p99_ms),
-            *verdict(phase.timing.time, bool(self.process.threads)),
+            *verdict(phase.timing.time, self.process),
             breakdown=phase.timing.time,
             steps=steps if phase.loop else None,
             parts=startup_rows(self.whole, phase) if phase.kind == STARTUP else [],

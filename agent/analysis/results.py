@@ -28,6 +28,7 @@ class ShapeRow(Struct):
 class OperatorRow(Struct):
     """`share` is None for communication, which runs beside the other operators.
 
+    Where it is `launch_only`, the times lack the runs of which only the launch was timed.
     `flops` and `bytes` are None unless every run was counted. The rates are of those that were.
     """
 
@@ -44,6 +45,7 @@ class OperatorRow(Struct):
     gb_per_s: float | None = None
     dtypes: list[str] = []
     on_gpu: bool = False
+    launch_only: bool = False
     by_shape: list[ShapeRow] = []
 
 
@@ -191,6 +193,73 @@ class MemoryUse(Struct):
     at_peak: list[OwnerRow]
     curve: list[tuple[float, int, int]]
     peak_reserved_bytes: int | None = None  # by MXNet's pool, where it has one
+    reserved_curve: list[tuple[float, int, int]] = []
+
+
+class OutOfMemoryRow(Struct):
+    """The pool had `reserved_bytes`, and gave `idle_bytes` of them back before it failed."""
+
+    pid: int
+    device: str
+    at_ms: float
+    operator: str | None
+    src: str | None
+    layer: str | None
+    stack: list[str]
+    requested_bytes: int
+    live_bytes: int
+    idle_bytes: int
+    reserved_bytes: int
+    free_bytes: int
+    total_bytes: int
+    owners: list[OwnerRow]
+
+    @property
+    def rounding_bytes(self) -> int:
+        return max(self.reserved_bytes - self.idle_bytes - self.live_bytes, 0)
+
+    @property
+    def outside_bytes(self) -> int:
+        return max(self.total_bytes - self.free_bytes - self.live_bytes - self.rounding_bytes, 0)
+
+
+class IdleTime(Struct):
+    """What held a GPU up while it ran no kernel."""
+
+    loading_ms: float = 0.0
+    launching_ms: float = 0.0
+    syncing_ms: float = 0.0
+    python_ms: float = 0.0
+    copying_ms: float = 0.0
+    communication_ms: float = 0.0
+    preparing_ms: float = 0.0
+    other_gpus_ms: float = 0.0
+    cpu_operators_ms: float = 0.0
+    no_request_ms: float = 0.0
+    unknown_ms: float = 0.0
+
+
+class DeviceUse(Struct):
+    """One GPU in its process's main loop. The figures are None where only launches were timed."""
+
+    pid: int
+    wall_ms: float
+    busy_share: float | None = None
+    busy_ms: float | None = None
+    idle: IdleTime | None = None
+
+
+class CopyRow(Struct):
+    """`to` is `device`, `host` or `peer`."""
+
+    src: str | None
+    device: str
+    to: str
+    communication: bool
+    count: int
+    total_ms: float
+    bytes: int | None
+    gb_per_s: float | None
 
 
 class ProcessMemory(Struct):
@@ -423,7 +492,10 @@ class Summary(Struct, kw_only=True):
     samples: int = 0  # in which a thread ran
     waits: list[WaitRow] = []
     custom_ops: list[CustomOpRow] = []
+    devices: dict[str, DeviceUse] = {}
+    copies: list[CopyRow] = []
     memory: dict[str, MemoryUse] = {}
+    out_of_memory: list[OutOfMemoryRow] = []
     process_memory: ProcessMemory = field(default_factory=ProcessMemory)
     core_use: CoreUse | None = None
     onednn: list[PrimitiveRow] = []

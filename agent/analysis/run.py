@@ -12,16 +12,18 @@ import itertools
 import math
 import operator
 from array import array
-from typing import Iterator, NamedTuple
+from typing import Iterable, Iterator, NamedTuple
 
 from msgspec import Struct
 
 from ..trace import Process, SourceLine, Trace, kinds
 from ..trace.events import Args, Cause, Signature
 from ..trace.kinds import Kind
+from ..work.call import COPY
 from ..work.formulas import Work, work_of
 from .attribution import Attributions
 from .curve import Curve
+from .gpu_work import GpuWork
 from .held import Held
 from .periods import Periods
 from .span_table import SpanTable
@@ -49,6 +51,8 @@ class Site(Struct, eq=False, gc=False):
     def learn_work(self, signatures: dict[int, Signature]) -> Site:
         self.signature = signatures.get(self.args.signature)
         self.work = work_of(self.name, self.signature) if self.signature else None
+        if self.args.bytes:
+            self.work = Work(0, self.args.bytes, COPY)
         return self
 
 
@@ -98,6 +102,7 @@ class ProcessRun:
         self.details = CallDetails()
         self.step_ends: dict[int, float] = {}  # by serial, where operators do not say more
         self.memory: dict[str, Curve] = {}  # live bytes, by device
+        self.pools: dict[str, Curve] = {}  # reserved bytes, by GPU
         self.held = Held()
         self.counters: dict[str, Curve] = collections.defaultdict(Curve)
         self.start, self.end = math.inf, -math.inf
@@ -141,17 +146,25 @@ class ProcessRun:
     @functools.cached_property
     def busy(self) -> Periods:
         """When a worker ran something. A CustomOp's body is the engine's work, though Python."""
-        return self._periods_of({s.number for s in self.engine_sites if not s.args.is_async})
+        if self.gpus:  # whose copies run beside its kernels
+            return self.gpus.computing | self.gpus.host_operators
+        return self.periods_of(site for site in self.engine_sites if not site.args.is_async)
 
     @functools.cached_property
     def traffic(self) -> Periods:
-        return self._periods_of({s.number for s in self.engine_sites if s.kind is Kind.TRAFFIC})
+        return self.periods_of(site for site in self.engine_sites if site.kind is Kind.TRAFFIC)
+
+    @functools.cached_property
+    def gpus(self) -> GpuWork | None:
+        work = GpuWork(self)
+        return work if work.names else None
 
     @functools.cached_property
     def engine_sites(self) -> list[Site]:
         return [self.sites[number] for number in set(SpanTable(self.operators).sites)]
 
-    def _periods_of(self, sites: set[int]) -> Periods:
+    def periods_of(self, engine_sites: Iterable[Site]) -> Periods:
+        sites = {site.number for site in engine_sites}
         table = SpanTable(self.operators if sites else b"")
         chosen = map(sites.__contains__, table.sites)
         return Periods(itertools.compress(zip(table.starts, table.ends()), chosen))

@@ -16,6 +16,7 @@ from ..trace.events import NO_STACK, STATES, Args, Cause, HeldStep, Sample
 from ..trace.kinds import Kind
 from .attribution import Attributions
 from .curve import Curve
+from .gpu_work import is_on_gpu
 from .run import ROUNDING_US, ProcessRun, Run, Site
 from .span_table import ROW, ROW_WITH_STACK, SpanTable
 from .stacks import FrameTree, StacksById
@@ -33,7 +34,8 @@ _KEY = (
     *("onednn_fallback", "custom", "via", "user", "launch_only", "device"),
 )
 _STEP_KEY = ("kind", "loop", "model", "replaces", "reentered", "nested", "is_for")
-_RARE_KEY = ("phase", "impl", "problem", "error", *_STEP_KEY)
+_COPY_KEY = ("copy_to", "bytes", "communication")
+_RARE_KEY = ("phase", "impl", "problem", "error", "operator", *_COPY_KEY, *_STEP_KEY)
 _ENGINE = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
 _INSIDE_CUSTOM_OP = (Kind.SUB_OPERATOR, Kind.CUSTOM_BODY)
 _CALLS = (Kind.DISPATCH, Kind.WAIT, Kind.MODEL_CALL, Kind.FETCH, Kind.PUSH, Kind.COLLECTIVE)
@@ -106,6 +108,12 @@ class _Sites(Dict[Tuple[Any, ...], Site]):
     def in_full(self, span: Span) -> Site:
         return self[(span.cat, span.name, *[getattr(span.args, k) for k in _KEY + _RARE_KEY])]
 
+    def of_copy(self, span: Span) -> Site:
+        """Like shapes, its bytes are the first thing to go where there are too many sites."""
+        if len(self) >= MAX_SITES_WITH_SHAPES or not 0 <= span.args.bytes < 2**63:
+            span = replace(span, args=replace(span.args, bytes=0))
+        return self.in_full(span)
+
 
 class _Scanner:
     def __init__(self, trace: Trace, with_allocations: bool, with_scratch: bool) -> None:
@@ -116,7 +124,7 @@ class _Scanner:
             functools.partial(_functions_with_loops, self._sites.by_number, trace)
         )
         self._step_sites: dict[tuple[object, ...], Site] = {}
-        self._causes: dict[tuple[str, str | None, str], Cause] = {}
+        self._causes: dict[tuple[str, str | None, str, bool], Cause] = {}
         self._processes: dict[int, ProcessRun] = {}
         # Where these belong is known only at the end. Bodies are by process and thread.
         self._bulks: dict[int, bytearray] = collections.defaultdict(bytearray)
@@ -145,6 +153,8 @@ class _Scanner:
             ]  # fmt: skip
             kind = site.kind
             if kind in _ENGINE:
+                if a.copy_to:
+                    site = sites.of_copy(span)
                 process.operators += pack(span.ts, span.dur, _queueing(a), site.number, a.stack)
             elif kind in _CALLS and a.custom is None:
                 if span.tid != tid:
@@ -164,10 +174,10 @@ class _Scanner:
     def _add_details(self, process: ProcessRun, args: Args) -> int:
         details, known = process.details, self._causes
         for cause in args.waited_for:
-            key = (cause.name, cause.src, cause.why)
+            key = (cause.name, cause.src, cause.why, cause.communication)
             if key not in known:
-                key = key if len(known) < _MAX_CAUSES else (OTHERS, None, "depends-on")
-                known[key] = Cause(key[0], key[1], why=key[2])
+                key = key if len(known) < _MAX_CAUSES else (OTHERS, None, "depends-on", False)
+                known[key] = Cause(key[0], key[1], why=key[2], communication=key[3])
             details.causes.append(known[key])
             details.cause_us.append(cause.us)
         details.first_cause.append(len(details.causes))
@@ -194,7 +204,8 @@ class _Scanner:
             table = self._bodies[span.pid, span.tid]
         else:
             table = process.others
-            site = self._sites.in_full(span) if site.kind is Kind.PRIMITIVE else site
+            if site.kind in (Kind.PRIMITIVE, Kind.PREPARATION):
+                site = self._sites.in_full(span)
         table += ROW_WITH_STACK.pack(span.ts, span.dur, details, site.number, span.args.stack)
 
     def _add_allocation(self, process: ProcessRun, span: Span, site: Site) -> None:
@@ -222,11 +233,9 @@ class _Scanner:
         process = self._process(counter.pid)
         process.start, process.end = min(process.start, counter.ts), max(process.end, counter.ts)
         if counter.cat == kinds.MEMORY_COUNTER:
-            device = counter.name.replace("Memory: ", "", 1)
-            if device not in process.memory:
-                device = device if len(process.memory) < _MAX_DEVICES else OTHERS
-                process.memory.setdefault(device, Curve())
-            curve = process.memory[device]
+            curve = _curve_of(process.memory, counter.name.replace("Memory: ", "", 1))
+        elif counter.cat == kinds.POOL_COUNTER:
+            curve = _curve_of(process.pools, counter.name.replace("Pool: ", "", 1))
         elif counter.cat == kinds.PROCESS_COUNTER and counter.name in kinds.PROCESS_COUNTERS:
             curve = process.counters[counter.name]
         else:
@@ -243,6 +252,9 @@ class _Scanner:
         for (pid, tid), bodies in self._bodies.items():
             process = processes[pid]
             (process.others if tid in process.threads else process.operators).extend(bodies)
+        if any(map(is_on_gpu, self._sites.by_number)):
+            for process in processes.values():
+                self._set_launches_apart(process)
         for site in self._sites.by_number:
             site.learn_work(trace.signatures)
         inner = {site.number for site in self._sites.by_number if site.kind in _INSIDE_CUSTOM_OP}
@@ -251,6 +263,31 @@ class _Scanner:
             if inner:
                 _queue_with_custom_ops(process, inner)
         return Run(trace, processes, min([0.0, *(p.start for p in processes.values())]))
+
+    def _set_launches_apart(self, process: ProcessRun) -> None:
+        """The time of a launch goes to the other spans, so that no sum takes it for execution."""
+        table, info = SpanTable(process.operators), process.process.info
+        # Earlier releases did not know that MXNet 2 waits for its kernels after their span.
+        is_unmarked = info.gpu_times is None and (info.versions.get("mxnet") or "").startswith("2")
+        launches = {}
+        for site in [process.sites[number] for number in set(table.sites)]:
+            if is_unmarked and info.engine == "tap" and is_on_gpu(site) and not site.args.is_async:
+                site.args = replace(site.args, launch_only=True)
+            if site.args.launch_only:
+                launches[site.number] = self._sites.in_full(Span(site.name, 0, 0, kinds.LAUNCH))
+        for row, (start, us, _, number) in enumerate(table.rows() if launches else ()):
+            if number in launches:
+                process.others += ROW_WITH_STACK.pack(
+                    start, us, 0, launches[number].number, NO_STACK
+                )
+                table.durations[row] = 0.0
+
+
+def _curve_of(curves: dict[str, Curve], device: str) -> Curve:
+    if device not in curves:
+        device = device if len(curves) < _MAX_DEVICES else OTHERS
+        curves.setdefault(device, Curve())
+    return curves[device]
 
 
 def _functions_with_loops(sites: list[Site], trace: Trace) -> Iterator[tuple[str, str]]:
@@ -287,7 +324,8 @@ def _put_in_order(process: ProcessRun) -> None:
     timed = (process.operators, process.others, *process.threads.values())
     for data in (*timed, *process.steps.values(), *process.samples.values(), process.errors):
         SpanTable(data).sort()
-    for curves in (process.memory, process.counters, process.held.peaks, process.held.lines):
+    held = process.held
+    for curves in (process.memory, process.pools, process.counters, held.peaks, held.lines):
         for curve in curves.values():
             curve.sort()
     for table in filter(None, map(SpanTable, timed)):

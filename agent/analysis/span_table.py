@@ -26,7 +26,7 @@ class SpanTable:
         self.data = memoryview(data)
         floats, integers = self.data.cast("d"), self.data.cast("i")
         self.starts = cast(Sequence[float], floats[0::4])
-        self.durations = cast(Sequence[float], floats[1::4])
+        self.durations = cast(MutableSequence[float], floats[1::4])
         self.extras = cast(MutableSequence[int], integers[4::8])
         self.sites: Sequence[int] = integers[5::8]
         self.stacks: Sequence[int] = self.data.cast("q")[3::4]

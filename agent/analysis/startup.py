@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import math
 
+from ..trace import kinds
 from ..trace.kinds import Kind
 from .periods import Period, Periods, union
 from .phases import Phase, Phases
@@ -13,7 +14,7 @@ from .span_table import SpanTable
 
 FIRST_PASS = "first pass"
 # Where these nest, the earlier in this list gets the time.
-_SETUP = ("load parameters", "bind", "initialize", "import", "before import")
+_SETUP = ("load parameters", "bind", "initialize", *kinds.PREPARATIONS, "import", "before import")
 _LINES_SHOWN = 3
 _LEAST_SHARE = 0.02
 
@@ -25,7 +26,7 @@ def startup_parts(phases: Phases, startup: Phase) -> tuple[dict[str, Periods], P
     named: dict[str, list[Period]] = collections.defaultdict(list)
     for start, length, _, number in SpanTable(process.others).rows():
         # A whole program may run inside an import.
-        if process.sites[number].kind is Kind.SETUP and start + length <= end:
+        if process.sites[number].kind in (Kind.SETUP, Kind.PREPARATION) and start + length <= end:
             named[process.sites[number].name].append((start, start + length))
     named[FIRST_PASS] = [(loop.starts[0], loop.finishes[0]) for loop in phases.loops]
     for thread in process.busiest_threads[:1]:

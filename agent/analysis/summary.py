@@ -17,6 +17,7 @@ from .cores import core_use
 from .layers import LayerView
 from .memory import curves_of, memory_of_process
 from .onednn import Primitives
+from .out_of_memory import out_of_memory_rows
 from .process_memory import process_memory
 from .processes import ProcessAnalysis, last_call, mark_stragglers
 from .results import OpenSpan, RunInfo, Summary, ms
@@ -94,7 +95,11 @@ def summary_of_run(phases: RunPhases, window: Window, layers: LayerView) -> Summ
         summary.process_memory = process_memory(selections[main.process.pid], main.main, run.start)
         summary.notes += notes.about_the_phases(summary)
         summary.notes += mark_stragglers(summary.processes, analyses)
+        for analysis in sorted(analyses.values(), key=ProcessAnalysis.importance):
+            summary.devices.update(analysis.devices())
+        summary.devices = dict(sorted(summary.devices.items()))
         _add_findings(summary, analyses, run)
+        summary.findings += map(findings.of_failure, summary.out_of_memory)
         summary.findings += findings.of_run(run, selections)
     reorder_lines = tables.primitives.reorder_lines
     for finding in findings.of_reorders(summary.onednn, reorder_lines, summary.operator_ms):
@@ -133,6 +138,7 @@ def _from_tables(trace: Trace, tables: Tables, layers: LayerView) -> Summary:
         functions=tables.functions.rows(),
         samples=tables.functions.samples,
         waits=waits,
+        copies=tables.copies.rows(),
         custom_ops=tables.custom_ops.rows(),
         onednn=tables.primitives.rows(),
         other_spans=tables.span_rows(),
@@ -163,6 +169,7 @@ def _add_processes(
         for device, use in memory.items():
             if use.peak_bytes > getattr(summary.memory.get(device), "peak_bytes", -1):
                 summary.memory[device] = use
+        summary.out_of_memory += out_of_memory_rows(selections[pid], run.start)
         if not process.is_helper and not summary.findings:  # ranks leak alike
             summary.findings += findings.of_memory(analysis, run, memory)
         if not process.is_helper:

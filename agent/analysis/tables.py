@@ -7,12 +7,15 @@ import math
 from array import array
 from typing import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from ..trace import Args, SourceLine, SpanSum, kinds
 from ..trace.events import Signature
 from ..trace.kinds import Kind
 from .custom_ops import CustomOps
 from .drawing import Draw
 from .functions import Functions
+from .gpu_copies import GpuCopies
 from .layers import Layers
 from .library_lines import LibraryLines
 from .onednn import Primitives
@@ -44,7 +47,7 @@ class Tables:
         self.operators, self.layers, self.waits = Operators(), Layers(), Waits()
         self.custom_ops, self.primitives = CustomOps(), Primitives()
         self.functions, self._library_lines = Functions(), LibraryLines()
-        self.bulks = Tally()
+        self.bulks, self.copies = Tally(), GpuCopies()
         self.has_launch_times = False
         self.work_by_pid: dict[int, Tally] = collections.defaultdict(Tally)
         self._queued: Table[str | None, Tally] = Table(Tally, OTHERS)
@@ -75,6 +78,13 @@ class Tables:
         self, process: ProcessRun, spans: SpanSum, signatures: dict[int, Signature]
     ) -> None:
         like = spans.like()
+        # Earlier releases did not say which sums are of launches.
+        is_unmarked = process.process.info.gpu_times is None and like.cat == "operator"
+        if is_unmarked and process.gpus and not process.gpus.is_timed:
+            like.args = replace(like.args, launch_only=True)
+        if like.args.launch_only:
+            self._other_spans[kinds.LAUNCH, like.name].add(spans.count, spans.total_us)
+            spans = replace(spans, total_us=0.0)
         site = Site(-1, kinds.classify(like), like.cat, like.name, like.args).learn_work(signatures)
         if site.kind is not Kind.BULK or process.process.info.engine == "builtin":
             self._add(process, site, spans.count, spans.total_us, ())
@@ -102,6 +112,8 @@ class Tables:
             self.operators.add(site, count, us, durations)
             self.work_by_pid[process.pid].add(count, us if kind is Kind.OPERATOR else 0.0)
             self.has_launch_times |= site.args.launch_only
+            if site.args.copy_to:
+                self.copies.add(site, count, us)
             if kind is Kind.OPERATOR:
                 self.layers.add(process, site, count, us)
         elif kind is Kind.DISPATCH:

@@ -90,7 +90,7 @@ class Timer:
         self._likely_threads = list(dict.fromkeys([*busiest[:_THREADS_TRIED], process.pid]))
         stepping = {*process.steps, *busiest[:1]}
         loader_threads = [thread for thread in busiest if thread not in stepping]
-        self._accountant = Accountant(process, loader_threads[:_MAX_LOADER_THREADS])
+        self.accountant = Accountant(process, loader_threads[:_MAX_LOADER_THREADS])
 
     def of_loop(
         self, loop: Loop, periods: Periods, group_count: int, sleep_is_idle: bool
@@ -145,7 +145,7 @@ class Timer:
         trial.samples = samples
         for thread, own in periods.items():
             for start, end in own:
-                self._accountant.add(trial, thread, start, end, sleep_is_idle)
+                self.accountant.add(trial, thread, start, end, sleep_is_idle)
         gaps = {key: in_pairs(times) for key, times in trial.periods.items() if key[1]}
         samples.learn(gaps.items(), sleep_is_idle)
         return samples, gil_us and gil_us / max(trial.dispatch + trial.unexplained, gil_us)
@@ -162,7 +162,7 @@ class Timer:
         own, account = slice(rows.start, rows.stop), Account(evidence.samples)
         stretches = list(_by_thread(loop, own))
         for thread, start, end in stretches:
-            self._accountant.add(account, thread, start, end, sleep_is_idle)
+            self._add(account, thread, start, end, sleep_is_idle)
         if gil_share:
             _move_gil_waits(account, gil_share)
         concurrency = 1.0
@@ -179,7 +179,7 @@ class Timer:
         for thread in self._likely_threads:
             accounts.append(Account())
             for start, end in periods:
-                self._accountant.add(accounts[-1], thread, start, end, sleep_is_idle)
+                self._add(accounts[-1], thread, start, end, sleep_is_idle)
         account = min(accounts, key=lambda account: account.python + account.idle)
         if not process.threads:  # a trace of MXNet's own profiler
             account = Account()
@@ -189,11 +189,33 @@ class Timer:
         evidence = Evidence()
         return Timing(self._break_down(periods, account, evidence), evidence, Steps())
 
+    def _add(
+        self, account: Account, thread: int, start: float, end: float, sleep_is_idle: bool
+    ) -> None:
+        """While GPUs hold the thread up, the time goes by what they did, and not by what it did."""
+        self.accountant.add(account, thread, start, end, sleep_is_idle)
+        gpus = self.process.gpus
+        if not gpus or not gpus.is_timed:
+            return
+        awaited, meanwhile = gpus.awaited(thread).between(start, end), Account(account.samples)
+        for period in awaited:
+            self.accountant.add(meanwhile, thread, *period, sleep_is_idle)
+        kernels, traffic, copies, on_host, launching = gpus.divide(awaited)
+        loading = min(on_host, meanwhile.data)
+        account.replace_part(
+            meanwhile,
+            compute=kernels + on_host - loading,
+            data=loading,
+            communication=traffic,
+            copy=copies,
+            dispatch=launching,
+        )
+
     def _break_down(
         self, periods: Periods, account: Account, evidence: Evidence, concurrency: float = 1.0
     ) -> Breakdown:
         for start, end in periods if account.data else ():
-            account.loading += self._accountant.loading(start, end)
+            account.loading += self.accountant.loading(start, end)
         evidence.add(account)
         return break_down(self.process, periods, account, concurrency)
 

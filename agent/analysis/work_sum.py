@@ -27,8 +27,7 @@ class WorkSum:
         self._timed_us = 0.0
         self._dtypes: set[str] = set()
 
-    def add(self, site: Site, count: int, us: float | None) -> None:
-        """`us` is None where the time is not that of the work."""
+    def add(self, site: Site, count: int, us: float) -> None:
         if signature := site.signature:
             # Further outputs are an operator's own, such as the places of pooling's maxima.
             arrays = (*signature.inputs, *(signature.outputs or ())[:1])
@@ -40,7 +39,7 @@ class WorkSum:
         if self.flops is not None and self.bytes is not None:
             self.flops += flops
             self.bytes += moved
-        if us is not None:
+        if not site.args.launch_only:
             self._timed_flops += flops
             self._timed_bytes += moved
             self._timed_us += us

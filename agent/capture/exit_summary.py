@@ -29,6 +29,8 @@ def show(
         caveats = [_STAYED_PAUSED]
     else:
         caveats = [*_children(sums), *_caveats(engine, missing, steps, bool(sums.children))]
+    if health.launches:
+        caveats.append(f"These leave out {plural(health.launches, 'GPU operator')}: launch only.")
     lines = [*_operators(operators, sums), _waits(sums), *caveats, *_files(output, health, sums)]
     say("".join(f"mxprof: {printable(line)}\n" for line in lines))
 

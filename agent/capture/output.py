@@ -87,6 +87,7 @@ class Output:
             "missing": self._description["missing"] + [_OPENED_LATE] * self._has_stalled,
             "stacks": self._config.stacks,
             "sample_rate": self._description["sample_rate"],
+            "gpu_times": self._config.gpu_times,
             "versions": {
                 "mxnet": self._description["mxnet"],
                 "python": python,

@@ -142,6 +142,7 @@ class _ProcessCut:
                 (kinds.MEMORY_COUNTER, f"Memory: {device}", c)
                 for device, c in process.memory.items()
             ),
+            *((kinds.POOL_COUNTER, f"Pool: {device}", c) for device, c in process.pools.items()),
             *((kinds.PROCESS_COUNTER, name, curve) for name, curve in process.counters.items()),
         ]
         for cat, name, curve in counters:
@@ -159,7 +160,8 @@ class _ProcessCut:
             args["memory"] = {name: m for name, m in peaks if m.get("peak_ts", 0) in self.kept}
             for memory in args["memory"].values():
                 memory.pop("held_at_peak", None)
-        if event["name"] == "mxprof_child":
+                memory.pop("peak_reserved_bytes", None)
+        if event["name"] in ("mxprof_child", "mxprof_out_of_memory"):
             return args["at"] in self.kept
         return event["name"] not in ("mxprof_totals", "mxprof_held")
 

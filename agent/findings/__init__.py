@@ -19,6 +19,7 @@ from . import (
     custom_ops,
     dispatch,
     garbage,
+    gpus,
     loaders,
     memory,
     operators,
@@ -34,13 +35,23 @@ from . import (
 from .advice import advice
 from .common import Subject, add_stack
 from .onednn import of_reorders
+from .out_of_memory import of_failure
 from .ranking import ranked
 from .workers import of_run
 
-__all__ = ["add_stack", "advice", "of_memory", "of_process", "of_reorders", "of_run", "ranked"]
+__all__ = [
+    "add_stack",
+    "advice",
+    "of_failure",
+    "of_memory",
+    "of_process",
+    "of_reorders",
+    "of_run",
+    "ranked",
+]
 
 _OF_PYTHON = (syncs, loaders, dispatch, python, garbage, copies, custom_ops, slow_iterations)
-_OF_ENGINE = (operators, sparse, shapes, threads, cores)
+_OF_ENGINE = (operators, gpus, sparse, shapes, threads, cores)
 _PHASES_SEARCHED = 8
 # Of the time after start-up, what a loop, and what one-off work, must take to be searched.
 _LEAST_LOOP_SHARE, _LEAST_ONE_OFF_SHARE = 0.02, 0.2
@@ -65,21 +76,12 @@ def of_memory(analysis: ProcessAnalysis, run: Run, uses: dict[str, MemoryUse]) -
 
 
 def _subject(analysis: ProcessAnalysis, phase: Phase, run: Run) -> Subject:
-    # A single iteration is judged with the rest of the program's work.
-    is_single = phase is analysis.main and phase.loop and not phase.timing.steps.measured
-    periods = (
-        analysis.whole.working
-        if is_single and analysis.timing is not phase.timing
-        else phase.periods
-    )
     others = [
         other
         for other in run.processes.values()
         if other is not analysis.process and phase.periods.between(other.start, other.end)
     ]
-    return Subject(
-        analysis.process, phase, analysis.timing if is_single else phase.timing, periods, others
-    )
+    return Subject(analysis.process, phase, *analysis.timed(phase), others)
 
 
 def _in_phase(subject: Subject, findings: Iterable[Finding]) -> Iterator[Finding]:

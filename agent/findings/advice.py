@@ -8,7 +8,7 @@ from ..analysis.window import STARTUP
 # For each part of the time: the findings that are about it, and what to say without one.
 _ADVICE = {
     "dispatch": (
-        ("not-hybridized", "tiny-operators"),
+        ("not-hybridized", "tiny-operators", "launch-bound"),
         "Python takes longer to queue the operators than the engine takes to run them. Larger "
         "batches give each call more work. The table of source lines shows where the calls are.",
     ),
@@ -41,6 +41,11 @@ _STARTUP = (
     "The table of start-up shows its parts. `python -X importtime` shows which imports are slow. "
     "A process that stays up pays for start-up only once."
 )
+_BETWEEN_GPUS = (
+    "The GPUs wait while gradients and weights travel between them; the table of copies has the "
+    "bytes and rates. Give each GPU a larger batch, accumulate gradients over several, train in "
+    "float16, or try another of the kvstores nccl, device and local."
+)
 _UNSEEN = "Record the program with mxprof to see what Python did while the engine was idle."
 
 
@@ -57,6 +62,11 @@ def advice(summary: Summary) -> str | None:
     kinds, text = _ADVICE[largest]
     if largest == "python" and not summary.functions:
         text = _NOT_SAMPLED
+    if (
+        largest == "communication"
+        and sum(d.pid == summary.main_pid for d in summary.devices.values()) > 1
+    ):
+        text = _BETWEEN_GPUS
     main = None if summary.main_phase is None else summary.phases[summary.main_phase]
     if main and main.kind == STARTUP:
         return _STARTUP

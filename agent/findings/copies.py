@@ -6,6 +6,8 @@ import collections
 from typing import Iterable, Iterator
 
 from ..analysis.finding import Finding
+from ..analysis.gpu_work import is_host_copy
+from ..analysis.operator_runs import total_ms
 from ..analysis.run import Site
 from ..trace import kinds
 from ..units import duration
@@ -27,7 +29,9 @@ def _copies(subject: Subject) -> Iterator[Finding]:
         lambda site: not kinds.is_part_of_saving(site.name, site.args.via),
     )
     stake = min(sum(subject.recurring_ms(tally) for _, tally in lines), time.copy_ms)
-    if time.share(stake) < COPY_SHARE:
+    with_gpus = total_ms(runs for runs in subject.operators if is_host_copy(runs.site))
+    # Copies with a GPU have a finding of their own, which knows their bytes.
+    if time.share(stake) < COPY_SHARE or time.share(min(with_gpus, time.copy_ms)) >= COPY_SHARE:
         return
     yield Finding(
         "copies",

@@ -6,6 +6,8 @@ import collections
 from typing import Iterator
 
 from ..analysis.finding import Finding
+from ..analysis.gpu_work import runs_kernels
+from ..analysis.operator_runs import total_ms
 from ..analysis.run import Site, is_read
 from ..analysis.window import STARTUP
 from ..trace import kinds
@@ -27,12 +29,13 @@ def find(subject: Subject) -> Iterator[Finding]:
     ):
         return
     # Start-up queues operators for each parameter, and no loop of the user's is to blame.
-    if subject.phase.kind == STARTUP:
+    if subject.phase.kind == STARTUP or not subject.knows_engine:
         return
     rounds = subject.steps.measured or _ROUNDS_WITHOUT_STEPS
+    cost = "queue and launch" if subject.process.gpus else "queue"
     evidence = (
-        f"{plural(count, 'call')} took {1000 * time.dispatch_ms / count:.0f} µs each to queue, and "
-        f"the engine worked {1000 * time.engine_busy_ms / count:.0f} µs for each."
+        f"{plural(count, 'call')} took {1000 * time.dispatch_ms / count:.0f} µs each to {cost}, "
+        f"and the engine worked {1000 * time.engine_busy_ms / count:.0f} µs for each."
     )
     settled = _models_past_hybridizing(subject)
     eager = _by_line({s: n for s, n in counts.items() if _model(s) not in (None, *settled)})
@@ -66,6 +69,30 @@ def find(subject: Subject) -> Iterator[Finding]:
             "arrays, or move it into a hybridized block.",
             at_stake_ms=round(time.dispatch_ms * busiest / count, 3),
         )
+    elif subject.process.gpus:
+        yield from _launch_bound(subject)
+
+
+def _launch_bound(subject: Subject) -> Iterator[Finding]:
+    time, kernels = subject.time, [runs for runs in subject.operators if runs_kernels(runs.site)]
+    lines: collections.Counter[str | None] = collections.Counter()
+    for runs in kernels:
+        lines[runs.site.args.src] += runs.times
+    if not lines:
+        return
+    count, ((src, most),) = sum(lines.values()), lines.most_common(1)
+    yield Finding(
+        "launch-bound",
+        "The GPU runs its operators faster than the host can queue and launch them.",
+        src,
+        f"{plural(count, 'operator')} ran for {1000 * total_ms(kernels) / count:.0f} µs each, and "
+        f"the GPU waited {1000 * time.dispatch_ms / count:.0f} µs for each. {most:,} of them come "
+        f"from {src or 'one place'}.",
+        "Give each operator more work, with a larger batch. Hybridize with static_alloc=True and "
+        "static_shape=True, on which MXNET_ENABLE_CUDA_GRAPHS=1 (MXNet 1.8 and 1.9) launches many "
+        "kernels at once. For the optimizer, raise its aggregate_num.",
+        round(time.dispatch_ms, 3),
+    )
 
 
 def _model(site: Site) -> str | None:

@@ -6,9 +6,9 @@ import bisect
 from typing import Iterator, NamedTuple
 
 from ..analysis.curve import Curve
-from ..analysis.finding import Finding
+from ..analysis.finding import NOTE, WARNING, Finding
 from ..analysis.loops import Loop
-from ..analysis.memory import HOST
+from ..analysis.memory import HOST, pool_of
 from ..analysis.process_memory import Growth, growth_of
 from ..analysis.results import MemoryUse, OwnerRow
 from ..analysis.run import ProcessRun
@@ -21,7 +21,6 @@ from .common import PROCESS_GROWTH_BYTES, Subject
 ARRAY_GROWTH_BYTES, ARRAY_GROWTH_SHARE = 1_000_000, 0.05
 IDLE_BYTES = 50_000_000
 _LEAST_BACKLOG = 4
-_POOL_TYPE = "MXNET_CPU_MEM_POOL_TYPE"
 _COUNTER_LAG_US = 120_000
 
 
@@ -40,8 +39,8 @@ class _Backlog(NamedTuple):
 
 def of_main_loop(subject: Subject, memory: dict[str, MemoryUse]) -> Iterator[Finding]:
     process, loop = subject.process, subject.phase.loop
-    if HOST in memory:
-        yield from _idle_pool(subject)
+    for device in memory:
+        yield from _idle_pool(subject, device)
     if not loop or not subject.steps.measured:
         return
     backlog = _backlog(subject, loop)
@@ -200,29 +199,34 @@ def _queue_backlog(subject: Subject, backlog: _Backlog, memory: dict[str, Memory
     return finding
 
 
-def _idle_pool(subject: Subject) -> Iterator[Finding]:
+def _idle_pool(subject: Subject, device: str) -> Iterator[Finding]:
     process = subject.process
-    pool, operators = process.counters[kinds.POOL], SpanTable(process.operators)
+    pool, operators = pool_of(process, device), SpanTable(process.operators)
+    arrays = process.host_arrays if device == HOST else [process.memory.get(device, Curve())]
+    variable = f"MXNET_{'CPU' if device == HOST else 'GPU'}_MEM_POOL_TYPE"
     if not pool or not operators:
         return
     since, held = operators.starts[len(operators) // 2], pool.values[-1]
-    needed = sum(max(curve.between(since, process.end)) for curve in process.host_arrays)
+    needed = sum(max(curve.between(since, process.end)) for curve in arrays)
     if held - needed < max(IDLE_BYTES, needed):
         return
-    peak = sum(max(curve.values) for curve in process.host_arrays)
-    is_rounded = process.process.info.settings.get(_POOL_TYPE) == "Round"
+    peak = sum(max(curve.values, default=0.0) for curve in arrays)
+    is_rounded = process.process.info.settings.get(variable) == "Round"
     cause = f"Arrays once took {size(peak)}, and it kept their blocks when they were freed."
-    remedy = f"Set {_POOL_TYPE}=Unpooled, which makes each allocation slower."
+    remedy = f"Set {variable}=Unpooled, which makes each allocation slower."
     if held > 1.5 * peak and not is_rounded:
         cause = "It keeps a freed block for another array of the very same size."
-        remedy = f"Use fewer sizes, or set {_POOL_TYPE}=Round, so that like sizes share blocks."
+        remedy = f"Use fewer sizes, or set {variable}=Round, so that like sizes share blocks."
     yield Finding(
         "pool-memory",
-        f"{size(held - needed)} of memory is idle in MXNet's pool, and in no live array.",
+        f"{size(held - needed)} of memory{f' on {device}' * (device != HOST)} is idle in MXNet's "
+        "pool, and in no live array.",
         None,
         f"The pool held {size(held)} at the end, and live arrays took at most {size(needed)} "
         f"while the later half of the operators ran. {cause}",
         remedy,
         None,
+        # A GPU's pool gives way when the program needs the room, but not for other programs.
+        severity=WARNING if device == HOST or held > 1.5 * peak else NOTE,
         at_stake_bytes=int(held - needed),
     )

@@ -6,6 +6,7 @@ import collections
 from typing import Hashable, Iterator, Sequence
 
 from ..analysis.finding import NOTE, WARNING, Finding
+from ..analysis.gpu_work import is_host_copy, is_traffic
 from ..analysis.operator_runs import Runs, operator_names, total_ms
 from ..analysis.operators import describe_shapes
 from ..analysis.run import Site
@@ -42,7 +43,7 @@ _CHEAPER = {
 
 
 def find(subject: Subject) -> Iterator[Finding]:
-    if subject.phase.kind != STARTUP:
+    if subject.phase.kind != STARTUP and subject.knows_engine:
         yield from _slow(subject)
         yield from _dominant(subject)
 
@@ -110,6 +111,8 @@ def _dominant(subject: Subject) -> Iterator[Finding]:
     groups: dict[Hashable, list[Runs]] = collections.defaultdict(list)
     for runs in subject.operators:
         site = runs.site
+        if subject.process.gpus and (is_host_copy(site) or is_traffic(site)):
+            continue
         is_heavy = site.work.family in _HEAVY if site.work else kinds.is_of_model(site.name)
         groups[site.name, is_heavy and (site.args.src, site.args.layer or site.args.shapes)].append(
             runs

@@ -12,11 +12,11 @@ MIN_STAKE_MS, MIN_STAKE_BYTES = 10.0, 1_000_000
 # So much memory at stake weighs as much as all of the time.
 _BYTES_LIKE_ALL_TIME = 100e6
 # Nothing else matters until these are mended.
-_FAILURES = ("worker-died", "stall")
+_FAILURES = ("out-of-memory", "worker-died", "stall")
 
 _WAITING = ("starved-loader", "slow-python", "slow-iterations", "slow-startup")
 _OF_OPERATORS = ("slow-operator", "dominant-operator", "slow-iterations")
-_OF_PYTHON = ("slow-python", "not-hybridized", "tiny-operators", "sync-every-step")
+_OF_PYTHON = ("slow-python", "not-hybridized", "tiny-operators", "launch-bound", "sync-every-step")
 # For each cause, the kinds in which the same time shows again.
 _SYMPTOMS = {
     "stall": _WAITING,

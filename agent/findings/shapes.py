@@ -46,7 +46,8 @@ def first_runs_in(subject: Subject, loop: Loop, row: int) -> dict[Runs, float]:
 def new_shapes(subject: Subject) -> NewShapes | None:
     """None unless most steps have one, for an operator of a model."""
     loop = subject.phase.loop
-    if not loop or len(loop.measured) < _LEAST_STEPS:
+    # On a GPU, what a new shape costs has spans of its own.
+    if not loop or len(loop.measured) < _LEAST_STEPS or subject.process.gpus:
         return None
     steps, found = 0, {}
     for row in loop.measured:

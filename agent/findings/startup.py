@@ -10,6 +10,7 @@ from ..analysis.processes import ProcessAnalysis
 from ..analysis.samples import sampled_in
 from ..analysis.startup import FIRST_PASS, startup_parts
 from ..analysis.window import STARTUP
+from ..trace import kinds
 from ..units import duration
 from . import naming
 
@@ -25,6 +26,10 @@ _REMEDIES = {
     "load parameters": "Load from a local disk, and once. A process that stays up pays only once.",
     "bind": "Bind once for each shape, and keep the executor.",
     "initialize": "Do not initialize parameters that are then loaded, or use a cheaper method.",
+    kinds.AUTOTUNING: "cuDNN tries its algorithms once for each convolution and shape. A short run "
+    "may be quicker with MXNET_CUDNN_AUTOTUNE_DEFAULT=0.",
+    kinds.COMPILING: "MXNet compiles kernels at their first use. A short run may be quicker with "
+    "MXNET_USE_FUSION=0.",
     FIRST_PASS: "It builds the graph, its kernels and any parameters whose shape was left open. "
     "Keep the graph small, as with a fused RNN layer in place of unrolled cells, or export it "
     "once and load that.",

@@ -22,6 +22,8 @@ def find(subject: Subject) -> Iterator[Finding]:
     # A server has to read what it answers with.
     if steps.measured < MIN_TIMES or steps.serving or not time.engine_busy_ms:
         return
+    if not subject.knows_engine:
+        return
     trains = steps.kind == TRAIN
 
     def can_wait(site: Site) -> bool:

@@ -44,7 +44,7 @@ def _broken(head: Profile, settings: Settings) -> Iterator[Change]:
             what = f"at the peak of {device}"
             yield from _check("max_memory", settings, peak.lowest, "bytes", what, peak.owners)
     # Noise only adds time, so the fastest run is the fairest.
-    if _is_set("max_operator_ms", settings, bool(work.times), head):
+    if _is_set("max_operator_ms", settings, bool(work.times) and not head.has_launch_times, head):
         best = min(work.times, key=lambda run: run.operator_total)
         what = f"in operators{per}"
         yield from _check(

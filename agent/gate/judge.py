@@ -13,7 +13,7 @@ from .ignoring import without_ignored
 from .matching import in_terms_of
 from .notes import notes_on
 from .peaks import compare_peaks
-from .profile import Profile
+from .profile import GPU_TIMES, Profile
 from .results import Comparison, Outcome, Side, TimeVerdict
 from .settings import TIME_KINDS, Settings
 from .soundness import check_alike
@@ -66,7 +66,10 @@ def _check(
         return _without_skipped(peaks, settings), _skipped("The sides have different steps.")
     checks = Checks(base, head, settings)
     outcome = checks.outcome
-    timed, time = compare_times(checks.timed)
+    doubt = _doubt_about_gpu_times(base, head)
+    timed, time = compare_times(checks.timed, with_operators=not doubt)
+    if doubt and time.status == "pass":
+        time = TimeVerdict("inconclusive", doubt)
     timed = _without_skipped(timed, settings)
     if set(settings.skip).issuperset(TIME_KINDS) or (
         time.status == "regression" and not timed.regressions
@@ -78,6 +81,20 @@ def _check(
     if time.status == "regression" and not outcome.regressions:
         time = _skipped("The setting `skip` keeps its cause from failing.")
     return under_grown_layers(outcome, checks.growth, head.layers), time
+
+
+def _doubt_about_gpu_times(base: Profile, head: Profile) -> str | None:
+    if base.has_launch_times or head.has_launch_times:
+        return (
+            "Only the launches of GPU operators were timed, so operators' times are not compared; "
+            "record again with the GPU's times."
+        )
+    if GPU_TIMES in head.environment and GPU_TIMES not in base.environment:
+        return (
+            "The base has no times from a GPU, so operators' times are not compared; record it, or "
+            "write its baseline, again."
+        )
+    return None
 
 
 def _without_skipped(outcome: Outcome, settings: Settings) -> Outcome:

@@ -23,11 +23,22 @@ from ..analysis.thread_steps import INFERENCE, TRAIN
 from ..analysis.window import OTHER, STARTUP, Selection, Window
 from ..capture import config
 from ..trace import Trace, TraceError
-from ..trace.events import Info
 from ..trace.kinds import Kind
 from ..units import plural
 from . import soundness
-from .profile import FORMAT_VERSION, LOADERS, Capture, Line, Peak, Profile, Work, lines_used
+from .profile import (
+    FORMAT_VERSION,
+    GPU_TIMES,
+    LAUNCH_ONLY,
+    LOADERS,
+    ON_DEVICE,
+    Capture,
+    Line,
+    Peak,
+    Profile,
+    Work,
+    lines_used,
+)
 from .run_peaks import held_peaks, observed_peaks, peaks_of_tests
 from .sites import is_operator
 from .work import TEST, work_of
@@ -101,7 +112,7 @@ def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> P
         [trace.path],
         _capture(trace, parts, bool(peaks), window),
         phases,
-        environment=_environment(parts[0].phases.process.process.info),
+        environment=_environment(parts),
         peaks=peaks,
         notes=list(dict.fromkeys(_notes(run, parts, window, any(was_cut)))),
         window=window.describe(),
@@ -124,7 +135,7 @@ def _of_suite(run: Run, parts: list[_Part], tests: dict[str, PhaseSums]) -> Prof
         [run.trace.path],
         replace(capture, per="test", step_kind="", processes=0, window=""),
         phases,
-        environment=_environment(info),
+        environment=_environment(parts),
         notes=list(info.missing),
     )
     return _with_lines(profile, run.trace)
@@ -237,8 +248,11 @@ def _capture(trace: Trace, parts: list[_Part], has_memory: bool, window: Window)
     )
 
 
-def _environment(info: Info) -> dict[str, str]:
+def _environment(parts: list[_Part]) -> dict[str, str]:
+    info = parts[0].phases.process.process.info
     facts = {f"{name} version": version for name, version in info.versions.items() if version}
+    if gpus := [part.phases.process.gpus for part in parts if part.phases.process.gpus]:
+        facts[GPU_TIMES] = ON_DEVICE if all(own.is_timed for own in gpus) else LAUNCH_ONLY
     if info.cores:
         facts["core count"] = str(info.cores)
     for name, value in info.settings.items():

@@ -27,6 +27,8 @@ COUNTS = ("operators", "syncs", "allocated")
 WORK = ("flops", "moved")
 RATES = (*COUNTS, *WORK, "dispatches", "kept")
 FORMAT_VERSION = 3
+# A fact of the environment, where a run had operators on a GPU.
+GPU_TIMES, ON_DEVICE, LAUNCH_ONLY = "GPU times", "from the device", "launch only"
 # The phases of loaders' workers, by the kind of loop that they feed.
 LOADERS = {TRAIN: "train loader", INFERENCE: "inference loader"}
 
@@ -215,6 +217,10 @@ class Profile(Struct):
     @property
     def is_of_first_release(self) -> bool:
         return self.version == 1
+
+    @property
+    def has_launch_times(self) -> bool:
+        return LAUNCH_ONLY in self.environment.get(GPU_TIMES, "")
 
     @property
     def has_work(self) -> bool:

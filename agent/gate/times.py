@@ -57,7 +57,9 @@ class _Test(NamedTuple):
     is_suspect: bool
 
 
-def compare_times(timed: Sequence[Timed]) -> tuple[Outcome, TimeVerdict]:
+def compare_times(
+    timed: Sequence[Timed], with_operators: bool = True
+) -> tuple[Outcome, TimeVerdict]:
     """The main phase comes first. All phases share one rate of false alarms."""
     if not timed:
         return Outcome(), TimeVerdict("skipped", "No test has the same tests before it.")
@@ -69,7 +71,7 @@ def compare_times(timed: Sequence[Timed]) -> tuple[Outcome, TimeVerdict]:
         )
         return Outcome(), TimeVerdict("inconclusive", reason, MIN_RUNS)
     phases = [
-        _Comparison(pair, _settings_for(pair, base, settings))
+        _Comparison(pair, _settings_for(pair, base, settings), with_operators)
         for pair, settings in timed
         if pair.is_timed
     ]
@@ -127,7 +129,7 @@ def were_interleaved(base: Sequence[Times], head: Sequence[Times]) -> bool:
 
 
 class _Comparison:
-    def __init__(self, pair: Pair, settings: Settings) -> None:
+    def __init__(self, pair: Pair, settings: Settings, with_operators: bool) -> None:
         self._phase, base, head = self._pair = pair
         self._settings = settings
         self._runs, self._split = [*base.times, *head.times], len(base.times)
@@ -143,7 +145,7 @@ class _Comparison:
         self._sites = [
             site
             for site in dict.fromkeys(site for run in self._runs for site in run.operators)
-            if site not in self._mixed
+            if site not in self._mixed and with_operators
         ]
         self._parts = self._grouped(self._sites, _part_of)
         self._step_ms = self._of_base([_wall_ms(run) for run in self._runs])

@@ -20,6 +20,7 @@ def write_json(summary: Summary, top: int | None, out: TextIO) -> None:
     # These are the report's drawing data, and too coarse for anything else.
     for use in (*document["memory"].values(), document["process_memory"]):
         del use["curve"]
+        use.pop("reserved_curve", None)
     for phase in document["phases"]:
         del phase["periods_ms"]
         if phase["steps"]:

@@ -10,13 +10,14 @@ from .axis import Axis, Tick, time_label
 
 
 class MemoryChart(NamedTuple):
-    """`highs` and `lows` are SVG points: the extremes within each moment.
+    """`highs` and `lows` are SVG points: the extremes within each moment. `reserved` is a pool's.
 
     `gaps` has the (left, width) of the times that are not shown.
     """
 
     highs: str
     lows: str
+    reserved: str
     peak: tuple[float, float]
     gaps: list[tuple[float, float]]
     x_ticks: list[Tick]
@@ -53,10 +54,18 @@ def resident_chart(memory: ProcessMemory) -> ResidentChart | None:
     )
 
 
+def _steps(points: list[tuple[float, float]]) -> str:
+    """Each level holds until the next, and the last to the chart's end."""
+    rights = [x for x, _ in points[1:]] + [100.0]
+    return " ".join(f"{x},{y} {right},{y}" for (x, y), right in zip(points, rights))
+
+
 def memory_chart(use: MemoryUse, gaps_ms: list[tuple[float, float]]) -> MemoryChart:
     start, end = use.curve[0][0], use.curve[-1][0]
     x = Axis(start, end)
-    y = Axis(0, 1.08 * max(use.peak_bytes, 1, *(point[2] for point in use.curve)))
+    y = Axis(
+        0, 1.08 * max(use.peak_bytes, 1, *(point[2] for point in use.curve + use.reserved_curve))
+    )
 
     def place(ms: float) -> float:
         return x.place(min(max(ms, start), end))
@@ -72,6 +81,7 @@ def memory_chart(use: MemoryUse, gaps_ms: list[tuple[float, float]]) -> MemoryCh
     return MemoryChart(
         highs=outline([high for _, _, high in use.curve]),
         lows=outline([low for _, low, _ in use.curve]),
+        reserved=_steps([(place(ms), y.place(high)) for ms, _, high in use.reserved_curve]),
         peak=(place(use.peak_at_ms), y.place(use.peak_bytes)),
         gaps=[(place(since), round(place(until) - place(since), 2)) for since, until in gaps_ms],
         x_ticks=x.ticks(time_label, least_gap=1e-3),

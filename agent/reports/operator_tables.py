@@ -10,6 +10,7 @@ from ..analysis.window import STARTUP
 from . import layer_names
 from .table import (
     BLANK,
+    UNKNOWN,
     Cell,
     Row,
     Section,
@@ -41,10 +42,10 @@ def operators(summary: Summary) -> Iterator[Section]:
     rows = [
         Row(
             [
-                text(f"{row.name} (async)" if row.is_async else row.name),
+                text(row.name + " (async)" * row.is_async + " (launch only)" * row.launch_only),
                 count(row.count),
-                total_ms(row.total_ms),
-                share(row.share),
+                UNKNOWN if row.launch_only else total_ms(row.total_ms),
+                UNKNOWN if row.launch_only else share(row.share),
                 time_ms(row.median_ms),
                 time_ms(row.p95_ms),
                 rate(row.gflop_per_s),
@@ -54,7 +55,7 @@ def operators(summary: Summary) -> Iterator[Section]:
                 [
                     text(shape.shapes),
                     count(shape.count),
-                    total_ms(shape.total_ms),
+                    UNKNOWN if row.launch_only else total_ms(shape.total_ms),
                     BLANK,
                     time_ms(shape.median_ms),
                     time_ms(shape.p95_ms),

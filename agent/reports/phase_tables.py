@@ -33,7 +33,14 @@ def breakdown(summary: Summary) -> Iterator[Section]:
     ]
     mean = f"Mean ms a {wording.iteration_noun(steps)}" if steps.measured else "ms"
     lead = wording.describe_breakdown(summary)
-    if time.share(time.engine_busy_ms) >= SATURATED:
+    uses = summary.devices.values()
+    if any(use.busy_share is None for use in uses):
+        rows.pop()  # the engine's time
+    elif uses:
+        lead += (
+            " While Python waits for a GPU, or will have to, the time goes by what the GPU does."
+        )
+    elif time.share(time.engine_busy_ms) >= SATURATED:
         lead += " Python that runs while the engine is this busy counts as compute."
     columns = ["Part", mean, "Share", "Warm-up ms"]
     yield Section("steps", "Where the time goes", lead, columns, "Share", rows)

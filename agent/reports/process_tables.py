@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from ..analysis.memory import HOST
 from ..analysis.notes import describe_end
 from ..analysis.results import Summary
 from . import wording
@@ -58,7 +59,7 @@ def errors(summary: Summary) -> Iterator[Section]:
 
 def resources(summary: Summary) -> Iterator[Section]:
     memory, cores = summary.process_memory, summary.core_use
-    pool = max((use.peak_reserved_bytes or 0 for use in summary.memory.values()), default=0)
+    pool = summary.memory[HOST].peak_reserved_bytes if HOST in summary.memory else None
     sizes = {
         "Peak resident memory": memory.peak_rss_bytes,
         "Peak of MXNet's pool": pool or None,

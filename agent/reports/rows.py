@@ -29,6 +29,7 @@ TABLES = (
     "lines",
     "functions",
     "waits",
+    "copies",
     "custom_ops",
     "onednn",
     "other_spans",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Callable, Iterator
 
 from ..analysis.results import Summary
 from . import (
     call_tables,
     function_tables,
+    gpu_tables,
     memory_tables,
     operator_tables,
     phase_tables,
@@ -18,8 +20,11 @@ from .table import Row, Section
 # The keys are the values of `summary --only`.
 BUILDERS: dict[str, Callable[[Summary], Iterator[Section]]] = {
     "unfinished": process_tables.unfinished,
-    "errors": process_tables.errors,
+    "errors": lambda summary: chain(
+        process_tables.errors(summary), gpu_tables.out_of_memory(summary)
+    ),
     "steps": phase_tables.breakdown,
+    "gpus": gpu_tables.gpus,
     "phases": phase_tables.phases,
     "models": phase_tables.models,
     "operators": operator_tables.operators,
@@ -27,6 +32,7 @@ BUILDERS: dict[str, Callable[[Summary], Iterator[Section]]] = {
     "waits": call_tables.waits,
     "lines": call_tables.lines,
     "functions": function_tables.functions,
+    "copies": gpu_tables.copies,
     "custom-ops": operator_tables.custom_ops,
     "memory": memory_tables.peaks,
     "resources": process_tables.resources,
@@ -43,5 +49,9 @@ def sections(summary: Summary, top: int, by_shape: bool) -> Iterator[Section]:
             if section.key == "operators" and not by_shape:
                 section = section._replace(rows=[Row(row.cells) for row in section.rows])
             if section.rows:
-                shown = section if section.key in ("steps", "resources") else section.cut_to(top)
+                shown = (
+                    section
+                    if section.key in ("steps", "gpus", "resources")
+                    else section.cut_to(top)
+                )
                 yield shown.without_empty_columns()

@@ -6,6 +6,7 @@ from typing import Iterator
 
 from .. import units
 from ..analysis.finding import NOTE, Finding
+from ..analysis.memory import HOST
 from ..analysis.notes import was_stopped
 from ..analysis.results import PhaseRow, Steps, Summary
 from ..analysis.stacks import short_label
@@ -15,7 +16,7 @@ PART_NAMES = {
     "dispatch": "Dispatch",
     "data": "Waiting for data",
     "communication": "Communication",
-    "copy": "Copies with NumPy",
+    "copy": "Copies",
     "python": "Other Python",
     "idle": "Idle",
 }
@@ -117,9 +118,14 @@ def describe_memory(summary: Summary, device: str) -> str:
     use = summary.memory[device]
     whose = f" in process {use.pid}" if len(summary.processes) > 1 else ""
     typical = "" if use.typical_bytes is None else f"; typically {units.size(use.typical_bytes)}"
+    reserved = use.peak_reserved_bytes if device != HOST else None
     return (
         f"Peak {units.size(use.peak_bytes)}{whose}, "
         f"{units.duration(use.peak_at_ms)} into the run{typical}."
+    ) + (
+        f" The pool took up to {units.size(reserved)}, which nvidia-smi shows with CUDA's own."
+        if reserved
+        else ""
     )
 
 

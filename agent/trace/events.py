@@ -23,6 +23,7 @@ class Cause(Struct, frozen=True, gc=False):
     src: Optional[str] = None
     us: float = 0.0
     why: str = "depends-on"
+    communication: bool = False
 
 
 class Args(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -40,6 +41,10 @@ class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     device: str = "cpu/0"
     is_async: bool = field(default=False, name="async")
     launch_only: bool = False
+    copy_to: str = ""
+    bytes: int = 0
+    communication: bool = False
+    operator: Optional[str] = None
     custom: Optional[str] = None
     via: Optional[str] = None
     waited_for: Tuple[Cause, ...] = ()
@@ -175,6 +180,7 @@ class Info(Struct):
     settings: Dict[str, str] = {}
     stacks: bool = False
     sample_rate: float = 0.0
+    gpu_times: Optional[bool] = None
 
 
 class Owner(Struct):
@@ -197,6 +203,25 @@ class DeviceMemory(Struct):
     at_peak: Tuple[Owner, ...] = ()
     stacks_at_peak: Tuple[StackOwner, ...] = ()
     held_at_peak: Optional[Tuple[Owner, ...]] = None
+    peak_reserved_bytes: int = 0
+
+
+class OutOfMemory(Struct):
+    """An `mxprof_out_of_memory` event."""
+
+    at: float
+    device: str
+    requested_bytes: int
+    live_bytes: int = 0
+    reserved_bytes: int = 0
+    idle_bytes: int = 0
+    free_bytes: int = 0
+    total_bytes: int = 0
+    operator: Optional[str] = None
+    src: Optional[str] = None
+    layer: Optional[str] = None
+    stack: int = NO_STACK
+    owners: Tuple[Owner, ...] = ()
 
 
 class HeldStep(Struct):
@@ -225,6 +250,12 @@ class Recording(Struct):
     memory: Dict[str, DeviceMemory] = {}
 
 
+_KEYS_OF_SUM = (
+    *("src", "layer", "custom", "backward", "is_async", "signature"),
+    *("launch_only", "communication"),
+)
+
+
 class SpanSum(Struct):
     """An `mxprof_totals` event: spans that were counted but are not in the timeline."""
 
@@ -240,12 +271,14 @@ class SpanSum(Struct):
     is_async: bool = field(default=False, name="async")
     kind: Optional[str] = None
     signature: int = 0
+    launch_only: bool = False
+    communication: bool = False
     pid: int = 0
 
     def like(self) -> Span:
         """One of the spans, without its times."""
-        keys = ("src", "layer", "custom", "backward", "is_async", "signature")
-        return Span(self.name, 0, 0, self.cat, args=Args(**{k: getattr(self, k) for k in keys}))
+        args = Args(**{key: getattr(self, key) for key in _KEYS_OF_SUM})
+        return Span(self.name, 0, 0, self.cat, args=args)
 
 
 class Pause(Struct):
@@ -338,6 +371,7 @@ class Process(Struct):
     recordings: Dict[int, Recording] = {}
     pauses: List[Pause] = []
     child_deaths: Dict[int, ChildDeath] = {}
+    out_of_memory: List[OutOfMemory] = []
     layer_types: Dict[str, str] = {}
     frames: Dict[int, Frame] = {}
     has_unread_frames: bool = False

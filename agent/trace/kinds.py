@@ -6,7 +6,7 @@ import enum
 
 from .events import Span
 
-MEMORY_COUNTER = "Device Storage"
+MEMORY_COUNTER, POOL_COUNTER = "Device Storage", "Device Pool"
 PROCESS_COUNTER = "process"
 RSS, FILES, POOL, AGENT = "RSS", "RSS of files", "Pool", "mxprof's memory"
 CPU, WAITING, LOAD, THROTTLED = "CPU", "Waiting for a core", "Load on its cores", "Throttled"
@@ -19,6 +19,9 @@ PROCESS_COUNTERS = {
 }
 MXNET_CATEGORIES = frozenset(("operator", "dispatch", "blocking", "MXNET_C_API"))
 
+AUTOTUNING, COMPILING = PREPARATIONS = ("autotuning", "compiling")
+# The category under which the time of launches is listed, where a GPU's own is not known.
+LAUNCH = "operator launch"
 CUSTOM_BODY = "pure_python"
 HYBRID_CALL = "CachedOp"
 BACKWARD_CALLS = frozenset(("backward", "Executor.backward"))
@@ -35,11 +38,12 @@ _SAVES = ("save", "savez", "MXNDArraySave", "MXNDArrayLegacySave")
 
 class Kind(enum.Enum):
     OPERATOR = enum.auto()
-    TRAFFIC = enum.auto()  # communication in flight, which holds no worker
+    TRAFFIC = enum.auto()  # communication, which runs beside the operators
     SUB_OPERATOR = enum.auto()  # queued by a CustomOp, whose own span covers it
     CUSTOM_BODY = enum.auto()
     BULK = enum.auto()
     PRIMITIVE = enum.auto()
+    PREPARATION = enum.auto()  # a GPU operator tunes or compiles
     DISPATCH = enum.auto()
     PUSH = enum.auto()  # a kvstore call that only queues its traffic
     COLLECTIVE = enum.auto()  # a kvstore call that waits for the other ranks
@@ -60,6 +64,7 @@ _KIND_OF_CATEGORY = {
     "Custom Operator": Kind.SUB_OPERATOR,
     "bulk": Kind.BULK,
     "mkldnn": Kind.PRIMITIVE,
+    "preparation": Kind.PREPARATION,
     "dispatch": Kind.DISPATCH,
     "kvstore": Kind.COLLECTIVE,
     "blocking": Kind.WAIT,
@@ -75,7 +80,7 @@ _KIND_OF_CATEGORY = {
 def classify(span: Span) -> Kind:
     # A user's domain may have the name of one of our categories.
     kind = Kind.OTHER if span.args.user else _KIND_OF_CATEGORY.get(span.cat, Kind.OTHER)
-    if kind is Kind.OPERATOR and span.args.is_async and is_communication(span.name):
+    if kind is Kind.OPERATOR and _is_traffic(span):
         return Kind.TRAFFIC
     if kind is Kind.SUB_OPERATOR and span.name.endswith(CUSTOM_BODY):
         return Kind.CUSTOM_BODY
@@ -86,6 +91,12 @@ def classify(span: Span) -> Kind:
     if kind is Kind.LAYER_CALL and span.name == span.args.layer:
         return Kind.MODEL_CALL
     return kind
+
+
+def _is_traffic(span: Span) -> bool:
+    """NCCL works on streams of its own, and one operator waits for them."""
+    is_in_flight = span.args.is_async and is_communication(span.name)
+    return is_in_flight or span.args.communication or span.name == "KVStoreStreamSync"
 
 
 def is_communication(operator: str) -> bool:
@@ -112,9 +123,13 @@ def is_sync(wait: str) -> bool:
     return wait not in (*_COPIES_IN, NEXT_BATCH)
 
 
-def copies_numpy(name: str) -> bool:
-    """Of a blocking call, or of the operator that does its copying on a GPU."""
-    return name in _COPIES_IN or name in _COPIES_OUT or name.startswith("SyncCopy")
+def copies_numpy(wait: str) -> bool:
+    return wait in _COPIES_IN or wait in _COPIES_OUT
+
+
+def copies_with_host(operator: str) -> bool:
+    """Whether it copies between the host and a GPU."""
+    return operator.endswith(("CopyCPU2GPU", "CopyGPU2CPU"))
 
 
 def writes_file(wait: str) -> bool:

@@ -237,7 +237,7 @@ def _move_metadata(name: object, args: dict[str, Any], part: Input, several_host
         args["parent_pid"] = part.new_pids.get(args["parent_pid"], args["parent_pid"])
     elif name == "mxprof_sample":
         _shift(args, "from", part)
-    elif name == "mxprof_held":
+    elif name in ("mxprof_held", "mxprof_out_of_memory"):
         _shift(args, "at", part)
     elif name == "mxprof_child":
         _shift(args, "at", part)

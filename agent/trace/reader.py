@@ -21,6 +21,7 @@ from .events import (
     Info,
     LayerType,
     Metadata,
+    OutOfMemory,
     Pause,
     Process,
     Recording,
@@ -220,7 +221,9 @@ class Trace:
                     )
                     self._check_range(event.name, memory.peak_ts, memory.peak_bytes, *sizes)
                     sizes = (owner.bytes for owner in memory.stacks_at_peak)
-                    self._check_range(event.name, memory.live_bytes, *sizes)
+                    self._check_range(
+                        event.name, memory.live_bytes, memory.peak_reserved_bytes, *sizes
+                    )
                 self._process(event.pid).recordings[recording.number] = recording
             elif event.name == "mxprof_totals":
                 total = msgspec.convert({**event.args, "pid": event.pid}, SpanSum)
@@ -235,6 +238,8 @@ class Trace:
                 death = msgspec.convert(event.args, ChildDeath)
                 self._check_range(event.name, death.at)
                 self._process(event.pid).child_deaths.setdefault(death.child, death)
+            elif event.name == "mxprof_out_of_memory":
+                self._add_out_of_memory(event)
             elif event.name == "mxprof_layer":
                 layer = msgspec.convert(event.args, LayerType)
                 self._process(event.pid).layer_types[layer.layer] = layer.type
@@ -255,6 +260,12 @@ class Trace:
             process.sample_sums.append(sample)
         elif self._on_sample:
             self._on_sample(event.pid, msgspec.convert(event.tid, int), sample)
+
+    def _add_out_of_memory(self, event: Metadata) -> None:
+        failure = msgspec.convert(event.args, OutOfMemory)
+        numbers = (own for own in msgspec.structs.astuple(failure) if type(own) in (int, float))
+        self._check_range(event.name, *numbers, *(owner.bytes for owner in failure.owners))
+        self._process(event.pid).out_of_memory.append(failure)
 
     def _add_frame(self, process: Process, frame: Frame) -> None:
         if len(process.frames) >= MAX_FRAMES:

@@ -48,6 +48,7 @@ void timeline_finish_span(struct timeline *timeline, const char *thread_name,
     if (span->category != CAT_SETUP && span->category != CAT_PROCESS)
         totals_add_span(&timeline->totals, category, span->name, span->end - span->start);
     if (!is_launch) run_totals_add_span(span);
+    timeline->launches += is_launch;
     costs_add_span(&timeline->tests, span, is_execution);
     const char *name = thread_name ? thread_name : "engine";
     if (span->tid >= FIRST_LANE_TID) name = lane_name(span->tid);

@@ -78,8 +78,8 @@ struct timeline {
     uint64_t now;                   /* records are applied up to this time */
     uint64_t resumed_at, paused_at; /* the second is 0 unless it is paused now */
     uint64_t unclaimed_bytes;
-    uint64_t pending;          /* operators that are queued or running */
-    uint64_t skipped, dropped; /* over all recordings */
+    uint64_t pending;                    /* operators that are queued or running */
+    uint64_t skipped, dropped, launches; /* over all recordings */
     bool has_changed;
     struct track tracks[MAX_RINGS];
     struct lanes lanes;

@@ -326,6 +326,7 @@ void mxp_health(struct mxp_health *health) {
     const struct trace_file *file = collector->file;
     health->dropped = dropped_so_far();
     health->skipped = skipped_so_far((enum ending)ending);
+    health->launches = timeline->launches;
     health->lost_names = texts_lost();
     health->truncated = collector->json.state == SINK_FULL;
     health->replaced_another = file && file->replaced_another;

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..events import Counter, Event, Metadata, Reading, Span
+from ..events import Args, Counter, Event, Metadata, Reading, Span
 from .pairing import BEGIN_OF, BEGINS, RawEvent, span_key
 
 _BOOKKEEPING = {
@@ -14,6 +14,7 @@ _BOOKKEEPING = {
     "Dummy_Wait",
     "",
 }
+_NO_ARGS = Args()
 
 
 class BuiltinEvents:
@@ -24,6 +25,7 @@ class BuiltinEvents:
         self.origin_us: float | None = None
         self._begin: tuple[tuple[str, ...], float] | None = None
         self._threads: dict[object, int] = {}
+        self._gpus: dict[str, Args] = {}  # by pid
 
     def claims(self, event: RawEvent) -> bool:
         """The built-in first names the device `cpu/0`, but any event may have been moved first."""
@@ -44,6 +46,10 @@ class BuiltinEvents:
             size = float(event["args"][name])
             # The unsigned counter wraps when it frees what it never saw allocated.
             return Counter(name, self._time(event), category, 0, Reading(size * (size < 2**63)))
+        if phase == "M" and name == "process_name":
+            device = str(event["args"]["name"])
+            if device.startswith("gpu/"):
+                self._gpus[str(event.get("pid"))] = Args(device=device)
         if phase not in BEGINS and phase not in BEGIN_OF:
             return None
         if _is_second_copy(phase, category, name):
@@ -61,7 +67,8 @@ class BuiltinEvents:
             if name == "ImperativeBulk" or name.startswith("["):
                 category = "bulk"
         thread = self._threads.setdefault(event.get("tid"), len(self._threads) + 1)
-        return Span(name, start, max(self._time(event) - start, 0.0), category, 0, thread)
+        args = self._gpus.get(str(event.get("pid")), _NO_ARGS)
+        return Span(name, start, max(self._time(event) - start, 0.0), category, 0, thread, args)
 
     def info(self) -> Metadata:
         missing = [

@@ -1,0 +1,48 @@
+"""A GPU that ran out of memory, and what would have made room."""
+
+from __future__ import annotations
+
+from ..analysis.finding import Finding
+from ..analysis.results import OutOfMemoryRow
+from ..units import size
+from .common import at
+
+_NAMED = 3
+
+
+def of_failure(failure: OutOfMemoryRow) -> Finding:
+    owners = ", ".join(f"{size(o.bytes)} from {o.src}" for o in failure.owners[:_NAMED] if o.src)
+    asker = f"{failure.operator or 'an array'}{at(failure.src)}"
+    layer = f" in {failure.layer}" if failure.layer else ""
+    return Finding(
+        "out-of-memory",
+        f"{failure.device} ran out of memory when {asker}{layer} asked for "
+        f"{size(failure.requested_bytes)}.",
+        failure.src,
+        f"Of its {size(failure.total_bytes)}, live arrays held {size(failure.live_bytes)}"
+        f"{f': {owners}' if owners else ''}. {size(failure.idle_bytes)} was idle in the pool, "
+        f"which gave that back first, and rounding took {size(failure.rounding_bytes)}. "
+        f"{size(failure.outside_bytes)} was CUDA's own or other programs', and "
+        f"{size(failure.free_bytes)} was free.",
+        _remedy(failure),
+        None,
+        stack=failure.stack,
+    )
+
+
+def _remedy(failure: OutOfMemoryRow) -> str:
+    if failure.requested_bytes > failure.total_bytes:
+        return "That one array is larger than the GPU. Check its shape, or compute it in parts."
+    if failure.free_bytes >= failure.requested_bytes:
+        return "The free memory is in pieces. Use fewer sizes, or make the large arrays first."
+    if failure.outside_bytes > max(failure.live_bytes, failure.requested_bytes):
+        return "Most of the GPU is not this program's. nvidia-smi shows whose it is."
+    if failure.rounding_bytes >= failure.requested_bytes - failure.free_bytes > 0:
+        return (
+            "Without the pool's rounding it would have fitted. Use MXNET_GPU_MEM_POOL_TYPE=Naive "
+            "with a smaller MXNET_GPU_MEM_LARGE_ALLOC_ROUND_SIZE, or a smaller batch."
+        )
+    return (
+        "Free what those lines keep, or use a smaller batch or float16. If Python runs ahead of "
+        "the GPU, wait in each step."
+    )
