@@ -40,7 +40,10 @@ def break_down(
 
     `account` may be of several threads, `concurrency` of which worked at a time.
     """
-    wall, busy = periods.total(), process.busy.time_within(periods)
+    wall = periods.total()
+    busy = engine_busy = process.busy.time_within(periods)
+    if process.gpus:  # whose copies are no compute
+        busy = process.gpus.working.time_within(periods)
     in_traffic = process.traffic.time_within(periods) if process.traffic else 0.0
     parts = {part: max(getattr(account, part), 0.0) for part in _VERDICTS if part != "idle"}
     active = sum(parts.values()) + account.unexplained
@@ -73,7 +76,7 @@ def break_down(
         for part in _HIDEABLE:
             parts[part] *= max(1 - (by_compute + by_traffic) / hideable, 0.0)
     times = {f"{part}_ms": ms(us) for part, us in parts.items()}
-    return Breakdown(wall_ms=ms(wall), engine_busy_ms=ms(busy), **times)
+    return Breakdown(wall_ms=ms(wall), engine_busy_ms=ms(engine_busy), **times)
 
 
 def _part_of_empty_waits(process: ProcessRun) -> str:

@@ -41,6 +41,9 @@ class GpuWork:
         self._process = process
         self.names = sorted({site.args.device for site in process.engine_sites if is_on_gpu(site)})
         self.is_timed = not any(site.args.launch_only for site in process.engine_sites)
+        self._exchanges_on_host = any(
+            site.args.communication and site.args.copy_to == "host" for site in process.engine_sites
+        )
         self._awaited: dict[int, Periods] = {}
 
     @functools.cached_property
@@ -58,7 +61,7 @@ class GpuWork:
 
     @functools.cached_property
     def traffic(self) -> Periods:
-        return self._periods(is_traffic)
+        return self._periods(self._is_exchange)
 
     @functools.cached_property
     def host_copies(self) -> Periods:
@@ -66,7 +69,9 @@ class GpuWork:
 
     @functools.cached_property
     def host_operators(self) -> Periods:
-        return self._periods(lambda s: not (is_on_gpu(s) or s.args.is_async or is_traffic(s)))
+        return self._periods(
+            lambda s: not (is_on_gpu(s) or s.args.is_async or self._is_exchange(s))
+        )
 
     @functools.cached_property
     def preparations(self) -> Periods:
@@ -76,6 +81,10 @@ class GpuWork:
     @functools.cached_property
     def computing(self) -> Periods:
         return self.all_kernels | self.preparations
+
+    @functools.cached_property
+    def working(self) -> Periods:
+        return self.computing | self.host_operators
 
     @functools.cached_property
     def backlog(self) -> Periods:
@@ -114,7 +123,7 @@ class GpuWork:
 
     @functools.cached_property
     def _device_sites(self) -> list[Site]:
-        return [s for s in self._process.engine_sites if runs_kernels(s) or is_traffic(s)]
+        return [s for s in self._process.engine_sites if runs_kernels(s) or self._is_exchange(s)]
 
     @functools.cached_property
     def _layers(self) -> list[Periods]:
@@ -128,6 +137,11 @@ class GpuWork:
         """
         covered = [0.0, *(layer.time_within(periods) for layer in self._layers), periods.total()]
         return [max(more - less, 0.0) for less, more in zip(covered, covered[1:])]
+
+    def _is_exchange(self, site: Site) -> bool:
+        """A kvstore that gathers gradients on the host also updates the weights there."""
+        is_update = self._exchanges_on_host and "update" in site.name and not is_on_gpu(site)
+        return is_update or is_traffic(site)
 
     def _periods(self, is_wanted: Callable[[Site], bool]) -> Periods:
         return self._process.periods_of(filter(is_wanted, self._process.engine_sites))

@@ -146,8 +146,8 @@ class ProcessRun:
     @functools.cached_property
     def busy(self) -> Periods:
         """When a worker ran something. A CustomOp's body is the engine's work, though Python."""
-        if self.gpus:  # whose copies run beside its kernels
-            return self.gpus.computing | self.gpus.host_operators
+        if self.gpus:
+            return self.gpus.working | self.gpus.host_copies
         return self.periods_of(site for site in self.engine_sites if not site.args.is_async)
 
     @functools.cached_property

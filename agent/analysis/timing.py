@@ -183,8 +183,9 @@ class Timer:
         account = min(accounts, key=lambda account: account.python + account.idle)
         if not process.threads:  # a trace of MXNet's own profiler
             account = Account()
-            account.compute = process.busy.time_within(periods)
-            account.python = periods.total() - account.compute
+            busy, gpus = process.busy.time_within(periods), process.gpus
+            account.compute = gpus.working.time_within(periods) if gpus else busy
+            account.copy, account.python = busy - account.compute, periods.total() - busy
         account.is_engine_paced = True
         evidence = Evidence()
         return Timing(self._break_down(periods, account, evidence), evidence, Steps())

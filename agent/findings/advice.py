@@ -44,7 +44,11 @@ _STARTUP = (
 _BETWEEN_GPUS = (
     "The GPUs wait while gradients and weights travel between them; the table of copies has the "
     "bytes and rates. Give each GPU a larger batch, accumulate gradients over several, train in "
-    "float16, or try another of the kvstores nccl, device and local."
+    "float16, or try the other of the kvstores nccl and device."
+)
+_THROUGH_HOST = (
+    "The GPUs wait while the kvstore copies gradients to the host, and sums and applies them "
+    "there. The kvstores device and nccl keep that on the GPUs."
 )
 _UNSEEN = "Record the program with mxprof to see what Python did while the engine was idle."
 
@@ -55,6 +59,8 @@ def advice(summary: Summary) -> str | None:
         return _STOPPED
     if summary.verdict in ("compute-bound", "idle") or time.wall_ms <= 0:
         return None
+    if any(use.busy_share is None for use in summary.devices.values()):
+        return None  # a note says why
     if summary.run.source == "builtin":
         return _UNSEEN
     parts = time.parts()
@@ -62,11 +68,11 @@ def advice(summary: Summary) -> str | None:
     kinds, text = _ADVICE[largest]
     if largest == "python" and not summary.functions:
         text = _NOT_SAMPLED
-    if (
-        largest == "communication"
-        and sum(d.pid == summary.main_pid for d in summary.devices.values()) > 1
-    ):
-        text = _BETWEEN_GPUS
+    own_gpus = sum(use.pid == summary.main_pid for use in summary.devices.values())
+    is_alone = all(process.rank is None for process in summary.processes)
+    if largest == "communication" and own_gpus > 1 and is_alone:
+        through_host = any(row.communication and row.to == "host" for row in summary.copies)
+        text = _THROUGH_HOST if through_host else _BETWEEN_GPUS
     main = None if summary.main_phase is None else summary.phases[summary.main_phase]
     if main and main.kind == STARTUP:
         return _STARTUP

@@ -17,6 +17,7 @@ _THROTTLED_SHARE = 0.5
 _FOREIGN_SHARE = 0.3
 # Python's thread and one for operators share a core well, so this many more are needed.
 _EXCESS = 1.4
+_LEAST_SHARE_WITH_GPUS = 0.15
 _SETTINGS = ("OMP_NUM_THREADS", "MXNET_OMP_MAX_THREADS", "MXNET_CPU_WORKER_NTHREADS")
 
 
@@ -41,7 +42,12 @@ def find(subject: Subject) -> Iterator[Finding]:
         )
     if is_crowded:
         evidence += f" Other programs, or the hypervisor, took {foreign:.1f} of its cores."
-    stake_ms = round((subject.time.wall_ms - subject.time.idle_ms) * subject.waiting_share, 3)
+    gpus = subject.process.gpus  # whose kernels need no core
+    on_host_ms = subject.time.wall_ms - subject.time.idle_ms
+    on_host_ms -= gpus.all_kernels.time_within(subject.periods) / 1000 if gpus else 0.0
+    stake_ms = round(max(on_host_ms, 0.0) * subject.waiting_share, 3)
+    if gpus and subject.time.share(stake_ms) < _LEAST_SHARE_WITH_GPUS:
+        return
     if threads >= _EXCESS * max(use.usable, 1):
         yield _too_many(subject, use, threads, len(peers), evidence, stake_ms)
     elif use.throttled_share >= _THROTTLED_SHARE and info.cpu_quota:

@@ -226,7 +226,7 @@ def _idle_pool(subject: Subject, device: str) -> Iterator[Finding]:
         f"while the later half of the operators ran. {cause}",
         remedy,
         None,
-        # A GPU's pool gives way when the program needs the room, but not for other programs.
-        severity=WARNING if device == HOST or held > 1.5 * peak else NOTE,
+        # Weights pass through the host once, and a GPU's pool gives way when room is short.
+        severity=NOTE if process.gpus and held <= 1.5 * peak else WARNING,
         at_stake_bytes=int(held - needed),
     )

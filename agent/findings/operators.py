@@ -111,7 +111,8 @@ def _dominant(subject: Subject) -> Iterator[Finding]:
     groups: dict[Hashable, list[Runs]] = collections.defaultdict(list)
     for runs in subject.operators:
         site = runs.site
-        if subject.process.gpus and (is_host_copy(site) or is_traffic(site)):
+        is_copy = subject.process.gpus and (is_host_copy(site) or is_traffic(site))
+        if is_copy or site.name == kinds.CUDA_GRAPH:  # which is many operators
             continue
         is_heavy = site.work.family in _HEAVY if site.work else kinds.is_of_model(site.name)
         groups[site.name, is_heavy and (site.args.src, site.args.layer or site.args.shapes)].append(

@@ -14,16 +14,20 @@ def of_failure(failure: OutOfMemoryRow) -> Finding:
     owners = ", ".join(f"{size(o.bytes)} from {o.src}" for o in failure.owners[:_NAMED] if o.src)
     asker = f"{failure.operator or 'an array'}{at(failure.src)}"
     layer = f" in {failure.layer}" if failure.layer else ""
+    idle = (
+        f"The pool first gave back the {size(failure.idle_bytes)} that was idle in it"
+        if failure.idle_bytes
+        else "Nothing was idle in the pool"
+    )
     return Finding(
         "out-of-memory",
         f"{failure.device} ran out of memory when {asker}{layer} asked for "
         f"{size(failure.requested_bytes)}.",
         failure.src,
         f"Of its {size(failure.total_bytes)}, live arrays held {size(failure.live_bytes)}"
-        f"{f': {owners}' if owners else ''}. {size(failure.idle_bytes)} was idle in the pool, "
-        f"which gave that back first, and rounding took {size(failure.rounding_bytes)}. "
-        f"{size(failure.outside_bytes)} was CUDA's own or other programs', and "
-        f"{size(failure.free_bytes)} was free.",
+        f"{f': {owners}' if owners else ''}. {idle}, and its rounding took "
+        f"{size(failure.rounding_bytes)}. {size(failure.outside_bytes)} was CUDA's own or other "
+        f"programs', and {size(failure.free_bytes)} was free in the end.",
         _remedy(failure),
         None,
         stack=failure.stack,

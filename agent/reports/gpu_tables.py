@@ -24,17 +24,17 @@ from .table import (
 )
 
 _CAUSES = {
-    "loading_ms": "loading a batch",
-    "launching_ms": "launching operators",
-    "syncing_ms": "syncing",
-    "python_ms": "other Python",
-    "copying_ms": "copying with the host",
-    "communication_ms": "communication",
-    "preparing_ms": "autotuning or compiling",
-    "other_gpus_ms": "other GPUs at work",
-    "cpu_operators_ms": "operators on the CPU",
-    "no_request_ms": "no request",
-    "unknown_ms": "the host's work is not in this trace",
+    "loading_ms": "idle: loading a batch",
+    "launching_ms": "idle: launching operators",
+    "syncing_ms": "idle: syncing",
+    "python_ms": "idle: other Python",
+    "copying_ms": "idle: copying with the host",
+    "communication_ms": "idle: communication",
+    "preparing_ms": "autotuning or compiling, and no steady work",
+    "other_gpus_ms": "idle: other GPUs at work",
+    "cpu_operators_ms": "idle: operators on the CPU",
+    "no_request_ms": "idle: no request",
+    "unknown_ms": "idle: the host's work is not in this trace",
 }
 _DESTINATIONS = {"device": "host to {}", "host": "{} to host", "peer": "{} to another GPU"}
 _LEAST_SHARE = 0.0005
@@ -60,7 +60,7 @@ def _row(summary: Summary, name: str, use: DeviceUse) -> Row:
     return Row(
         [text(f"{name}{whose} busy"), total_ms(use.busy_ms), share(use.busy_share)],
         [
-            [text(f"idle: {_CAUSES[cause]}"), total_ms(ms), share(ms / use.wall_ms)]
+            [text(_CAUSES[cause]), total_ms(ms), share(ms / use.wall_ms)]
             for cause, ms in causes
             if ms > _LEAST_SHARE * use.wall_ms > 0
         ],

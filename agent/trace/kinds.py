@@ -23,6 +23,7 @@ AUTOTUNING, COMPILING = PREPARATIONS = ("autotuning", "compiling")
 # The category under which the time of launches is listed, where a GPU's own is not known.
 LAUNCH = "operator launch"
 CUSTOM_BODY = "pure_python"
+CUDA_GRAPH = "CUDA graph"
 HYBRID_CALL = "CachedOp"
 BACKWARD_CALLS = frozenset(("backward", "Executor.backward"))
 GRAPH_CALLS = BACKWARD_CALLS.union(

@@ -46,6 +46,7 @@ def in_pairs(batches: Iterator[list[RawEvent]]) -> Iterator[list[RawEvent]]:
             paired, held = _pair_so_far(held)
             limit = max(WINDOW, 2 * len(held))
             others[:0] = [edge.event for edge in paired]
+            others.sort(key=lambda event: event["ph"] != "M")  # which names their devices
         yield others
     if not _is_paired(held):
         paired, single = _pair_by_time(held)
