@@ -252,7 +252,7 @@ class _Scanner:
         for (pid, tid), bodies in self._bodies.items():
             process = processes[pid]
             (process.others if tid in process.threads else process.operators).extend(bodies)
-        if any(map(is_on_gpu, self._sites.by_number)):
+        if any(is_on_gpu(site) or site.args.launch_only for site in self._sites.by_number):
             for process in processes.values():
                 self._set_launches_apart(process)
         for site in self._sites.by_number:

@@ -80,7 +80,7 @@ class Tables:
         like = spans.like()
         # Earlier releases did not say which sums are of launches.
         is_unmarked = process.process.info.gpu_times is None and like.cat == "operator"
-        if is_unmarked and process.gpus and not process.gpus.is_timed:
+        if is_unmarked and self.has_launch_times:
             like.args = replace(like.args, launch_only=True)
         if like.args.launch_only:
             self._other_spans[kinds.LAUNCH, like.name].add(spans.count, spans.total_us)
