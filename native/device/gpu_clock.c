@@ -12,13 +12,16 @@ enum { DRIFT = 5000 };
 
 /* The device reaches an event after it was recorded, and on an idle stream at once. So the clocks
  * are set by the events that took least, and no synchronisation is needed. Only a mark that opens
- * an operator may have found its stream idle. */
+ * an operator may have found its stream idle. On a stream that never is, the events that took least
+ * are those reached just after the resolver has looked. */
 static void anchor(struct gpu_clock *clock, const struct mark *mark) {
-    int64_t least = (int64_t)mark->recorded - mark->time, most = (int64_t)clock_now() - mark->time;
-    uint64_t drift = mark->launched ? 0 : elapsed(clock->anchored_at, mark->recorded) / DRIFT;
+    uint64_t earliest = later(mark->recorded, mark->unreached_at);
+    int64_t least = (int64_t)earliest - mark->time, most = (int64_t)clock_now() - mark->time;
+    bool may_be_close = !mark->launched || mark->unreached_at;
+    uint64_t drift = may_be_close ? elapsed(clock->anchored_at, earliest) / DRIFT : 0;
     if (!clock->anchored_at || clock->offset <= least + (int64_t)drift) {
         clock->offset = least;
-        clock->anchored_at = later(clock->anchored_at, mark->recorded);
+        clock->anchored_at = later(clock->anchored_at, earliest);
     } else if (clock->offset > most) {
         clock->offset = most;
     }
@@ -33,7 +36,9 @@ enum reading gpu_clock_read(struct gpu_clock *clock, struct mark *mark) {
     }
     /* Only a query reports a kernel that has failed, and so will never end. */
     if (result || !clock->base) {
+        uint64_t now = clock_now();
         int state = driver.cuEventQuery(mark->event);
+        if (state == CUDA_NOT_READY) mark->unreached_at = now;
         if (state != CUDA_NOT_READY && !driver_check("cuEventQuery", state)) return READ_FAILED;
         if (state || result) return READ_NOT_YET;
     }

@@ -19,7 +19,8 @@ struct mark {
     uint64_t bytes;
     enum device_unit unit;
     bool is_last, has_failed;
-    int64_t time; /* by the device's clock, once the resolver has read it */
+    uint64_t unreached_at; /* the host's time when the resolver last found it not yet reached */
+    int64_t time;          /* by the device's clock, once the resolver has read it */
 };
 
 struct mark_list {
