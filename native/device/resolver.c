@@ -49,14 +49,16 @@ static int64_t start_of_piece(const struct gpu *gpu, const struct stream *stream
     return launched > stream->resolver.time ? launched : stream->resolver.time;
 }
 
-/* A small kernel waits until a large one has no more blocks to start, and may then end first. */
+/* A small kernel waits until a large one has no more blocks to start, and may then end first.
+ * A piece in which no launch was seen may be the host's work alone, and so takes from no kernel. */
 static bool is_inside_earlier_piece(const struct gpu *gpu, const struct mark *mark, int64_t start) {
     for (size_t i = 0; i < gpu->stream_count; i++) {
         const struct stream *other = gpu->streams[i];
         const struct mark *open = other->resolver.read.first;
         if (!open) open = other->resolver.unread.first;
         if (open && open->recorded && open->launched && open->launched < mark->launched &&
-            open->unit == mark->unit && start_of_piece(gpu, other, open) <= start)
+            open->unit == mark->unit && (open->saw_launch || !mark->saw_launch) &&
+            start_of_piece(gpu, other, open) <= start)
             return true;
     }
     return false;

@@ -18,6 +18,7 @@ struct mark {
     uint64_t ticket;   /* of the operator whose piece it is, or 0 */
     uint64_t bytes;
     enum device_unit unit;
+    bool saw_launch; /* or `launched` is only when the operator began or went on */
     bool is_last, has_failed;
     uint64_t unreached_at; /* the host's time when the resolver last found it not yet reached */
     int64_t time;          /* by the device's clock, once the resolver has read it */

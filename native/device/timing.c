@@ -52,6 +52,7 @@ static void describe_piece(const struct stream *stream, struct mark *mark) {
         .ticket = stream->worker.ticket,
         .bytes = stream->worker.bytes,
         .unit = stream->worker.unit,
+        .saw_launch = stream->worker.launched,
     };
 }
 
