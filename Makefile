@@ -51,10 +51,10 @@ test-gpu-%: .venv-mxnet-%/.wheel
 check-gpu: build/check-gpu
 	$<
 
-build/check-gpu: tests/gpu/hardware_check.c $(filter native/%,$(C_FILES))
+build/check-gpu: tests/gpu/hardware_check.c $(filter native/% tests/gpu/timing_rig.%,$(C_FILES))
 	mkdir -p $(@D)
-	$(CC) -O2 -D_GNU_SOURCE -Inative -o $@ $< native/base/*.c native/device/*.c \
-		native/record/rings.c native/messages.c -ldl -pthread
+	$(CC) -O2 -D_GNU_SOURCE -Inative -o $@ $< tests/gpu/timing_rig.c native/base/*.c \
+		native/device/*.c native/record/rings.c native/messages.c -ldl -pthread
 
 test-packaging: $(VENV)/.test $(EXTENSION)
 	$(BIN)/pytest -n auto --dist worksteal -ra tests/packaging

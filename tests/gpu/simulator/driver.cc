@@ -1,6 +1,7 @@
 // libcuda. The profiler calls it, so it refuses all that might go wrong on a real device.
 #include <cstdio>
 #include <cstring>
+#include <set>
 
 #include "clock.h"
 #include "contexts.h"
@@ -39,6 +40,17 @@ API int cuDeviceGetName(char *name, int size, int device) {
     DRIVER_CALL(NEEDS_INIT);
     if (!is_device(device)) return INVALID_DEVICE;
     snprintf(name, size, "%s", DEVICE_NAME);
+    return SUCCESS;
+}
+
+// The two that the hardware check sizes a kernel by.
+API int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    constexpr int MULTIPROCESSOR_COUNT = 16, MAX_THREADS_PER_MULTIPROCESSOR = 39;
+    DRIVER_CALL(NEEDS_INIT);
+    if (!is_device(device)) return INVALID_DEVICE;
+    if (attribute != MULTIPROCESSOR_COUNT && attribute != MAX_THREADS_PER_MULTIPROCESSOR)
+        return INVALID_VALUE;
+    *value = attribute == MULTIPROCESSOR_COUNT ? 80 : 2048;
     return SUCCESS;
 }
 
@@ -165,6 +177,26 @@ API int cuEventElapsedTime_v2(float *milliseconds, EventHandle start, EventHandl
     return elapsed_time(milliseconds, start, end);
 }
 
+// Memory. Unlike the runtime's, it is not counted, and its copies take no time.
+
+API int cuMemAlloc_v2(void **address, size_t bytes) {
+    DRIVER_CALL(NEEDS_CONTEXT);
+    *address = malloc(bytes);
+    return *address ? SUCCESS : OUT_OF_MEMORY;
+}
+
+API int cuMemcpyHtoD_v2(void *target, const void *source, size_t bytes) {
+    DRIVER_CALL(NEEDS_CONTEXT);
+    memcpy(target, source, bytes);
+    return SUCCESS;
+}
+
+API int cuMemcpyDtoH_v2(void *target, const void *source, size_t bytes) {
+    DRIVER_CALL(NEEDS_CONTEXT);
+    memcpy(target, source, bytes);
+    return SUCCESS;
+}
+
 // Kernels. A module is empty, and a function is its name.
 
 API int cuModuleLoadData(const void **module) {
@@ -181,7 +213,9 @@ API int cuModuleLoadDataEx(const void **module) {
 
 API int cuModuleGetFunction(const char **function, void *, const char *name) {
     DRIVER_CALL(NEEDS_CONTEXT);
-    *function = strdup(name);
+    static auto &names = *new std::set<std::string>;
+    Lock lock;
+    *function = names.insert(name).first->c_str();
     return SUCCESS;
 }
 
@@ -218,6 +252,12 @@ API int cuStreamBeginCapture_v2(StreamHandle stream, CaptureMode mode) {
 API int cuStreamEndCapture(StreamHandle stream, Graph **graph) {
     DRIVER_CALL(needs_of(stream));
     return end_capture(stream, graph);
+}
+
+API int cuGraphGetNodes(const Graph *graph, void *, size_t *count) {
+    DRIVER_CALL(NEEDS_INIT);
+    *count = graph->size();
+    return SUCCESS;
 }
 
 API int cuGraphInstantiateWithFlags(Graph **executable, const Graph *graph) {
