@@ -45,8 +45,8 @@ static void read_marks(struct gpu *gpu, struct stream *stream, bool has_driver) 
 
 static int64_t start_of_piece(const struct gpu *gpu, const struct stream *stream,
                               const struct mark *mark) {
-    int64_t launched = (int64_t)mark->launched - gpu->clock.offset;
-    return launched > stream->resolver.time ? launched : stream->resolver.time;
+    int64_t since = (int64_t)mark->since - gpu->clock.offset;
+    return since > stream->resolver.time ? since : stream->resolver.time;
 }
 
 /* A small kernel waits until a large one has no more blocks to start, and may then end first.

@@ -1,7 +1,7 @@
 /* What an engine's worker hands to the resolver: marks, in the order of its stream.
  *
- * A mark is a CUDA event. It ends a piece of an operator's work, which began with the mark before
- * it or with its first launch, whichever the device reached later. */
+ * A mark is a CUDA event. It ends a piece of an operator's work, which began at the mark before it
+ * or at its launch, whichever came later. */
 #ifndef MXPROF_STREAMS_H
 #define MXPROF_STREAMS_H
 
@@ -14,7 +14,8 @@ struct mark {
     struct mark *next;
     void *event;
     uint64_t recorded; /* the host's time just before the event was; 0 where it was not */
-    uint64_t launched; /* of the piece's first launch; 0 where no piece ends here */
+    uint64_t launched; /* of the piece's launch; 0 where no piece ends here */
+    uint64_t since;    /* the host's time from which the piece may count */
     uint64_t ticket;   /* of the operator whose piece it is, or 0 */
     uint64_t bytes;
     enum device_unit unit;
@@ -41,7 +42,7 @@ struct stream {
         struct mark_list spare;
         size_t marks_made;
         uint64_t tickets, ticket; /* the second is of the operator that runs now, or 0 */
-        uint64_t began, launched, bytes;
+        uint64_t began, launched, since, bytes;
         enum device_unit unit;
         struct mark *last_mark; /* kept ready, so that each ticket gets its answer */
     } worker;

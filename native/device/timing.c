@@ -5,12 +5,10 @@
 #include "device/resolver.h"
 #include "device/streams.h"
 
-static _Thread_local struct stream *this_stream;
+#define LONGEST_RECORDING (40 * MICROSECOND)
 
-/* The stream that last launched a kernel on each GPU. */
-static struct {
-    _Alignas(64) _Atomic(const struct stream *) stream;
-} last_launchers[MAX_GPUS];
+bool timing_may_miss_launches;
+static _Thread_local struct stream *this_stream;
 
 /* Runs `use` in the stream's context. A thread that serves several GPUs may have another. */
 static bool with_driver(struct stream *stream, struct mark *mark,
@@ -40,8 +38,13 @@ static bool record_event(struct stream *stream, struct mark *mark) {
     if (is_capturing(stream, NULL) || !(mark->event || DRIVER(cuEventCreate, &mark->event, 0)))
         return false;
     uint64_t now = clock_now();
-    if (DRIVER(cuEventRecord, mark->event, stream->worker.handle)) mark->recorded = now;
-    return mark->recorded;
+    if (!DRIVER(cuEventRecord, mark->event, stream->worker.handle)) return false;
+    mark->recorded = now;
+    if (mark->since) return true;
+    /* A thread that lost its core just now must not make a tiny kernel long. */
+    now = clock_now();
+    mark->since = elapsed(mark->launched, now) > LONGEST_RECORDING ? now : mark->launched;
+    return true;
 }
 
 /* Where no launch was seen, one may still have been made, as by a library of the user's. */
@@ -49,6 +52,7 @@ static void describe_piece(const struct stream *stream, struct mark *mark) {
     *mark = (struct mark){
         .event = mark->event,
         .launched = stream->worker.launched ? stream->worker.launched : stream->worker.began,
+        .since = stream->worker.launched ? stream->worker.since : stream->worker.began,
         .ticket = stream->worker.ticket,
         .bytes = stream->worker.bytes,
         .unit = stream->worker.unit,
@@ -75,7 +79,7 @@ static bool add_mark(struct stream *stream) {
     return true;
 }
 
-/* Neighbours in a bulk share a mark. */
+/* An operator in a bulk begins with the mark of the one before it. */
 static struct timing_scope enter(struct stream *stream, bool needs_mark) {
     struct timing_scope scope = {stream, this_stream};
     forget_piece(stream);
@@ -123,20 +127,17 @@ void timing_leave(struct timing_scope *scope, bool is_complete) {
     scope->stream = NULL;
 }
 
-/* Streams take turns on a GPU. A piece ends where another's kernel comes between two of its own,
- * so that the resolver can tell whose turn it was. */
-void timing_launch(enum device_unit unit, uint64_t bytes) {
+/* Each launch is a piece of its own. So the host's time between two is not taken for the device's,
+ * nor is another stream's kernel that comes between them. */
+void timing_launched(uint64_t since, enum device_unit unit, uint64_t bytes) {
     struct stream *stream = this_stream;
     if (!stream || !stream->worker.ticket) return;
-    bool was_overtaken =
-        unit == UNIT_KERNELS && atomic_exchange_explicit(&last_launchers[stream->gpu].stream,
-                                                         stream, memory_order_relaxed) != stream;
-    if (stream->worker.launched && (was_overtaken || unit != stream->worker.unit)) add_mark(stream);
-    if (!stream->worker.launched) {
-        stream->worker.launched = clock_now();
-        stream->worker.unit = unit;
-    }
+    stream->worker.launched = since ? since : clock_now();
+    stream->worker.since = since;
+    stream->worker.unit = unit;
     stream->worker.bytes += bytes;
+    if (add_mark(stream) && timing_may_miss_launches && unit == UNIT_KERNELS)
+        stream->worker.began = clock_now();
 }
 
 /* After the wait, a mark would also time the thread's waking up. */
@@ -149,7 +150,6 @@ void timing_synchronize(const void *handle) {
 
 struct timing_pause timing_pause(void) {
     struct stream *stream = this_stream;
-    if (stream && stream->worker.ticket && stream->worker.launched) add_mark(stream);
     this_stream = NULL;
     return (struct timing_pause){stream, clock_now()};
 }
@@ -161,7 +161,7 @@ void timing_resume(struct timing_pause pause, bool used_device) {
     forget_piece(stream);
     if (used_device) {
         stream->worker.ticket = 0;
-        stream->worker.launched = pause.start;
+        stream->worker.launched = stream->worker.since = pause.start;
         add_mark(stream);
         stream->worker.ticket = ticket;
     }

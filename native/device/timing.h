@@ -25,8 +25,12 @@ void timing_leave(struct timing_scope *scope, bool is_complete);
 /* Whether this thread's launches are going into a CUDA graph, and not to the device. */
 bool timing_is_capturing(void);
 
-/* These make the times more exact, and none is needed. Call each just before what it names. */
-void timing_launch(enum device_unit unit, uint64_t bytes);
+/* Call it just after each launch. An operator that never does is timed from end to end. `since` is
+ * 0, or the start of a call during which the device already works, as in a copy that blocks. */
+void timing_launched(uint64_t since, enum device_unit unit, uint64_t bytes);
+/* Set it where an operator may launch more than it tells of. */
+extern bool timing_may_miss_launches;
+/* Call it just before a wait for that stream. */
 void timing_synchronize(const void *handle);
 
 /* What comes between these is no part of the operator. `used_device` keeps it from being taken for

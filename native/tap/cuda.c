@@ -1,5 +1,6 @@
 /* Stands in for libmxnet's own calls of CUDA, to learn when an operator launches, what it copies,
  * when it tunes or compiles, and what the pools take. A build without CUDA has none of them. */
+#include "base/clock.h"
 #include "base/texts.h"
 #include "device/timing.h"
 #include "record/calls.h"
@@ -27,34 +28,44 @@ static int synchronize(void *stream) {
 }
 
 static int launch_graph(void *graph, void *stream) {
-    __attribute__((cleanup(nodes_close))) struct open_node node = nodes_open_cuda_graph();
-    timing_launch(UNIT_KERNELS, 0);
+    struct open_node node = nodes_open_cuda_graph();
+    uint64_t since = clock_now();
+    int result = original.cudaGraphLaunch(graph, stream);
+    timing_launched(since, UNIT_KERNELS, 0);
     node.returned = true;
-    return original.cudaGraphLaunch(graph, stream);
+    nodes_close(&node);
+    return result;
 }
 
-static void note_copy(int kind, size_t size) {
+static void after_copy(uint64_t since, int kind, size_t size) {
     if (kind == COPY_TO_DEVICE || kind == COPY_TO_HOST)
-        timing_launch(kind == COPY_TO_DEVICE ? UNIT_TO_DEVICE : UNIT_TO_HOST, size);
+        timing_launched(since, kind == COPY_TO_DEVICE ? UNIT_TO_DEVICE : UNIT_TO_HOST, size);
     else
-        timing_launch(UNIT_KERNELS, 0);
+        timing_launched(since, UNIT_KERNELS, 0);
 }
 
 static int copy(void *to, const void *from, size_t size, int kind, void *stream) {
-    note_copy(kind, size);
-    return original.cudaMemcpyAsync(to, from, size, kind, stream);
+    uint64_t since = clock_now();
+    int result = original.cudaMemcpyAsync(to, from, size, kind, stream);
+    after_copy(since, kind, size);
+    return result;
 }
 
 static int copy_rows(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
                      size_t height, int kind, void *stream) {
-    note_copy(kind, width * height);
-    return original.cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, stream);
+    uint64_t since = clock_now();
+    int result =
+        original.cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, width, height, kind, stream);
+    after_copy(since, kind, width * height);
+    return result;
 }
 
 static int copy_to_peer(void *to, int to_gpu, const void *from, int from_gpu, size_t size,
                         void *stream) {
-    timing_launch(UNIT_TO_PEER, size);
-    return original.cudaMemcpyPeerAsync(to, to_gpu, from, from_gpu, size, stream);
+    uint64_t since = clock_now();
+    int result = original.cudaMemcpyPeerAsync(to, to_gpu, from, from_gpu, size, stream);
+    timing_launched(since, UNIT_TO_PEER, size);
+    return result;
 }
 
 struct preparation {

@@ -68,8 +68,8 @@ void *library_import(const char *name) {
     return function ? function : library_symbol(name);
 }
 
-void library_visit_imports(import_visitor *visit) {
-    elf_visit_imports(&library, visit, NULL);
+void library_visit_imports(import_visitor *visit, void *context) {
+    elf_visit_imports(&library, visit, context);
 }
 
 void library_hook_imports(const struct import_hook *hooks, size_t count) {

@@ -24,7 +24,7 @@ bool library_redirect(const char *name, enum reach reach, void *replacement, voi
 
 /* The function to which the loader binds that import, or NULL. */
 void *library_import(const char *name);
-void library_visit_imports(import_visitor *visit);
+void library_visit_imports(import_visitor *visit, void *context);
 
 struct import_hook {
     const char *name;

@@ -78,7 +78,6 @@ static uint64_t add_sample(const struct timing_scope *scope, uint64_t length) {
     uint64_t report = next_report();
     samples[sample_count++] =
         (struct sample){.ticket = timing_ticket(scope), .length = length, .launched = clock_now()};
-    timing_launch(UNIT_KERNELS, 0);
     return report;
 }
 
@@ -170,7 +169,7 @@ static void check_length(enum mode mode, uint64_t length) {
     while (sample_count < count) {
         struct timing_scope scope =
             mode == IN_BULK ? timing_enter_inner() : timing_enter(stream.gpu, stream.handle);
-        spin(&stream, length, add_sample(&scope, length));
+        timed_spin(&stream, length, add_sample(&scope, length));
         if (mode == SINGLY) wait_for(&stream);
         timing_leave(&scope, true);
     }
@@ -193,7 +192,7 @@ static void *run_small_kernel(void *unused) {
     const uint64_t length = 100 * MICROSECOND;
     CUDA(cuCtxSetCurrent, neighbour.context);
     struct timing_scope scope = timing_enter(neighbour.gpu, neighbour.handle);
-    spin(&neighbour, length, add_sample(&scope, length));
+    timed_spin(&neighbour, length, add_sample(&scope, length));
     timing_leave(&scope, true);
     return unused;
 }
@@ -205,6 +204,7 @@ static void check_two_streams(void) {
     for (int i = 0; i < REPEATS; i++) {
         struct timing_scope scope = timing_enter(stream.gpu, stream.handle);
         spin_in_waves(&stream, length, add_sample(&scope, length), blocks, waves);
+        timing_launched(0, UNIT_KERNELS, 0);
         timing_leave(&scope, true);
         pass_time(MILLISECOND);
         on_new_thread(run_small_kernel, NULL);
@@ -225,16 +225,14 @@ static void *capture_graph(uint64_t length, uint64_t report) {
     size_t nodes = 0;
     bool has_noticed = true;
     struct timing_scope scope = timing_enter(neighbour.gpu, neighbour.handle);
-    timing_launch(UNIT_KERNELS, 0);
-    spin(&neighbour, 100 * MILLISECOND, 0);
+    timed_spin(&neighbour, 100 * MILLISECOND, 0);
     timing_leave(&scope, true);
 
     scope = timing_enter(stream.gpu, stream.handle);
     CUDA(cuStreamBeginCapture_v2, stream.handle, CAPTURE_MODE_GLOBAL);
     for (int i = 0; i < KERNELS; i++) {
         has_noticed &= timing_is_capturing();
-        timing_launch(UNIT_KERNELS, 0);
-        spin(&stream, length / KERNELS, report);
+        timed_spin(&stream, length / KERNELS, report);
         timing_resume(timing_pause(), false); /* tries to record an event */
     }
     resolver_catch_up();
@@ -260,6 +258,7 @@ static void check_graph(void) {
         struct timing_scope scope = timing_enter(stream.gpu, stream.handle);
         add_sample(&scope, length);
         CUDA(cuGraphLaunch, executable, stream.handle);
+        timing_launched(0, UNIT_KERNELS, 0);
         wait_for(&stream);
         timing_leave(&scope, true);
         end_batch();
@@ -278,11 +277,9 @@ static double host_time(enum mode mode, bool is_timed) {
     uint64_t start = clock_now();
     if (is_timed && mode == IN_BULK) bulk = timing_enter(stream.gpu, stream.handle);
     for (int i = 0; i < MAX_BATCH; i++) {
-        if (is_timed) {
+        if (is_timed)
             scope = bulk.stream ? timing_enter_inner() : timing_enter(stream.gpu, stream.handle);
-            timing_launch(UNIT_KERNELS, 0);
-        }
-        spin(&stream, 0, 0);
+        (is_timed ? timed_spin : spin)(&stream, 0, 0);
         if (is_timed) timing_leave(&scope, true);
     }
     timing_leave(&bulk, true);

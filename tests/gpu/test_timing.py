@@ -216,6 +216,14 @@ def test_a_launch_that_was_not_seen_is_timed(scenario):
     assert_exact(scenario("unseen_launch").operators, 1)
 
 
+def test_so_is_one_that_follows_a_launch_that_was_seen(scenario):
+    assert_exact(scenario("unseen_after_seen").operators, 2)
+
+
+def test_the_host_time_in_between_and_after_launches_is_left_out(scenario):
+    assert_exact(scenario("slow_host").operators, 1, tolerance=3 * TOLERANCE)
+
+
 def test_compiling_and_tuning_are_left_out(scenario):
     assert_exact(scenario("pauses").operators, 2)
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/threads.h"
+#include "device/timing.h"
 #include "messages.h"
 #include "record/rings.h"
 
@@ -134,6 +135,11 @@ void spin_in_waves(const struct cuda_stream *stream, uint64_t length, uint64_t r
     void *parameters[] = {&length, &block_length, &report};
     CUDA(cuLaunchKernel, stream->spin, blocks * waves, 1, 1, SPIN_THREADS, 1, 1, 0, stream->handle,
          parameters, NULL);
+}
+
+void timed_spin(const struct cuda_stream *stream, uint64_t length, uint64_t report) {
+    spin(stream, length, report);
+    timing_launched(0, UNIT_KERNELS, 0);
 }
 
 void pass_time(uint64_t length) {

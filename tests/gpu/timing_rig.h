@@ -69,6 +69,9 @@ static inline void spin(const struct cuda_stream *stream, uint64_t length, uint6
     spin_in_waves(stream, length, report, 1, 1);
 }
 
+/* The same, and it tells timing of the launch. */
+void timed_spin(const struct cuda_stream *stream, uint64_t length, uint64_t report);
+
 /* Unlike clock_sleep(), it moves simulator/virtual_clock.c on. */
 void pass_time(uint64_t length);
 

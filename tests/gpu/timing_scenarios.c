@@ -17,9 +17,10 @@
 #include "device/timing.h"
 #include "timing_rig.h"
 
-/* The host's time in an operator before it launches, and in the launch. */
+/* The host's time in an operator before it launches, in the launch, and after it. */
 #define PREPARATION (30 * MICROSECOND)
-#define LAUNCH (5 * MICROSECOND)
+#define LAUNCH (20 * MICROSECOND)
+#define AFTERWARDS (15 * MICROSECOND)
 #define HOUR (3600 * SECOND)
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
@@ -62,14 +63,16 @@ static void leave(struct timing_scope *scope, const char *name) {
 static void launch_at_once(const struct cuda_stream *stream, const struct timing_scope *scope,
                            uint64_t length) {
     note_launch(stream, timing_ticket(scope));
-    timing_launch(UNIT_KERNELS, 0);
-    spin(stream, length, 0);
+    timed_spin(stream, length, 0);
 }
 
 static void launch(const struct cuda_stream *stream, const struct timing_scope *scope,
                    uint64_t length) {
-    launch_at_once(stream, scope, length);
+    note_launch(stream, timing_ticket(scope));
     pass_time(LAUNCH);
+    spin(stream, length, 0);
+    timing_launched(0, UNIT_KERNELS, 0);
+    pass_time(AFTERWARDS);
 }
 
 static void launch_unseen(const struct cuda_stream *stream, uint64_t ticket, uint64_t length) {
@@ -188,6 +191,23 @@ static void unseen_launch(void) {
     leave(&scope, "unseen");
 }
 
+/* As where cuDNN is built into libmxnet. */
+static void unseen_after_seen(void) {
+    timing_may_miss_launches = true;
+    struct timing_scope scope = enter(&first);
+    launch(&first, &scope, MILLISECOND);
+    launch_unseen(&first, timing_ticket(&scope), 2 * MILLISECOND);
+    leave(&scope, "partly_seen");
+    run_and_wait(&first, "next", MILLISECOND);
+}
+
+static void slow_host(void) {
+    struct timing_scope scope = enter(&first);
+    for (int i = 0; i < 3; i++) launch(&first, &scope, 10 * MICROSECOND);
+    pass_time(MILLISECOND);
+    leave(&scope, "tiny");
+}
+
 static void pauses(void) {
     for (int tunes = 0; tunes < 2; tunes++) {
         struct timing_scope scope = enter(&first);
@@ -222,8 +242,7 @@ static void capture(void) {
     assert(timing_is_capturing());
     for (int i = 0; i < 2; i++) {
         struct timing_scope scope = timing_enter_inner();
-        timing_launch(UNIT_KERNELS, 0);
-        spin(&first, 2 * MILLISECOND, 0);
+        timed_spin(&first, 2 * MILLISECOND, 0);
         timing_resume(timing_pause(), true);
         leave(&scope, "captured");
         collect();
@@ -237,8 +256,8 @@ static void capture(void) {
 
     outer = enter(&first);
     for (size_t i = 0; i < nodes; i++) note_launch(&first, timing_ticket(&outer));
-    timing_launch(UNIT_KERNELS, 0);
     CUDA(cuGraphLaunch, executable, first.handle);
+    timing_launched(0, UNIT_KERNELS, 0);
     wait_for(&first);
     leave(&outer, "replay");
 }
@@ -299,9 +318,10 @@ static void *copy_both_ways(void *unused) {
         bool is_upload = kind == TO_DEVICE;
         struct timing_scope scope = enter(&second);
         note_launch(&second, timing_ticket(&scope));
-        timing_launch(is_upload ? UNIT_TO_DEVICE : UNIT_TO_HOST, BYTES);
+        uint64_t since = clock_now();
         cudaMemcpyAsync(is_upload ? device : host, is_upload ? host : device, BYTES, kind,
                         second.handle);
+        timing_launched(since, is_upload ? UNIT_TO_DEVICE : UNIT_TO_HOST, BYTES);
         wait_for(&second);
         leave(&scope, is_upload ? "upload" : "download");
     }
@@ -390,7 +410,7 @@ static void all_calls(void) {
 static void without_driver(void) {
     for (int i = 0; i < 3; i++) {
         struct timing_scope scope = timing_enter(0, &first);
-        timing_launch(UNIT_KERNELS, 0);
+        timing_launched(0, UNIT_KERNELS, 0);
         timing_resume(timing_pause(), true);
         timing_synchronize(&first);
         assert(!timing_is_capturing());
@@ -496,6 +516,8 @@ static const struct {
     SCENARIO(gaps),
     SCENARIO(wait_inside),
     SCENARIO(unseen_launch),
+    SCENARIO(unseen_after_seen),
+    SCENARIO(slow_host),
     SCENARIO(pauses),
     SCENARIO(incomplete),
     SCENARIO(capture),
