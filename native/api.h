@@ -232,6 +232,7 @@ struct mxp_health {
 struct mxp_line_cost {
     uint32_t src;
     uint64_t operators, operator_ns, syncs, blocked_ns, bytes_at_peak;
+    uint64_t launches; /* the operators whose time on a GPU is not known */
 };
 enum totals_scope { TOTALS_PROCESS, TOTALS_SINCE_RESET };
 /* These return how many rows there are, and fill `rows` only if all fit. */

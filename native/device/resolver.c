@@ -197,15 +197,19 @@ static void finish(void) {
 /* A child cannot use CUDA once its parent has. */
 static void stop_in_child(void) {
     is_running = false;
-    driver_abandon();
+    if (is_needed) driver_abandon();
+}
+
+/* Not on a worker: a fork waits for MXNet's workers, and older glibcs hold this lock meanwhile. */
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, stop_in_child);
 }
 
 static void start(void) {
     static const struct thread thread = {"mxprof-gpu", run};
     is_needed = true;
     if (!driver_open()) return;
-    is_running = !pthread_atfork(NULL, NULL, stop_in_child) && !atexit(finish) &&
-                 thread_start_permanent(&thread);
+    is_running = !atexit(finish) && thread_start_permanent(&thread);
     if (!is_running) driver_give_up("no thread could be started to read the GPU's events");
 }
 

@@ -17,6 +17,7 @@ void costs_add_span(struct map *tests, const struct span *span, bool is_executio
     uint64_t ns = span->end - span->start;
     if (is_execution) {
         line->operators++;
+        line->launches += (span->flags & FLAG_LAUNCH_ONLY) != 0;
         line->operator_ns += span->flags & (FLAG_ASYNC | FLAG_LAUNCH_ONLY) ? 0 : ns;
     } else {
         line->syncs++;

@@ -25,17 +25,17 @@ struct op {
     struct span span;
     uint64_t work_start;      /* after a segment's last node, for the segment; else span.start */
     uint64_t released;        /* when it let go of its worker */
-    struct id_list needs;     /* of a bulk: the operators that it ran while a wait was open */
+    struct id_list needs;     /* of a bulk: the operators that it ran on a GPU, or in a wait */
     uint64_t bulk;            /* that it ran in */
     uint64_t after_on_worker; /* what its worker ran before it, or its unit of a GPU */
     uint64_t completed_by;    /* the operator that completed this asynchronous one */
     uint64_t queued_by;       /* the slice of a CustomOp's Python that pushed it */
     uint64_t mark;
-    uint64_t segment; /* of a node that a GPU has yet to run */
+    uint64_t container; /* its segment or bulk, which is not over until it is */
     struct preparation *preparation;
     struct track *track; /* where it is on the stack */
     struct op *next_finished;
-    uint32_t nodes_on_device; /* of a segment: those that the GPU has yet to run */
+    uint32_t nodes_on_device; /* of a container: those that the GPU has yet to run */
     bool is_done, has_nodes, is_of_kvstore;
     bool is_launched; /* its worker is done with it, and the GPU is not */
 };

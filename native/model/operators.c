@@ -57,6 +57,10 @@ void operator_pushed(struct timeline *timeline, struct track *track, const struc
     }
 }
 
+static bool is_on_gpu(const struct op *op) {
+    return op->span.extra >> DEVICE_TYPE_SHIFT == DEVICE_GPU;
+}
+
 static struct op *top_op(const struct track *track) {
     return track->depth ? track->stack[track->depth - 1].op : NULL;
 }
@@ -84,8 +88,9 @@ void operator_runs(struct timeline *timeline, struct track *track, const struct 
     track->last_unowned_allocation = 0;
     struct op *outer = top_op(track);
     if (outer && outer->span.flags & FLAG_BULK) {
-        op->bulk = outer->id;
-        if (timeline->open_waits) id_list_add(&outer->needs, op->id);
+        op->bulk = op->container = outer->id;
+        /* A GPU may still be at it when a wait begins. */
+        if (timeline->open_waits || is_on_gpu(op)) id_list_add(&outer->needs, op->id);
     }
     start(track, op, record->time);
     if (op->span.flags & FLAG_BULK) return;
@@ -161,8 +166,8 @@ static void retire(struct timeline *timeline, struct op *op) {
 }
 
 static bool is_untimed_on_gpu(const struct op *op) {
-    return op->span.extra >> DEVICE_TYPE_SHIFT == DEVICE_GPU && op_is_real(op) && !op->has_nodes &&
-           !(op->span.flags & FLAG_ASYNC) && !op->span.error;
+    return is_on_gpu(op) && op_is_real(op) && !op->has_nodes && !(op->span.flags & FLAG_ASYNC) &&
+           !op->span.error;
 }
 
 /* Its worker is done with it. One with a ticket ends only when the GPU's times come. */
@@ -174,8 +179,8 @@ static void finish(struct timeline *timeline, struct track *track, struct op *op
     if (!op->released) op->released = op->span.end;
     if (record->value && op_is_real(op) && !op->has_nodes && !(op->span.flags & FLAG_ASYNC) &&
         map_put(&timeline->launched, record->value, op)) {
-        struct op *segment = graph_get(&timeline->graph, op->segment);
-        if (segment) segment->nodes_on_device++;
+        struct op *container = graph_get(&timeline->graph, op->container);
+        if (container) container->nodes_on_device++;
         op->is_launched = true;
         return;
     }
@@ -198,27 +203,35 @@ static void move_to_device(struct timeline *timeline, struct op *op, uint32_t st
         op->span.flags |= FLAG_TRAFFIC;
 }
 
-void operator_leaves_device(struct timeline *timeline, const struct record *record,
-                            const uint64_t *payload) {
-    struct op *op = map_remove(&timeline->launched, record->id);
+static void answer(struct timeline *timeline, uint64_t ticket, struct device_time time) {
+    struct op *op = map_remove(&timeline->launched, ticket);
     if (!op) return;
-    struct device_time time = {0};
-    if (record->words * sizeof *payload == sizeof time) memcpy(&time, payload, sizeof time);
     bool is_timed = time.end && time.unit < DEVICE_UNITS;
     if (is_timed)
-        move_to_device(timeline, op, ticket_stream(record->id), &time);
+        move_to_device(timeline, op, ticket_stream(ticket), &time);
     else if (is_untimed_on_gpu(op))
         op->span.flags |= FLAG_LAUNCH_ONLY;
     show(timeline, NULL, op, is_timed ? &time : NULL);
 
-    struct op *segment = graph_get(&timeline->graph, op->segment);
+    struct op *container = graph_get(&timeline->graph, op->container);
     uint64_t end = op->span.end;
     retire(timeline, op);
-    if (!segment) return;
-    /* What needs the segment follows its last node. */
-    segment->work_start = later(segment->work_start, end);
-    segment->span.end = later(segment->span.end, end);
-    if (!--segment->nodes_on_device && segment->is_launched) retire(timeline, segment);
+    if (!container) return;
+    /* What needs a segment or a bulk follows its last node. */
+    container->work_start = later(container->work_start, end);
+    container->span.end = later(container->span.end, end);
+    if (!--container->nodes_on_device && container->is_launched) retire(timeline, container);
+}
+
+/* A stream answers in order, so a ticket that it has passed over lost its answer in a full ring. */
+void operator_leaves_device(struct timeline *timeline, const struct record *record,
+                            const uint64_t *payload) {
+    uint64_t *last = &timeline->last_tickets[ticket_stream(record->id)];
+    struct device_time time = {0};
+    uint64_t first = later(*last + 1, record->id >> TICKET_SERIAL_BITS << TICKET_SERIAL_BITS);
+    for (uint64_t ticket = first; ticket < record->id; ticket++) answer(timeline, ticket, time);
+    if (record->words * sizeof *payload == sizeof time) memcpy(&time, payload, sizeof time);
+    answer(timeline, *last = record->id, time);
 }
 
 void operator_node_ends(struct timeline *timeline, struct track *track,
@@ -228,7 +241,7 @@ void operator_node_ends(struct timeline *timeline, struct track *track,
     if (!node || !segment || !(segment->span.flags & FLAG_SEGMENT)) return;
     segment->work_start = track->last_end = record->time;
     track_unwind(timeline, track, track->depth - 1);
-    node->segment = segment->id;
+    node->container = segment->id;
     finish(timeline, track, node, record);
 }
 

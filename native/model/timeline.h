@@ -68,8 +68,9 @@ struct timeline {
     struct graph graph;
     struct process_use process;
     struct map totals, tests, tasks, async_ops, suspended;
-    struct map samples;  /* the latest of each thread */
-    struct map launched; /* operators by ticket */
+    struct map samples;                               /* the latest of each thread */
+    struct map launched;                              /* operators by ticket */
+    uint64_t last_tickets[MAX_GPUS * STREAMS_OF_GPU]; /* that were answered */
     uint64_t last_on_unit[MAX_GPUS][DEVICE_UNITS];
     struct late_call *late_calls, *last_late_call;
     size_t open_waits; /* late calls count */

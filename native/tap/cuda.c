@@ -100,27 +100,27 @@ PREPARING(compile, false)
 PREPARING(load_module, false)
 PREPARING(instantiate_graph, false)
 
-#define CALL(name, hook) {#name, (void *)hook, ADDRESS_OF(original.name)}
 #define PREPARATION(name, hook) {#name, (void *)hook, ADDRESS_OF(original_##hook)}
 
 static const struct import_hook hooks[] = {
-    CALL(cudaStreamSynchronize, synchronize),
-    CALL(cudaGraphLaunch, launch_graph),
-    CALL(cudaMemcpyAsync, copy),
-    CALL(cudaMemcpy2DAsync, copy_rows),
-    CALL(cudaMemcpyPeerAsync, copy_to_peer),
+    IMPORT_HOOK(cudaStreamSynchronize, synchronize),
+    IMPORT_HOOK(cudaGraphLaunch, launch_graph),
+    IMPORT_HOOK(cudaMemcpyAsync, copy),
+    IMPORT_HOOK(cudaMemcpy2DAsync, copy_rows),
+    IMPORT_HOOK(cudaMemcpyPeerAsync, copy_to_peer),
     PREPARATION(cudnnFindConvolutionForwardAlgorithm, find_forward),
     PREPARATION(cudnnFindConvolutionBackwardDataAlgorithm, find_data_gradient),
     PREPARATION(cudnnFindConvolutionBackwardFilterAlgorithm, find_filter_gradient),
     PREPARATION(nvrtcCompileProgram, compile),
     PREPARATION(cuModuleLoadData, load_module),
     PREPARATION(cudaGraphInstantiate, instantiate_graph),
+    {0},
 };
 
 void cuda_hook(void) {
-    if (!library_import("cudaLaunchKernel")) return;
+    if (!library_symbol("cudaLaunchKernel")) return;
     launches_hook();
-    library_hook_imports(hooks, sizeof hooks / sizeof *hooks); /* some replace those */
+    library_hook_imports(hooks); /* some replace those */
     /* 2.0 tunes by itself. */
     library_redirect("_ZN5mxnet9cudnn_cxx12FindTopPlansEOSt6vectorISt10unique_ptrIPvNS0_19Descripto"
                      "rDestroyerEESaIS5_EEmP12cudnnContextRKS5_St8functionIFSt8optionalIfEfEE",

@@ -25,6 +25,9 @@ static void read_dynamic_segment(struct elf *elf, const Elf64_Dyn *entry) {
         if (entry->d_tag == DT_SYMTAB) elf->symbols = address;
         if (entry->d_tag == DT_STRTAB) elf->strings = address;
         if (entry->d_tag == DT_STRSZ) elf->strings_size = value;
+        if (entry->d_tag == DT_VERSYM) elf->versions = address;
+        if (entry->d_tag == DT_VERNEED) elf->needed_versions = address;
+        if (entry->d_tag == DT_VERDEF) elf->defines_versions = true;
         if (entry->d_tag == DT_JMPREL) elf->calls.entries = address;
         if (entry->d_tag == DT_PLTRELSZ) elf->calls.count = value / sizeof(Elf64_Rela);
         if (entry->d_tag == DT_RELA) elf->data.entries = address;
@@ -85,7 +88,9 @@ static void visit_imports_in(const struct elf *elf, struct relocations table, im
         if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
         const Elf64_Sym *symbol = &elf->symbols[ELF64_R_SYM(entry->r_info)];
         if (symbol->st_shndx == SHN_UNDEF)
-            visit(context, elf->strings + symbol->st_name, (void **)(elf->base + entry->r_offset));
+            visit(context, &(struct import){elf->strings + symbol->st_name,
+                                            (void **)(elf->base + entry->r_offset),
+                                            ELF64_R_SYM(entry->r_info)});
     }
 }
 
@@ -95,6 +100,38 @@ void elf_visit_imports(const struct elf *elf, import_visitor *visit, void *conte
     visit_imports_in(elf, elf->data, visit, context);
 }
 
+#define AFTER(entry, offset)                                                                       \
+    ((entry)->offset ? (const void *)((const char *)(entry) + (entry)->offset) : NULL)
+
+static const char *needed_version(const struct elf *elf, size_t symbol) {
+    enum { VERSION_BITS = 0x7fff };
+    const Elf64_Verneed *file = elf->versions ? elf->needed_versions : NULL;
+    for (; file; file = AFTER(file, vn_next))
+        for (const Elf64_Vernaux *own = AFTER(file, vn_aux); own; own = AFTER(own, vna_next))
+            if (own->vna_other == (elf->versions[symbol] & VERSION_BITS))
+                return elf->strings + own->vna_name;
+    return NULL;
+}
+
+static bool has_no_version(const void *function) {
+    Dl_info place;
+    struct elf owner;
+    if (!function || !dladdr(function, &place) || !elf_open(&owner, place.dli_fname)) return false;
+    dlclose(owner.handle);
+    return !owner.defines_versions;
+}
+
+/* A preloaded library comes first, as one that shares a GPU between containers does. But another
+ * version of the same library does not, as the CUDA that another framework has brought. */
+void *elf_resolve(const struct elf *elf, const struct import *import) {
+    const char *version = needed_version(elf, import->symbol);
+    void *global = dlsym(RTLD_DEFAULT, import->name);
+    if (!version) return global ? global : dlsym(elf->handle, import->name);
+    if (has_no_version(global)) return global;
+    global = dlvsym(RTLD_DEFAULT, import->name, version);
+    return global ? global : dlvsym(elf->handle, import->name, version);
+}
+
 struct redirection {
     const struct elf *elf;
     const struct replacement *replacements;
@@ -102,11 +139,11 @@ struct redirection {
     bool has_any;
 };
 
-static void redirect(void *context, const char *name, void **slot) {
+static void redirect(void *context, const struct import *import) {
     struct redirection *all = context;
     for (size_t i = 0; i < all->count; i++)
-        if (strcmp(name, all->replacements[i].name) == 0)
-            all->has_any |= elf_write(all->elf, slot, all->replacements[i].function);
+        if (strcmp(import->name, all->replacements[i].name) == 0)
+            all->has_any |= elf_write(all->elf, import->slot, all->replacements[i].function);
 }
 
 bool elf_redirect_imports(const struct elf *elf, const struct replacement *replacements,

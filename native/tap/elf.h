@@ -21,6 +21,9 @@ struct elf {
     const char *strings;
     size_t strings_size;
     struct relocations calls, data;
+    const Elf64_Versym *versions; /* of each symbol */
+    const Elf64_Verneed *needed_versions;
+    bool defines_versions;
 };
 
 /* False unless it is loaded already. An empty path is the executable. */
@@ -31,9 +34,17 @@ bool elf_contains(const struct elf *elf, const void *address);
 /* Writes a pointer inside the library, and restores the page's protection. */
 bool elf_write(const struct elf *elf, void **slot, void *value);
 
-/* Calls `visit` with each pointer through which the library calls a function that it imports. */
-typedef void import_visitor(void *context, const char *name, void **slot);
+/* A function that a library imports, and a pointer through which it calls that. */
+struct import {
+    const char *name;
+    void **slot;
+    size_t symbol;
+};
+
+typedef void import_visitor(void *context, const struct import *import);
 void elf_visit_imports(const struct elf *elf, import_visitor *visit, void *context);
+/* The function to which the loader binds it, or NULL. */
+void *elf_resolve(const struct elf *elf, const struct import *import);
 
 struct replacement {
     const char *name;

@@ -62,13 +62,12 @@ static const char *describe_error(int error) {
 }
 
 void gpu_pools_hook(void) {
-    static const struct import_hook hooks[] = {
-        {"cudaFree", (void *)give_block_back, ADDRESS_OF(original.cudaFree)},
-        {"cudaMalloc", (void *)take_block, ADDRESS_OF(original.cudaMalloc)},
-        {"cudaGetErrorString", (void *)describe_error, ADDRESS_OF(original.cudaGetErrorString)},
-    };
-    *ADDRESS_OF(original.cudaGetDevice) = library_import("cudaGetDevice");
-    *ADDRESS_OF(original.cudaMemGetInfo) = library_import("cudaMemGetInfo");
-    if (original.cudaGetDevice && original.cudaMemGetInfo)
-        library_hook_imports(hooks, sizeof hooks / sizeof *hooks);
+    static const struct import_hook used[] = {
+        IMPORT_HOOK(cudaGetDevice, NULL), IMPORT_HOOK(cudaMemGetInfo, NULL), {0}};
+    static const struct import_hook hooks[] = {IMPORT_HOOK(cudaFree, give_block_back),
+                                               IMPORT_HOOK(cudaMalloc, take_block),
+                                               IMPORT_HOOK(cudaGetErrorString, describe_error),
+                                               {0}};
+    if (library_symbol("cudaMalloc")) library_hook_imports(used);
+    if (original.cudaGetDevice && original.cudaMemGetInfo) library_hook_imports(hooks);
 }

@@ -108,12 +108,11 @@ static void *next_stub(void) {
     return launch_stubs + STUB_BYTES * stub_count;
 }
 
-static void hook_import(void *has_cudnn, const char *name, void **slot) {
-    *(bool *)has_cudnn |= strcmp(name, "cudnnCreate") == 0;
-    if (stub_count == STUBS || !is_launch(name)) return;
-    is_long[stub_count] = lasts_while_device_works(name);
-    if ((targets[stub_count] = library_import(name)) && library_write(slot, next_stub()))
-        stub_count++;
+static void hook_import(void *has_cudnn, const struct import *import) {
+    *(bool *)has_cudnn |= strcmp(import->name, "cudnnCreate") == 0;
+    if (stub_count == STUBS || !is_launch(import->name)) return;
+    is_long[stub_count] = lasts_while_device_works(import->name);
+    if (library_hook_import(import, next_stub(), &targets[stub_count])) stub_count++;
 }
 
 void launches_hook(void) {

@@ -62,23 +62,23 @@ bool mxp_redirect(const char *symbol, void *replacement) {
     return library_redirect(symbol, DIRECT_CALLS, replacement, NULL);
 }
 
-/* A preloaded library comes first, as one that shares a GPU between containers does. */
-void *library_import(const char *name) {
-    void *function = dlsym(RTLD_DEFAULT, name);
-    return function ? function : library_symbol(name);
-}
-
 void library_visit_imports(import_visitor *visit, void *context) {
     elf_visit_imports(&library, visit, context);
 }
 
-void library_hook_imports(const struct import_hook *hooks, size_t count) {
-    struct replacement found[count];
-    size_t found_count = 0;
-    for (size_t i = 0; i < count; i++)
-        if ((*hooks[i].original = library_import(hooks[i].name)))
-            found[found_count++] = (struct replacement){hooks[i].name, hooks[i].replacement};
-    elf_redirect_imports(&library, found, found_count);
+bool library_hook_import(const struct import *import, void *replacement, void **original) {
+    *original = elf_resolve(&library, import);
+    return *original && (!replacement || library_write(import->slot, replacement));
+}
+
+static void hook_if_listed(void *hooks, const struct import *import) {
+    for (const struct import_hook *hook = hooks; hook->name; hook++)
+        if (strcmp(hook->name, import->name) == 0)
+            library_hook_import(import, hook->replacement, hook->original);
+}
+
+void library_hook_imports(const struct import_hook *hooks) {
+    library_visit_imports(hook_if_listed, (void *)hooks);
 }
 
 bool library_mentions(const char *prefix, const char *part) {

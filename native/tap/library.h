@@ -22,16 +22,18 @@ enum reach { DIRECT_CALLS, VIRTUAL_CALLS_TOO };
  * False where the library has no such relocation. */
 bool library_redirect(const char *name, enum reach reach, void *replacement, void **original);
 
-/* The function to which the loader binds that import, or NULL. */
-void *library_import(const char *name);
 void library_visit_imports(import_visitor *visit, void *context);
+/* Without a replacement, it only sets *original. */
+bool library_hook_import(const struct import *import, void *replacement, void **original);
 
 struct import_hook {
     const char *name;
     void *replacement, **original;
 };
-/* Those that the library does not import are left out. */
-void library_hook_imports(const struct import_hook *hooks, size_t count);
+/* For a file that keeps the functions which it replaces in a struct `original`. */
+#define IMPORT_HOOK(name, hook) {#name, (void *)hook, ADDRESS_OF(original.name)}
+/* The list ends with one that has no name. Those that the library does not import are left out. */
+void library_hook_imports(const struct import_hook *hooks);
 
 /* Whether the name of a dynamic symbol starts with `prefix` and contains `part`. */
 bool library_mentions(const char *prefix, const char *part);

@@ -7,7 +7,7 @@ import json
 import pytest
 from synthetic import row
 
-from harness import OFF, end_of, mxnet_release
+from harness import OFF, compile_c, end_of, mxnet_release
 
 TRAINING = "gpu_training.py"
 SLOW_GPU = {"SIM_GFLOPS": 200}
@@ -157,6 +157,45 @@ def test_a_wait_is_charged_to_the_kernels_that_held_it(on_gpu, engine):
     assert dumped["Total"] == pytest.approx(run.log.total_ms("gemm"), rel=0.05)
 
 
+def test_a_wait_for_the_first_result_of_a_bulk_is_behind_the_rest(on_gpu):
+    script = """
+        import time
+        import mxnet as mx
+        x = mx.nd.ones((2048, 2048), ctx=mx.gpu())
+        mx.nd.waitall()
+        with mx.engine.bulk(10):
+            results = [mx.nd.dot(x, x) for _ in range(4)]
+        time.sleep(0.05)  # all four are launched by then
+        results[0].wait_to_read()
+    """
+    wait = on_gpu(script, SIM_GFLOPS=50).summary["waits"][0]
+    dots = {
+        cause["why"]: cause["total_ms"] for cause in wait["waited_for"] if cause["name"] == "dot"
+    }
+    assert dots["queued-behind"] > 2 * dots["depends-on"]
+    assert sum(dots.values()) == pytest.approx(wait["total_ms"], rel=0.1)
+
+
+@pytest.mark.parametrize("version, is_called", [("libcudart.so.12", False), (None, True)])
+def test_calls_go_to_the_library_that_they_would_go_to(on_gpu, tmp_path, version, is_called):
+    """Another framework's CUDA has its own version. A shim has none, and gets MXNet's calls."""
+    (tmp_path / "versions").write_text(f"{version} {{ global: *; }};")
+    flags = ["-shared", "-fPIC", *[f"-Wl,--version-script={tmp_path}/versions"] * bool(version)]
+    source = """
+        #include <stdio.h>
+        int cudaLaunchKernel(void) { return puts("launch") < 0; }
+        int cudaStreamSynchronize(void) { return puts("wait") < 0; }
+    """
+    script = f"""
+        import ctypes
+        ctypes.CDLL("{compile_c(tmp_path, source, *flags)}", ctypes.RTLD_GLOBAL)
+        import mxnet as mx
+        mx.nd.ones(10, ctx=mx.gpu()).wait_to_read()
+    """
+    on, off = (set(on_gpu(script, **switch).stdout.split()) for switch in ({}, OFF))
+    assert on == off == ({"launch", "wait"} if is_called else set())
+
+
 @pytest.mark.skipif(mxnet_release() >= (2, 0), reason="2.0.0b1 has no CUDA graphs")
 def test_a_replayed_cuda_graph_is_one_span_and_other_nodes_keep_their_names(on_gpu):
     arguments = ("wide", "--mode", "static", "--dropout", "--steps", "12")
@@ -186,7 +225,7 @@ HARD_TIMES = """
             return Square()
 
     x = mx.nd.ones((2048, 2048), ctx=mx.gpu())
-    mx.nd.dot(x, x)
+    mx.nd.dot(x, x)  # the first fork may come before any operator has run
     for _ in range(3):
         child = os.fork()
         if child == 0:
