@@ -21,6 +21,7 @@ _FLAGS = (
     (("--engine",), "MXPROF_ENGINE", "tap|builtin", "the source of operator times"),
     (("--stacks",), "MXPROF_STACKS", "0|1", "whether each call gets its whole stack (default: 1)"),
     (("--sample-rate",), "MXPROF_SAMPLE_RATE", "N", "samples a second, or 0 (default: 100)"),
+    (("--gpu-times",), "MXPROF_GPU_TIMES", "0|1", "whether a GPU times its kernels (default: 1)"),
     (("--mode",), variables.MODE, "0..15", "which kinds of event to record"),
 )
 _QUIET = "MXPROF_QUIET"

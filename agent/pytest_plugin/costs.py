@@ -22,6 +22,7 @@ class LineCost(NamedTuple):
     blocking_calls: int  # unlike the gate's syncs, with the calls that copy data in
     blocked_ms: float
     bytes_at_peak: int
+    launches: int
 
 
 def _number(value: float) -> str:
@@ -55,6 +56,7 @@ def by_line(test: int) -> list[LineCost]:
             native.text_of(row.src) or "(unknown line)",
             *(row.operators, row.operator_ns / 1e6, row.syncs, row.blocked_ns / 1e6),
             row.bytes_at_peak,
+            row.launches,
         )
         for row in rows
     ]
@@ -86,6 +88,12 @@ def read_budgets(positional: tuple[Any, ...], given: Mapping[str, Any]) -> dict[
 
 
 def overruns(lines: list[LineCost], budgets: Mapping[str, float]) -> Iterator[str]:
+    """Raises a ValueError where a budget cannot be checked."""
+    if "max_operator_ms" in budgets and total(lines, "launches"):
+        raise ValueError(
+            "max_operator_ms cannot be checked: the test's GPU operators are launch only. Unset "
+            "MXPROF_GPU_TIMES, or see the warning about the driver"
+        )
     for name, limit in budgets.items():
         field, show = _BUDGETS[name]
         used = total(lines, field)

@@ -22,7 +22,7 @@ _TESTS_SHOWN = 10
 _MAX_NAME = 16_000  # characters, so that the table of names never cuts off the run's number
 _NO_ROOM = "the table of names has no room for more tests. Run fewer in one process, as with -n"
 _NO_END = "the test's operators have not ended in minutes"
-_FIELDS = ("operator_ms", "operators", "blocking_calls", "blocked_ms", "bytes_at_peak")
+_FIELDS = ("operator_ms", "operators", "blocking_calls", "blocked_ms", "bytes_at_peak", "launches")
 
 
 class Profiling:
@@ -94,9 +94,11 @@ class Profiling:
             write(f"{'operators':>10} {'count':>9} {'blocking':>9} {'blocked':>10} {'memory':>10}")
         else:
             write("No test used MXNet.")
-        for ms, count, calls, blocked, peak, name in sorted(self._rows)[::-1][:_TESTS_SHOWN]:
+        costliest = sorted(self._rows)[::-1][:_TESTS_SHOWN]
+        for ms, count, calls, blocked, peak, launches, name in costliest:
+            time = "unknown" if launches else units.duration(ms)
             write(
-                f"{units.duration(ms):>10} {count:>9,.0f} {calls:>9,.0f} "
+                f"{time:>10} {count:>9,.0f} {calls:>9,.0f} "
                 f"{units.duration(blocked):>10} {units.size(peak):>10}  {printable(name)}"
             )
         for path in dict.fromkeys(self._files):

@@ -11,7 +11,7 @@
 #include "output/file/flusher.h"
 #include "stacks/tree.h"
 
-enum { THREADS = 4, OPERATORS = 5000, CHAOTIC_RECORDS = 30000, LATE_RECORDS = 24000, FEW = 24 };
+enum { THREADS = 4, OPERATORS = 5000, CHAOTIC_RECORDS = 36000, LATE_RECORDS = 29000, FEW = 24 };
 
 static _Atomic int working = THREADS;
 static _Atomic uint64_t last_id;
@@ -71,6 +71,18 @@ static struct record any_record(uint64_t *seed, uint64_t payload[static 5]) {
     if (record.kind == REC_GAUGE) record.detail = below(seed, GAUGES);
     if (record.kind == REC_GAUGE) record.id = clock_now();
     if (record.kind == REC_SPAN) record.category = below(seed, 2) ? CAT_SETUP : CAT_PROCESS;
+    record.device = below(seed, 2) * device_pack(DEVICE_GPU, (int32_t)below(seed, 2));
+    if (record.kind == REC_DEVICE_PROGRESS) record.value = clock_now();
+    if (record.kind == REC_PREPARED) record.id = clock_now() - below(seed, 1000);
+    if (record.kind == REC_DEVICE) {
+        uint64_t end = below(seed, 8) ? clock_now() : 0;
+        struct device_time time = {end - below(seed, 1000), end, .unit = below(seed, 5)};
+        record.id = below(seed, FEW); /* as a ticket is in `value` */
+        record.words = 5;
+        memcpy(payload, &time, sizeof time);
+        return record;
+    }
+    if (record.kind == REC_OUT_OF_MEMORY) record.words = 1;
     if (record.kind == REC_PUSH) record.words = 5;
     if (record.kind == REC_NODE_BEGIN) record.words = 3;
     uint64_t words[] = {1 + below(seed, FEW), 1 + below(seed, FEW),
