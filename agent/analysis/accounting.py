@@ -61,6 +61,7 @@ class Account:
         self.compute = self.dispatch = self.data = self.communication = 0.0
         self.copy = self.python = self.idle = self.unexplained = self.loading = 0.0
         self.is_engine_paced = False
+        self.may_be_saturated = True
         self.calls: dict[Site, Tally] = collections.defaultdict(Tally)
         self.own_work: dict[Site, Tally] = collections.defaultdict(Tally)  # copying and saving
         self.gaps: dict[Gap, Tally] = collections.defaultdict(Tally)

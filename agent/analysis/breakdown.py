@@ -66,7 +66,7 @@ def break_down(
     # The loader's own operators cannot hide the wait for their batch.
     working = busy - min(parts["data"], busy, account.loading)
     hideable = sum(parts[part] for part in _HIDEABLE)
-    if max(working, in_traffic) >= SATURATED * wall and hideable > 0:
+    if max(working, in_traffic) >= SATURATED * wall and hideable > 0 and account.may_be_saturated:
         by_compute = min(max(working - parts["compute"], 0.0), hideable)
         by_traffic = min(max(in_traffic - busy - parts["communication"], 0), hideable - by_compute)
         parts["compute"] += by_compute

@@ -49,9 +49,9 @@ def _while_all_are_idle(
         "communication": gpus.traffic,
         "no_request": between_requests,
         "loading": fetches,
+        "cpu_operators": gpus.host_operators,
         "syncing": reads - gpus.backlog,
         "copying": gpus.host_copies,
-        "cpu_operators": gpus.host_operators,
         "launching": gpus.backlog,
     }
     idle, covered = {}, gpus.computing

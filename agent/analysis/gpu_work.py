@@ -100,6 +100,8 @@ class GpuWork:
 
         Whatever the thread did meanwhile, it would have gained nothing by doing it faster.
         """
+        if self._process.process.info.settings.get("MXNET_ENGINE_TYPE") == "NaiveEngine":
+            return self.backlog  # it runs each operator inside its call
         if thread not in self._awaited:
             self._awaited[thread] = union(self._before_waits(thread))
         return self._awaited[thread]

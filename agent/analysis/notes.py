@@ -149,6 +149,11 @@ def about_operators(tables: Tables) -> Iterator[str]:
             f"{plural(tables.bulks.count, 'bulked segment')}, whose operators the built-in "
             "profiler does not time. They are under Other spans."
         )
+    if tables.has_cuda_graphs:
+        yield (
+            "A replayed CUDA graph is one operator. Those in it, and their layers, count only "
+            "for their runs before the capture. Unset MXNET_ENABLE_CUDA_GRAPHS to see each."
+        )
     if tables.has_launch_times:
         yield LAUNCH_TIMES
 

@@ -47,6 +47,10 @@ def engine_pace(process: ProcessRun, entries: list[Queued]) -> tuple[list[array[
             finished = _count_finished(counts[own], process.process.unfinished_operators)
             finished = max(finished, before_read)
             finished_before = [start, *ends][finished] if finished < len(ends) else math.inf
+        elif process.process.truncated and process.gpus and len(clocks) == len(entries) - 1:
+            # A GPU's operators are written late, so the last iteration that has any lacks some.
+            finished = max((row for row, count in enumerate(counts[own]) if count), default=0)
+            finished_before = [start, *ends][finished]
         queueing, first_done, first_work = ends[0] - start, done[own.start], work[own.start]
         if follows_pause and first_done > ends[0] + first_work:  # behind unrecorded iterations
             start = first_done - max(first_work, queueing)

@@ -116,7 +116,8 @@ def summary_of_run(phases: RunPhases, window: Window, layers: LayerView) -> Summ
 
 
 def _from_tables(trace: Trace, tables: Tables, layers: LayerView) -> Summary:
-    operators, waits, command = tables.operators, tables.waits.rows(), trace.header.command
+    operators, command = tables.operators, trace.header.command
+    waits = tables.waits.rows(tables.has_launch_times)
     return Summary(
         run=RunInfo(
             trace.path,

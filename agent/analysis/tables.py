@@ -48,7 +48,7 @@ class Tables:
         self.custom_ops, self.primitives = CustomOps(), Primitives()
         self.functions, self._library_lines = Functions(), LibraryLines()
         self.bulks, self.copies = Tally(), GpuCopies()
-        self.has_launch_times = False
+        self.has_launch_times = self.has_cuda_graphs = False
         self.work_by_pid: dict[int, Tally] = collections.defaultdict(Tally)
         self._queued: Table[str | None, Tally] = Table(Tally, OTHERS)
         self._dispatched: Table[str | None, Tally] = Table(Tally, OTHERS)
@@ -111,6 +111,7 @@ class Tables:
         if kind in (Kind.OPERATOR, Kind.TRAFFIC):
             self.operators.add(site, count, us, durations)
             self.work_by_pid[process.pid].add(count, us if kind is Kind.OPERATOR else 0.0)
+            self.has_cuda_graphs |= site.name == kinds.CUDA_GRAPH
             self.has_launch_times |= site.args.launch_only
             if site.args.copy_to:
                 self.copies.add(site, count, us)

@@ -10,7 +10,7 @@ from typing import Iterator, NamedTuple, TypeVar
 
 from ..trace.kinds import Kind
 from .accounting import Account, Accountant, Gap, in_pairs
-from .breakdown import add_up, break_down
+from .breakdown import SATURATED, add_up, break_down
 from .distribution import quantiles
 from .drawing import Draw
 from .loop_samples import LoopSamples
@@ -110,13 +110,19 @@ class Timer:
             steps.median_ms, steps.p95_ms, steps.p99_ms = times
         if not rows:
             return Timing(Breakdown(), evidence, steps)
+        # A GPU works through a burst of batches without a pause, and yet the loader sets its pace.
+        may_be_saturated = not self.process.gpus or (
+            self.process.busy.time_within(periods) >= SATURATED * periods.total()
+        )
         size, cut = -(-len(rows) // group_count), periods.starts[0] if periods else 0.0
         for first_row in rows[::size]:
             group = range(first_row, min(first_row + size, rows.stop))
             durations = loop.durations[group.start : group.stop]
             since, cut = cut, max(cut, *loop.finishes[group.start : group.stop])
             own = periods.between(since, cut)
-            time = self._of_rows(loop, group, own, sleep_is_idle, evidence, gil_share)
+            time = self._of_rows(
+                loop, group, own, sleep_is_idle, evidence, gil_share, may_be_saturated
+            )
             slowest = group[durations.index(max(durations))]
             steps.series.append(
                 StepGroup(
@@ -158,8 +164,10 @@ class Timer:
         sleep_is_idle: bool,
         evidence: Evidence,
         gil_share: float = 0.0,
+        may_be_saturated: bool = True,
     ) -> Breakdown:
         own, account = slice(rows.start, rows.stop), Account(evidence.samples)
+        account.may_be_saturated = may_be_saturated
         stretches = list(_by_thread(loop, own))
         for thread, start, end in stretches:
             self._add(account, thread, start, end, sleep_is_idle)

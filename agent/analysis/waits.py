@@ -75,22 +75,23 @@ class Waits:
         for (number, stack), us in stacks.items():
             self.add_stack(process, sites[number].args.src, stack, us)
 
-    def rows(self) -> list[WaitRow]:
-        rows = [_row(src, line) for src, line in self._lines.items()]
+    def rows(self, has_launch_times: bool) -> list[WaitRow]:
+        rows = [_row(src, line, has_launch_times) for src, line in self._lines.items()]
         for row, line in zip(rows, self._lines.values()):
             if self._attributions is not None:
                 row.stack, row.library_line = heaviest(self._attributions, line.stacks)
         return sorted(rows, key=lambda row: -row.total_ms)
 
 
-def _row(src: str | None, line: _Line) -> WaitRow:
+def _row(src: str | None, line: _Line, has_launch_times: bool) -> WaitRow:
     calls = [call for call, _ in largest_first(line.calls)]
     causes = [
         CauseRow(name, cause_src, ms(tally.us), why)
         for (name, cause_src, why), tally in largest_first(line.causes)
     ]
     rest_us = line.us - line.off_timeline_us - sum(tally.us for tally in line.causes.values())
-    for name, us in ((_rest_of(calls[0][0]), rest_us), (_OFF_TIMELINE, line.off_timeline_us)):
+    rest = "(untimed kernels, and the rest)" if has_launch_times else _rest_of(calls[0][0])
+    for name, us in ((rest, rest_us), (_OFF_TIMELINE, line.off_timeline_us)):
         causes += [CauseRow(name, None, ms(us), REST)] if ms(us) > 0 else []
     return WaitRow(
         src,

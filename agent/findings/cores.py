@@ -48,7 +48,9 @@ def find(subject: Subject) -> Iterator[Finding]:
     stake_ms = round(max(on_host_ms, 0.0) * subject.waiting_share, 3)
     if gpus and subject.time.share(stake_ms) < _LEAST_SHARE_WITH_GPUS:
         return
-    if threads >= _EXCESS * max(use.usable, 1):
+    # A GPU's workers are many, and no setting of OpenMP's is about them.
+    on_cpu_ms = gpus.host_operators.time_within(subject.periods) / 1000 if gpus else on_host_ms
+    if threads >= _EXCESS * max(use.usable, 1) and 2 * on_cpu_ms >= on_host_ms:
         yield _too_many(subject, use, threads, len(peers), evidence, stake_ms)
     elif use.throttled_share >= _THROTTLED_SHARE and info.cpu_quota:
         remedy = "Raise the container's CPU limit, or run less in it."

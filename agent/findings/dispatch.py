@@ -70,15 +70,15 @@ def find(subject: Subject) -> Iterator[Finding]:
             at_stake_ms=round(time.dispatch_ms * busiest / count, 3),
         )
     elif subject.process.gpus:
-        yield from _launch_bound(subject)
+        yield from _launch_bound(subject, rounds)
 
 
-def _launch_bound(subject: Subject) -> Iterator[Finding]:
+def _launch_bound(subject: Subject, rounds: int) -> Iterator[Finding]:
     time, kernels = subject.time, [runs for runs in subject.operators if runs_kernels(runs.site)]
     lines: collections.Counter[str | None] = collections.Counter()
     for runs in kernels:
         lines[runs.site.args.src] += runs.times
-    if not lines:
+    if sum(lines.values()) < max(5 * rounds, 1):
         return
     count, ((src, most),) = sum(lines.values()), lines.most_common(1)
     yield Finding(
@@ -88,9 +88,9 @@ def _launch_bound(subject: Subject) -> Iterator[Finding]:
         f"{plural(count, 'operator')} ran for {1000 * total_ms(kernels) / count:.0f} µs each, and "
         f"the GPU waited {1000 * time.dispatch_ms / count:.0f} µs for each. {most:,} of them come "
         f"from {src or 'one place'}.",
-        "Give each operator more work, with a larger batch. Hybridize with static_alloc=True and "
-        "static_shape=True, on which MXNET_ENABLE_CUDA_GRAPHS=1 (MXNet 1.8 and 1.9) launches many "
-        "kernels at once. For the optimizer, raise its aggregate_num.",
+        "Give each operator more work, with a larger batch. On MXNet 1.8 and 1.9, "
+        "MXNET_ENABLE_CUDA_GRAPHS=1 launches many kernels at once, for a Module or for a block "
+        "that is hybridized with static_alloc and static_shape.",
         round(time.dispatch_ms, 3),
     )
 

@@ -44,14 +44,15 @@ def find(subject: Subject) -> Iterator[Finding]:
     if gpus and gpus.is_timed and subject.phase.kind != STARTUP:
         yield from _straggler(subject, gpus)
         yield from _host_copies(subject)
-        yield from _recurring_preparation(subject)
+        yield from _recurring_preparation(subject, gpus)
 
 
 def _straggler(subject: Subject, gpus: GpuWork) -> Iterator[Finding]:
     busy = {name: own.time_within(subject.periods) / 1000 for name, own in gpus.kernels.items()}
     slowest = max(busy, key=busy.__getitem__)
     others = [n for n in busy if n != slowest and busy[n] > _LEAST_PART * busy[slowest]]
-    if not others:
+    # Replicas that serve requests do not wait for each other.
+    if not others or subject.steps.serving or subject.steps.threads > 1:
         return
     usual = statistics.median(busy[name] for name in others)
     with_others = functools.reduce(Periods.__or__, (gpus.kernels[name] for name in others))
@@ -148,7 +149,7 @@ def _describe_copies(group: list[Runs]) -> str:
     return f"{text} for {size(_bytes(group))}, at {rate(speed)} GB/s." if speed else f"{text}."
 
 
-def _recurring_preparation(subject: Subject) -> Iterator[Finding]:
+def _recurring_preparation(subject: Subject, gpus: GpuWork) -> Iterator[Finding]:
     process, loop = subject.process, subject.phase.loop
     if not loop:
         return
@@ -159,8 +160,12 @@ def _recurring_preparation(subject: Subject) -> Iterator[Finding]:
             if began < end and process.sites[number].kind is Kind.PREPARATION:
                 times[process.sites[number]] += us / 1000
                 steps.add(bisect.bisect_left(loop.finishes, began))
-    stake = subject.engine_stake_ms(sum(times.values()))
-    if len(steps) < MIN_TIMES or subject.time.share(stake) < PREPARATION_SHARE:
+    if len(steps) < MIN_TIMES:
+        return
+    # Tuning first waits for the kernels before it, and several GPUs tune at once.
+    alone_us = (gpus.preparations - gpus.all_kernels).time_within(subject.periods)
+    stake = subject.engine_stake_ms(alone_us / 1000)
+    if subject.time.share(stake) < PREPARATION_SHARE:
         return
     by_name = {
         name: sum(ms for s, ms in times.items() if s.name == name) for name in _STOP_PREPARING

@@ -6,7 +6,7 @@ import collections
 from typing import Hashable, Iterator, Sequence
 
 from ..analysis.finding import NOTE, WARNING, Finding
-from ..analysis.gpu_work import is_host_copy, is_traffic
+from ..analysis.gpu_work import is_host_copy, is_on_gpu, is_traffic
 from ..analysis.operator_runs import Runs, operator_names, total_ms
 from ..analysis.operators import describe_shapes
 from ..analysis.run import Site
@@ -138,6 +138,8 @@ def _dominant(subject: Subject) -> Iterator[Finding]:
         site.args.src,
         describe_runs(group)
         + (f", at {describe_rate(first)}." if expected_us else ".")
+        + " It runs on the CPU, and not on a GPU."
+        * bool(subject.process.gpus and not is_on_gpu(site))
         + f" {suspect.evidence}" * is_suspect,
         cheaper or (suspect.remedy if is_suspect else less),
         round(stake_ms, 3),

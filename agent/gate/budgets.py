@@ -44,7 +44,13 @@ def _broken(head: Profile, settings: Settings) -> Iterator[Change]:
             what = f"at the peak of {device}"
             yield from _check("max_memory", settings, peak.lowest, "bytes", what, peak.owners)
     # Noise only adds time, so the fastest run is the fairest.
-    if _is_set("max_operator_ms", settings, bool(work.times) and not head.has_launch_times, head):
+    if settings.max_operator_ms is not None and head.has_launch_times:
+        raise UserError(
+            f"the budget max_operator_ms cannot be checked, because the GPU operators of "
+            f"{head.sources[0]} are launch only; unset MXPROF_GPU_TIMES, or see whether the run "
+            "warns of the driver"
+        )
+    if _is_set("max_operator_ms", settings, bool(work.times), head):
         best = min(work.times, key=lambda run: run.operator_total)
         what = f"in operators{per}"
         yield from _check(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from msgspec.structs import replace
 
 from ..errors import UserError
@@ -19,6 +21,9 @@ from .settings import TIME_KINDS, Settings
 from .soundness import check_alike
 from .times import compare_times
 from .totals import measures
+
+# A replayed CUDA graph does not say which operators are in it.
+_HIDDEN_BY_GRAPHS = ("work", "operators", "shapes")
 
 
 def judge(base: Profile | None, head: Profile, settings: Settings) -> Comparison:
@@ -64,6 +69,8 @@ def _check(
     peaks = compare_peaks(base, head, settings) if base.peaks and head.peaks else Outcome()
     if not has_same_steps:
         return _without_skipped(peaks, settings), _skipped("The sides have different steps.")
+    if base.has_cuda_graphs or head.has_cuda_graphs:
+        settings = dataclasses.replace(settings, skip=(*settings.skip, *_HIDDEN_BY_GRAPHS))
     checks = Checks(base, head, settings)
     outcome = checks.outcome
     doubt = _doubt_about_gpu_times(base, head)

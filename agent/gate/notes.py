@@ -32,6 +32,11 @@ def notes_on(base: Profile | None, head: Profile, settings: Settings) -> Iterato
         yield f"Only what {head.window} chooses is compared."
     if capture.per == "run" and not (settings.whole_run or head.window or has_missed_steps):
         yield "There are no steps after warm-up to divide by, so figures are of whole runs."
+    if any(side.has_cuda_graphs for side in sides):
+        yield (
+            "CUDA graphs hide their operators, so counts, shapes and work cannot fail. Record "
+            "without MXNET_ENABLE_CUDA_GRAPHS to check them."
+        )
     if not capture.python_calls:
         yield "Python's calls were not recorded, so syncs and Python's time are not checked."
     if not capture.memory:

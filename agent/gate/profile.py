@@ -21,6 +21,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..analysis.thread_steps import INFERENCE, TRAIN
+from ..trace.kinds import CUDA_GRAPH
 
 # The exact measures, as fields of `Work`.
 COUNTS = ("operators", "syncs", "allocated")
@@ -221,6 +222,12 @@ class Profile(Struct):
     @property
     def has_launch_times(self) -> bool:
         return LAUNCH_ONLY in self.environment.get(GPU_TIMES, "")
+
+    @property
+    def has_cuda_graphs(self) -> bool:
+        return any(
+            site.name == CUDA_GRAPH for work in self.phases.values() for site in work.operators
+        )
 
     @property
     def has_work(self) -> bool:

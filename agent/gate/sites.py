@@ -93,9 +93,14 @@ def _by_step(
 
 
 def _bytes_moved(site: Site) -> int:
-    """An operator without a formula is taken to read or write each dense array once."""
-    if site.work or not site.signature:
-        return site.work.bytes if site.work else 0
+    """An operator without a formula is taken to read or write each dense array once.
+
+    So is a GPU's copy, whose own count of bytes is missing where its time is.
+    """
+    if site.work and not site.args.copy_to:
+        return site.work.bytes
+    if not site.signature:
+        return 0
     arrays = (*site.signature.inputs, *(site.signature.outputs or ()))
     return sum(
         array.size * ELEMENT_BYTES.get(array.dtype or "", 0)

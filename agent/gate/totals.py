@@ -46,8 +46,8 @@ def _totals(profile: Profile, keys: Sequence[str]) -> dict[tuple[str, str], floa
     is_recorded = {
         "operators": True,
         "syncs": profile.capture.python_calls,
-        "flops": profile.has_work,
-        "moved": profile.has_work,
+        "flops": profile.has_work and not profile.has_cuda_graphs,
+        "moved": profile.has_work and not profile.has_cuda_graphs,
         "allocated": any(work.allocated for work in works),
     }
     totals = {
@@ -56,6 +56,8 @@ def _totals(profile: Profile, keys: Sequence[str]) -> dict[tuple[str, str], floa
         if is_recorded[table]
     }
     totals.update(sums(row for work in works for row in _times(work)))
+    if profile.has_launch_times:
+        totals.pop(("operator time", "ms"), None)
     return {key: round(value, 6) for key, value in totals.items()}
 
 

@@ -48,8 +48,8 @@ def gpus(summary: Summary) -> Iterator[Section]:
     )
     if any(use.busy_share is None for use in summary.devices.values()):
         lead = "A GPU whose operators were timed only as launches has no figures."
-    scope = "the main loop" if summary.steps.measured else "the work"
-    yield Section("gpus", f"GPUs in {scope}", lead, ["GPU", "ms", "Share"], "Share", rows)
+    title = "GPUs in the main loop" if summary.steps.measured else "GPUs"
+    yield Section("gpus", title, lead, ["GPU", "ms", "Share"], "Share", rows)
 
 
 def _row(summary: Summary, name: str, use: DeviceUse) -> Row:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterable, Iterator
 
 from .. import units
-from ..analysis.results import Summary
+from ..analysis.results import OperatorRow, Summary
 from ..analysis.window import STARTUP
 from . import layer_names
 from .table import (
@@ -32,6 +32,16 @@ def _first_details(details: Iterable[list[Cell]]) -> list[list[Cell]]:
     return with_rest(lines[:_DETAILS_SHOWN], lines[_DETAILS_SHOWN:])
 
 
+def _is_untimed(row: OperatorRow) -> bool:
+    return row.launch_only and not row.total_ms
+
+
+def _name(row: OperatorRow) -> str:
+    if row.launch_only:
+        return f"{row.name} ({'partly ' * bool(row.total_ms)}launch only)"
+    return f"{row.name} (async)" if row.is_async else row.name
+
+
 def operators(summary: Summary) -> Iterator[Section]:
     warmup = ", warm-up included" if summary.steps.warmup else ""
     scope = "this window" if summary.run.window else "the whole run"
@@ -42,10 +52,10 @@ def operators(summary: Summary) -> Iterator[Section]:
     rows = [
         Row(
             [
-                text(row.name + " (async)" * row.is_async + " (launch only)" * row.launch_only),
+                text(_name(row)),
                 count(row.count),
-                UNKNOWN if row.launch_only else total_ms(row.total_ms),
-                UNKNOWN if row.launch_only else share(row.share),
+                UNKNOWN if _is_untimed(row) else total_ms(row.total_ms),
+                UNKNOWN if _is_untimed(row) else share(row.share),
                 time_ms(row.median_ms),
                 time_ms(row.p95_ms),
                 rate(row.gflop_per_s),
@@ -55,7 +65,7 @@ def operators(summary: Summary) -> Iterator[Section]:
                 [
                     text(shape.shapes),
                     count(shape.count),
-                    UNKNOWN if row.launch_only else total_ms(shape.total_ms),
+                    UNKNOWN if _is_untimed(row) else total_ms(shape.total_ms),
                     BLANK,
                     time_ms(shape.median_ms),
                     time_ms(shape.p95_ms),

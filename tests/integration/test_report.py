@@ -303,3 +303,13 @@ def test_the_roofline_on_a_phone(open_report, tmp_path, monkeypatch, is_measured
     chart.get_by_role("slider").press("Home")
     expect(readout).to_contain_text("dot on")
     assert chart.evaluate("card => card.scrollWidth <= card.clientWidth")
+
+
+def test_a_gpus_pool_is_a_line_above_its_live_bytes(open_report, tmp_path):
+    trace = training().operator("dot", 30, 10, device="gpu/0")
+    for name, cat, size in (("Memory", "Device Storage", 4e6), ("Pool", "Device Pool", 9e6)):
+        counter = {"ph": "C", "cat": cat, "name": f"{name}: gpu/0", "pid": 100}
+        trace.body += [{**counter, "ts": ts, "args": {"bytes": size}} for ts in (0, 90_000)]
+    page = open_report(trace.write(tmp_path / "profile.json"))
+    expect(page.locator(".memory-chart polyline.pool").first).to_have_css("fill", "none")
+    expect(page.locator("#verdict").first).to_contain_text("gpu/0 busy")

@@ -59,6 +59,36 @@ def test_a_gpu_that_nobody_waits_for_hides_nothing(tmp_path):
     assert summary["devices"]["gpu/0"]["busy_share"] == pytest.approx(0.7, abs=0.05)
 
 
+def test_a_gpu_that_works_through_bursts_of_batches_waits_for_the_loader(tmp_path):
+    trace, free = Builder().process(), 0
+    for index in range(21):
+        start, loading = (
+            (270 * (index // 2), 268) if index % 2 == 0 else (270 * (index // 2) + 269, 0)
+        )
+        trace.span("data", "DataLoader", start, loading, src="train.py:3")
+        trace.span("dispatch", "CachedOp", start + loading, 1, src="train.py:5", layer="net")
+        free = max(free, start + loading + 1) + 95
+        trace.operator("dot", free - 95, 95, queued=1000 * (free - 95 - start - loading), **GPU)
+        trace.step(index, start, loading + 1, thread=100)
+    assert trace.summary(tmp_path)["verdict"] == "input-bound"
+
+
+def test_a_read_that_waits_for_an_operator_on_the_cpu_is_not_syncing(tmp_path):
+    trace = steps(kernel_ms=10)
+    trace.span("dispatch", "sort", 100, 0.1, src="train.py:9").operator("sort", 100.1, 500)
+    trace.wait(100.1, 500, "train.py:9", ("sort", "train.py:9", 500))
+    trace.step(6, 60.6, 539.5, thread=100)
+    idle = trace.summary(tmp_path)["devices"]["gpu/0"]["idle"]
+    assert (idle["cpu_operators_ms"], idle["syncing_ms"]) == pytest.approx((500, 0), abs=0.01)
+
+
+def test_the_step_in_which_the_timeline_stops_is_not_measured(tmp_path):
+    trace = steps()
+    trace.stays[100]["args"]["truncated"] = True
+    trace.operator("copy", 300.7, 1, queued=50, **GPU).step(6, 300.6, 2, thread=100)
+    assert trace.summary(tmp_path)["steps"]["sustained_ms"] == pytest.approx(50.1)
+
+
 @pytest.mark.parametrize(
     "trace",
     [

@@ -12,8 +12,7 @@ QUICK_KERNELS_SLOW_LAUNCHES = {"SIM_KERNEL_US": 2, "SIM_LAUNCH_US": 30}
 
 
 def kinds_of(run):
-    """A kvstore's threads on the host may be too many for the machine that runs the tests."""
-    return [f["kind"] for f in warnings_of(run.summary) if f["kind"] != "too-many-threads"]
+    return [finding["kind"] for finding in warnings_of(run.summary)]
 
 
 def check_busy_share(run, gpu=0):
@@ -76,6 +75,13 @@ def test_a_launch_bound_program(on_gpu, mode, kind):
     assert run.summary["verdict"] == "dispatch-bound"
     assert check_busy_share(run) == "launching_ms"
     assert kinds_of(run)[0] == kind
+
+
+def test_the_naive_engines_calls_hold_its_kernels(on_gpu):
+    variables = {"MXNET_ENGINE_TYPE": "NaiveEngine", "SIM_GFLOPS": 200, "SIM_LAUNCH_US": 1500}
+    run = on_gpu(TRAINING, "convolutions", "--mode", "eager", "--steps", "4", **variables)
+    time, use = run.summary["breakdown"], run.summary["devices"]["gpu/0"]
+    assert time["compute_ms"] == pytest.approx(use["busy_ms"], rel=0.05)
 
 
 def test_an_input_bound_program(on_gpu):

@@ -29,6 +29,16 @@ def test_slower_kernels_fail_the_gate_though_their_launches_are_not(on_gpu, tmp_
     assert 3.8 < slower["head"] / slower["base"] < 4.2
 
 
+def test_what_is_not_known_is_no_regression(on_gpu, tmp_path):
+    arguments = ("gpu_training.py", "wide", "--mode", "static", "--dropout")
+    plain = on_gpu(*arguments).path
+    for variable in ({"MXPROF_GPU_TIMES": 0}, {"MXNET_ENABLE_CUDA_GRAPHS": 1}):
+        other = on_gpu(*arguments, **variable).path
+        for sides in ((plain, other), (other, plain)):
+            done = mxprof(tmp_path, "diff", *sides, "--skip", "memory")
+            assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_a_tests_budget_is_of_device_time(simulator, tmp_path):
     (tmp_path / "test_suite.py").write_text(
         "import mxnet as mx, pytest\n"
