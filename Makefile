@@ -19,7 +19,7 @@ WARNINGS := -fsyntax-only -Wall -Wextra -Wshadow -Werror -D_GNU_SOURCE -Inative
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-fast test-versions test-mkl test-gpu test-packaging test-horovod lint \
-	check-gpu environments soak benchmark
+	test-gpu-core check-gpu environments soak benchmark
 .SECONDARY:
 
 demo: $(EXTENSION)
@@ -44,8 +44,11 @@ test-mkl: .venv-mxnet-mkl-1.6.0/.wheel
 # MXNet's CUDA builds, on a simulated device.
 test-gpu: $(GPU_MXNETS:%=test-gpu-%)
 
+test-gpu-core: GPU_TESTS := -m core
+test-gpu-core: test-gpu
+
 test-gpu-%: .venv-mxnet-%/.wheel
-	.venv-mxnet-$*/bin/$(PYTEST) tests/gpu/with_mxnet
+	.venv-mxnet-$*/bin/$(PYTEST) tests/gpu/with_mxnet $(GPU_TESTS)
 
 # The timing code on a real GPU. It needs only a C compiler and NVIDIA's driver.
 check-gpu: build/check-gpu

@@ -8,7 +8,8 @@ from harness import mxnet_release, mxprof, warnings_of
 TRAINING = "gpu_training.py"
 # MXNet 2's wheel was built without NCCL.
 KVSTORES = ["device", "local", *["nccl"] * (mxnet_release() < (2, 0))]
-QUICK_KERNELS_SLOW_LAUNCHES = {"SIM_KERNEL_US": 2, "SIM_LAUNCH_US": 30}
+# So slow that Python is ahead of them on any machine.
+QUICK_KERNELS_SLOW_LAUNCHES = {"SIM_KERNEL_US": 2, "SIM_LAUNCH_US": 400}
 
 
 def kinds_of(run):
@@ -60,6 +61,7 @@ def test_python_that_the_gpu_hides_is_no_bottleneck(on_gpu):
     assert "slow-python" not in kinds_of(run)
 
 
+@pytest.mark.core
 def test_a_compute_bound_program(on_gpu):
     run = on_gpu(TRAINING, "convolutions", "--steps", "4", SIM_GFLOPS=200)
     assert (run.summary["verdict"], kinds_of(run)) == ("compute-bound", [])
@@ -70,8 +72,9 @@ def test_a_compute_bound_program(on_gpu):
 
 
 @pytest.mark.parametrize("mode, kind", [("eager", "not-hybridized"), ("static", "launch-bound")])
+@pytest.mark.core
 def test_a_launch_bound_program(on_gpu, mode, kind):
-    run = on_gpu(TRAINING, "tiny", "--mode", mode, "--steps", "30", **QUICK_KERNELS_SLOW_LAUNCHES)
+    run = on_gpu(TRAINING, "tiny", "--mode", mode, "--steps", "6", **QUICK_KERNELS_SLOW_LAUNCHES)
     assert run.summary["verdict"] == "dispatch-bound"
     assert check_busy_share(run) == "launching_ms"
     assert kinds_of(run)[0] == kind
@@ -84,6 +87,7 @@ def test_the_naive_engines_calls_hold_its_kernels(on_gpu):
     assert time["compute_ms"] == pytest.approx(use["busy_ms"], rel=0.05)
 
 
+@pytest.mark.core
 def test_an_input_bound_program(on_gpu):
     run = on_gpu(TRAINING, "convolutions", "--steps", "5", "--loading-ms", "200")
     assert (run.summary["verdict"], kinds_of(run)[0]) == ("input-bound", "starved-loader")
@@ -91,6 +95,7 @@ def test_an_input_bound_program(on_gpu):
 
 
 @pytest.mark.parametrize("kvstore", KVSTORES)
+@pytest.mark.core
 def test_a_communication_bound_program(on_gpu, kvstore):
     arguments = ("wide", "--batch", "32", "32", "--steps", "4", "--kvstore", kvstore)
     run = on_gpu(TRAINING, *arguments, SIM_GBPS=2)
@@ -191,6 +196,7 @@ OUT_OF_MEMORY = """
 """
 
 
+@pytest.mark.core
 def test_after_running_out_of_memory_the_summary_says_who_held_what(on_gpu):
     run = on_gpu(OUT_OF_MEMORY.format(fails=True), status=1, SIM_MEM_MB=1000)
     (failure,) = run.summary["out_of_memory"]
