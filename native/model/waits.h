@@ -1,4 +1,4 @@
-/* Explains a wait by walking its critical path backwards through the graph. */
+/* A wait, from its start until it can be explained, and the history that it keeps meanwhile. */
 #ifndef MXPROF_WAITS_H
 #define MXPROF_WAITS_H
 
