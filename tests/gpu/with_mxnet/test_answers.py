@@ -183,6 +183,7 @@ def test_a_pool_full_of_unused_sizes(on_gpu):
     assert "on gpu/1" in finding["message"] and "MXNET_GPU_MEM_POOL_TYPE" in finding["remedy"]
 
 
+SMALL_GPU = {"SIM_MEM_MB": 1000, "MXNET_GPU_WORKER_NTHREADS": 1}
 OUT_OF_MEMORY = """
     import mxnet as mx
     MB = 2**18
@@ -190,6 +191,7 @@ OUT_OF_MEMORY = """
     also = mx.nd.zeros(50 * MB, ctx=mx.gpu())  # small
     for size in (300, 400, 200):
         mx.nd.zeros(size * MB, ctx=mx.gpu()).wait_to_read()
+        also[:] = 0  # the one worker has let go of that array before it runs this
         mx.nd.waitall()
     if {fails}:
         mx.nd.ones(600 * MB, ctx=mx.gpu()).wait_to_read()  # fails
@@ -198,7 +200,7 @@ OUT_OF_MEMORY = """
 
 @pytest.mark.core
 def test_after_running_out_of_memory_the_summary_says_who_held_what(on_gpu):
-    run = on_gpu(OUT_OF_MEMORY.format(fails=True), status=1, SIM_MEM_MB=1000)
+    run = on_gpu(OUT_OF_MEMORY.format(fails=True), status=1, **SMALL_GPU)
     (failure,) = run.summary["out_of_memory"]
     keys = ("requested", "live", "idle", "reserved", "free", "total")
     assert [failure[f"{key}_bytes"] >> 20 for key in keys] == [600, 550, 200, 750, 450, 1000]
@@ -211,6 +213,6 @@ def test_after_running_out_of_memory_the_summary_says_who_held_what(on_gpu):
 
 
 def test_a_pool_that_makes_room_has_not_run_out(on_gpu):
-    run = on_gpu(OUT_OF_MEMORY.format(fails=False), SIM_MEM_MB=1000)
+    run = on_gpu(OUT_OF_MEMORY.format(fails=False), **SMALL_GPU)
     assert run.summary["out_of_memory"] == []
     assert run.summary["memory"]["gpu/0"]["peak_reserved_bytes"] == run.log.peak_bytes[0]
