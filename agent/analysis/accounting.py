@@ -75,11 +75,8 @@ class Account:
     def replace_part(self, part: Account, **times: float) -> None:
         """Takes out the time of some of its periods, and puts in how else that was spent."""
         for name in _PARTS:
-            setattr(
-                self,
-                name,
-                max(getattr(self, name) - getattr(part, name), 0.0) + times.get(name, 0.0),
-            )
+            rest = max(getattr(self, name) - getattr(part, name), 0.0)
+            setattr(self, name, rest + times.get(name, 0.0))
 
 
 def in_pairs(times: array[float]) -> list[Period]:

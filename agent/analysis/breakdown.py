@@ -82,7 +82,7 @@ def break_down(
 def _part_of_empty_waits(process: ProcessRun) -> str:
     """Nothing recorded ran during these: kernels that were not timed, an operator that the mode
     leaves out, another thread that held the GIL, or else the hand-over to a worker."""
-    if process.gpus and not process.gpus.is_timed:
+    if process.has_launch_times:
         return "compute"
     if "MXNET_PROFILER_MODE" in process.process.info.settings and not process.busy:
         return "compute"
@@ -98,7 +98,7 @@ def verdict(time: Breakdown, process: ProcessRun) -> tuple[str, str]:
     if time.wall_ms <= 0:
         return "mixed", NOTHING_TO_JUDGE
     busy = time.share(time.engine_busy_ms)
-    is_timed = not process.gpus or process.gpus.is_timed
+    is_timed = not process.has_launch_times
     if not is_timed and time.share(time.compute_ms) > 1 - SATURATED:
         return "mixed", (
             f"Python waits for the GPU {time.share(time.compute_ms):.0%} of the time; this trace "

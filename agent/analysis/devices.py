@@ -80,6 +80,6 @@ def _fetches_and_reads(process: ProcessRun, threads: list[int]) -> tuple[Periods
             site = process.sites[number]
             if site.kind is Kind.FETCH:
                 fetches.append((start, start + us))
-            elif site.kind is Kind.WAIT and is_read(site):
+            elif is_read(site):
                 reads.append((start, start + us))
     return union(fetches), union(reads)

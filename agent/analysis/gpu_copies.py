@@ -7,6 +7,7 @@ from typing import Optional, Tuple
 from .results import CopyRow, ms
 from .run import Site
 from .tally import OTHERS, Table, Tally
+from .work_sum import per_nanosecond
 
 # The line, the GPU, where the bytes went, and whether they are communication.
 _Key = Tuple[Optional[str], str, str, bool]
@@ -40,4 +41,4 @@ class GpuCopies:
 
 
 def gb_per_s(size: int | None, us: float) -> float | None:
-    return float(f"{size / us / 1000:.6g}") if size and us >= 0.001 else None
+    return per_nanosecond(size, us) if size else None

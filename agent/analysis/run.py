@@ -159,6 +159,11 @@ class ProcessRun:
         work = GpuWork(self)
         return work if work.names else None
 
+    @property
+    def has_launch_times(self) -> bool:
+        """Whether a GPU's operators were timed only as launches."""
+        return bool(self.gpus and not self.gpus.is_timed)
+
     @functools.cached_property
     def engine_sites(self) -> list[Site]:
         return [self.sites[number] for number in set(SpanTable(self.operators).sites)]

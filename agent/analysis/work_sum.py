@@ -12,6 +12,10 @@ _LEAST_US = 0.001
 _MAX_COUNT = 2**63
 
 
+def per_nanosecond(amount: int, us: float) -> float | None:
+    return float(f"{amount / us / 1000:.6g}") if us >= _LEAST_US else None
+
+
 class WorkSum:
     """A total is None once a run could not be counted, since a part would pass for the whole.
 
@@ -46,15 +50,11 @@ class WorkSum:
 
     @property
     def gflop_per_s(self) -> float | None:
-        return self._per_nanosecond(self._timed_flops)
+        return per_nanosecond(self._timed_flops, self._timed_us)
 
     @property
     def gb_per_s(self) -> float | None:
-        return self._per_nanosecond(self._timed_bytes)
-
-    def _per_nanosecond(self, amount: int) -> float | None:
-        is_timed = self._timed_us >= _LEAST_US
-        return float(f"{amount / self._timed_us / 1000:.6g}") if is_timed else None
+        return per_nanosecond(self._timed_bytes, self._timed_us)
 
     def columns(self) -> dict[str, Any]:
         """By their names in a row of the summary."""

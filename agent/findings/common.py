@@ -107,11 +107,6 @@ class Subject:
     def lacks_cores(self) -> bool:
         return self.waiting_share >= WAITING_SHARE and self.periods.total() >= _LEAST_COUNTED_US
 
-    @property
-    def knows_engine(self) -> bool:
-        """False where a GPU's operators were timed only as launches."""
-        return not self.process.gpus or self.process.gpus.is_timed
-
     def engine_stake_ms(self, operator_ms: float) -> float:
         """Operators hold the program up only for as long as it waits for them."""
         return max(min(operator_ms, self.time.compute_ms), 0.0)

@@ -29,9 +29,11 @@ def _copies(subject: Subject) -> Iterator[Finding]:
         lambda site: not kinds.is_part_of_saving(site.name, site.args.via),
     )
     stake = min(sum(subject.recurring_ms(tally) for _, tally in lines), time.copy_ms)
+    if time.share(stake) < COPY_SHARE:
+        return
     with_gpus = total_ms(runs for runs in subject.operators if is_host_copy(runs.site))
     # Copies with a GPU have a finding of their own, which knows their bytes.
-    if time.share(stake) < COPY_SHARE or time.share(min(with_gpus, time.copy_ms)) >= COPY_SHARE:
+    if time.share(min(with_gpus, time.copy_ms)) >= COPY_SHARE:
         return
     yield Finding(
         "copies",

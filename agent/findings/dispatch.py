@@ -29,7 +29,7 @@ def find(subject: Subject) -> Iterator[Finding]:
     ):
         return
     # Start-up queues operators for each parameter, and no loop of the user's is to blame.
-    if subject.phase.kind == STARTUP or not subject.knows_engine:
+    if subject.phase.kind == STARTUP or subject.process.has_launch_times:
         return
     rounds = subject.steps.measured or _ROUNDS_WITHOUT_STEPS
     cost = "queue and launch" if subject.process.gpus else "queue"
@@ -78,9 +78,10 @@ def _launch_bound(subject: Subject, rounds: int) -> Iterator[Finding]:
     lines: collections.Counter[str | None] = collections.Counter()
     for runs in kernels:
         lines[runs.site.args.src] += runs.times
-    if sum(lines.values()) < max(5 * rounds, 1):
+    count = sum(lines.values())
+    if count < 5 * rounds:
         return
-    count, ((src, most),) = sum(lines.values()), lines.most_common(1)
+    ((src, most),) = lines.most_common(1)
     yield Finding(
         "launch-bound",
         "The GPU runs its operators faster than the host can queue and launch them.",

@@ -206,8 +206,8 @@ def _idle_pool(subject: Subject, device: str) -> Iterator[Finding]:
     variable = f"MXNET_{'CPU' if device == HOST else 'GPU'}_MEM_POOL_TYPE"
     if not pool or not operators:
         return
-    # MXNet 1 empties a GPU's pool at exit.
     since = operators.starts[len(operators) // 2]
+    # MXNet 1 empties a GPU's pool at exit.
     held = pool.values[-1] if device == HOST else pool.at(operators.end(len(operators) - 1))
     needed = sum(max(curve.between(since, process.end)) for curve in arrays)
     if held - needed < max(IDLE_BYTES, needed):

@@ -43,7 +43,7 @@ _CHEAPER = {
 
 
 def find(subject: Subject) -> Iterator[Finding]:
-    if subject.phase.kind != STARTUP and subject.knows_engine:
+    if subject.phase.kind != STARTUP and not subject.process.has_launch_times:
         yield from _slow(subject)
         yield from _dominant(subject)
 
@@ -131,6 +131,7 @@ def _dominant(subject: Subject) -> Iterator[Finding]:
     suspect, expected_us = suspects.of(subject, first), subject.rates.expected_us(site)
     is_suspect = suspect is not suspects.UNKNOWN and first.usual_us > (expected_us or 0.0)
     cheaper = _cheaper(site)
+    is_beside_gpus = bool(subject.process.gpus and not is_on_gpu(site))
     less = _FEWER_UPDATES if "update" in site.name else _LESS_WORK
     yield Finding(
         "dominant-operator",
@@ -138,8 +139,7 @@ def _dominant(subject: Subject) -> Iterator[Finding]:
         site.args.src,
         describe_runs(group)
         + (f", at {describe_rate(first)}." if expected_us else ".")
-        + " It runs on the CPU, and not on a GPU."
-        * bool(subject.process.gpus and not is_on_gpu(site))
+        + " It runs on the CPU, and not on a GPU." * is_beside_gpus
         + f" {suspect.evidence}" * is_suspect,
         cheaper or (suspect.remedy if is_suspect else less),
         round(stake_ms, 3),

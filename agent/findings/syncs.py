@@ -22,7 +22,7 @@ def find(subject: Subject) -> Iterator[Finding]:
     # A server has to read what it answers with.
     if steps.measured < MIN_TIMES or steps.serving or not time.engine_busy_ms:
         return
-    if not subject.knows_engine:
+    if subject.process.has_launch_times:
         return
     trains = steps.kind == TRAIN
 

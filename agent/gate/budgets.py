@@ -43,13 +43,13 @@ def _broken(head: Profile, settings: Settings) -> Iterator[Change]:
         for device, peak in (head.held or head.peaks).items():
             what = f"at the peak of {device}"
             yield from _check("max_memory", settings, peak.lowest, "bytes", what, peak.owners)
-    # Noise only adds time, so the fastest run is the fairest.
     if settings.max_operator_ms is not None and head.has_launch_times:
         raise UserError(
-            f"the budget max_operator_ms cannot be checked, because the GPU operators of "
+            "the budget max_operator_ms cannot be checked, because the GPU operators of "
             f"{head.sources[0]} are launch only; unset MXPROF_GPU_TIMES, or see whether the run "
             "warns of the driver"
         )
+    # Noise only adds time, so the fastest run is the fairest.
     if _is_set("max_operator_ms", settings, bool(work.times), head):
         best = min(work.times, key=lambda run: run.operator_total)
         what = f"in operators{per}"

@@ -12,8 +12,8 @@ struct timing_scope {
     struct stream *stream, *outer;
 };
 
-/* An operator begins on the CUstream `handle`. One that has others inside
- * it, as a bulk does, is not timed itself. */
+/* An operator begins on the CUstream `handle`. One that has others inside it, as a bulk does, is
+ * not timed itself. */
 struct timing_scope timing_enter(unsigned gpu, void *handle);
 /* The same, on the stream of the operator that is running, if there is one. */
 struct timing_scope timing_enter_inner(void);
