@@ -1,6 +1,24 @@
 """A profiling agent for Apache MXNet that needs no code change."""
 
 __version__ = "0.1.0"
+__all__ = ["Summary", "UserError", "attach", "summarize"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .api import Summary, summarize
+    from .errors import UserError
+else:
+
+    def __getattr__(name):
+        """Every profiled Python imports this module, so the reader loads on first use."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from . import api
+
+        return getattr(api, name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
 
 
 def attach() -> None:
@@ -8,3 +26,10 @@ def attach() -> None:
     from . import bootstrap
 
     bootstrap.attach()
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What ``%load_ext mxprof`` calls. It adds the cell magic ``%%mxprof``."""
+    from .notebook import magic
+
+    magic.install(shell)

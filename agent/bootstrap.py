@@ -9,7 +9,7 @@ from .originals import os, time
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
-    from typing import Callable
+    from typing import Callable, ContextManager
 
 _is_on = False
 _is_waiting = False
@@ -18,6 +18,9 @@ _bad_switch = ""
 # By the monotonic clock. A fork did not see Python start, so that time is kept by pid.
 _python_start: "dict[int, int]" = {}
 _import_start = 0
+# While the agent stands by, the variables that it would have set for child processes.
+withheld_variables: "dict[str, str]" = {}
+_around_start: "Callable[[], ContextManager[None]] | None" = None
 
 
 def start() -> None:
@@ -40,11 +43,42 @@ def start() -> None:
 
 def attach() -> None:
     global _bad_switch
-    if variables.is_disabled(os.environ) or _finish:
+    if variables.is_disabled(os.environ) or (_finish and not withheld_variables):
         return
     _bad_switch = ""
     os.environ[variables.AUTOSTART] = "1"  # for child processes
+    _stop_standing_by()
     _switch_on()
+    if not _finish:
+        _start_with_mxnet()
+
+
+def stand_by(around_start: "Callable[[], ContextManager[None]]") -> None:
+    """Attaches paused, with no file and no sign to child processes, unless the agent is on."""
+    global _around_start
+    _around_start = around_start
+    if not (_is_on or variables.is_disabled(os.environ)):
+        _switch_on()
+        _withhold_variables()
+        _start_with_mxnet()
+
+
+def _withhold_variables() -> None:
+    for name in variables.SET_BY_AGENT:
+        if name in os.environ:
+            withheld_variables[name] = os.environ.pop(name)
+
+
+def _stop_standing_by() -> None:
+    os.environ.update(withheld_variables)
+    withheld_variables.clear()
+    session = getattr(sys.modules.get("mxprof.capture.session"), "current", None)
+    if session:
+        session.stands_by = False
+        session.set_running(not session.config.paused)
+
+
+def _start_with_mxnet() -> None:
     base = sys.modules.get("mxnet.base")
     if base is None:
         _wait_for_mxnet()
@@ -62,7 +96,7 @@ def _switch_on() -> None:
     _is_on = True
     if not os.environ.get(variables.RUN):
         os.environ[variables.RUN] = variables.new_run()
-    _export_variables()
+    export_variables()
 
 
 def _at_exit() -> None:
@@ -70,7 +104,7 @@ def _at_exit() -> None:
         _finish()
 
 
-def _export_variables() -> None:
+def export_variables() -> None:
     """Sets what child processes inherit. os.environ keeps the values that the user gave."""
     for name in (variables.AUTOSTART, variables.MODE):
         if name in os.environ:
@@ -115,14 +149,16 @@ def _load_agent() -> bool:
             if "_native" in str(error)
             else "Install mxprof again"
         )
-        warn(f"the agent cannot load ({error}), so MXNet's own profiler runs instead. {way_out}")
+        instead = "" if withheld_variables else ", so MXNet's own profiler runs instead"
+        warn(f"the agent cannot load ({error}){instead}. {way_out}")
     return _is_on
 
 
 def _before_library_loads() -> None:
     """Keeps the built-in profiler from starting, and libmxnet from aborting on a word."""
     if _is_on and not _load_agent():
-        os.putenv(variables.AUTOSTART, "1")
+        if not withheld_variables:
+            os.putenv(variables.AUTOSTART, "1")
         return
     if _bad_switch:
         from .capture.messages import warn
@@ -138,21 +174,29 @@ def _after_library_loads(base: "ModuleType") -> None:
 
     # Any C API call makes the built-in profiler read its variables, once and for all.
     base._LIB.MXGetVersion(ctypes.byref(ctypes.c_int()))
-    _export_variables()
+    export_variables()
     if _is_on:
         _begin(base, late=False)
 
 
 def _begin(base: "ModuleType", late: bool) -> None:
     global _finish
+    from contextlib import nullcontext
+
     from .capture import hooks, session
     from .capture.messages import guarded
 
     if _finish:  # an import that failed is being tried again
         return
     _finish = session.end_at_exit
-    with guarded("start"):
+    with guarded("start"), (_around_start or nullcontext)():
+        # A notebook may set the variable itself, just before the import.
+        is_asked = not late and variables.parse_switch(os.environ.get(variables.AUTOSTART, ""))
+        stands_by = bool(withheld_variables) and not is_asked
+        _stop_standing_by()
         python_start = _python_start.get(os.getpid(), 0)
-        hooks.install(session.begin(base, late, python_start))
+        hooks.install(session.begin(base, late, python_start, stands_by))
+        if stands_by:
+            _withhold_variables()
         if python_start and _import_start:
             hooks.setup.record_before_import(python_start, _import_start)

@@ -9,6 +9,19 @@ def duration(ms: float) -> str:
     return f"{milliseconds(ms)} ms"
 
 
+def elapsed(ms: float) -> str:
+    """A time in a run, which may last for days."""
+    seconds = round(ms / 1000)
+    for unit, scale, minor, part in (
+        ("d", 86400, "h", 3600),
+        ("h", 3600, "min", 60),
+        ("min", 60, "s", 1),
+    ):
+        if seconds >= 2 * scale:
+            return f"{seconds // scale:,} {unit} {seconds % scale // part} {minor}"
+    return duration(ms)
+
+
 def milliseconds(ms: float) -> str:
     """About three significant digits, and no unit."""
     if ms == 0:
@@ -26,7 +39,7 @@ def rate(per_second: float) -> str:
 
 def size(count: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if abs(count) >= scale:
+        if abs(count) >= 0.99995 * scale:  # or it would round to 1,000.0 of the next
             return f"{count / scale:,.1f} {unit}"
     return f"{count:.0f} B"
 

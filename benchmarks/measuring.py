@@ -18,6 +18,7 @@ from typing import Callable, Mapping, NamedTuple, Sequence
 WORKLOADS = str(Path(__file__).resolve().with_name("workloads.py"))
 OFF: dict[str, str] = {}
 ON = {"MXNET_PROFILER_AUTOSTART": "1"}
+PAUSED = {**ON, "MXPROF_START": "paused", "MXPROF_OUTPUT": os.devnull}
 
 
 def built_in(mode: int) -> dict[str, str]:

@@ -8,12 +8,14 @@ import sys
 from functools import partial
 
 import measuring
-from measuring import OFF, ON, WORKLOADS, built_in
+from measuring import OFF, ON, PAUSED, WORKLOADS, built_in
 
 TITLES = {
     "tiny": ("100,000 tiny `x + 1`", 1.10),
     "lstm": ("Unrolled LSTM cell, 35 time steps, training", 1.10),
     "tutorial": ("The tutorial's network, training", 1.03),
+    "tiny-paused": ("100,000 tiny `x + 1`, paused", 1.04),
+    "lstm-paused": ("Unrolled LSTM cell, paused", 1.10),
 }
 
 
@@ -29,8 +31,8 @@ def seconds(workload: str, variables: dict[str, str]) -> float:
     return run.seconds
 
 
-def cpu_ratio(workload: str) -> float:
-    plain, profiled = measuring.side_by_side([WORKLOADS, workload], OFF, ON)
+def cpu_ratio(workload: str, variables: dict[str, str]) -> float:
+    plain, profiled = measuring.side_by_side([WORKLOADS, workload], OFF, variables)
     require_whole(workload, profiled)
     return profiled.cpu_seconds / plain.cpu_seconds
 
@@ -46,7 +48,6 @@ def main() -> int:
     parser.add_argument("--cpu-pairs", type=int, default=6, help="side by side; may be 0")
     parser.add_argument("--only", nargs="+", choices=TITLES, default=list(TITLES))
     args = parser.parse_args()
-    profilers = [(ON, args.pairs), (built_in(15), args.peer_pairs), (built_in(3), args.peer_pairs)]
     measuring.print_heading(
         "Workload",
         "Unprofiled",
@@ -57,8 +58,10 @@ def main() -> int:
         "Target",
     )
     is_missed = False
-    for workload in args.only:
-        title, target = TITLES[workload]
+    for case in args.only:
+        (title, target), (workload, _, is_paused) = TITLES[case], case.partition("-")
+        ours, peer_pairs = (PAUSED, 0) if is_paused else (ON, args.peer_pairs)
+        profilers = [(ours, args.pairs), (built_in(15), peer_pairs), (built_in(3), peer_pairs)]
         seconds(workload, OFF)  # fills the page cache
         unprofiled, cells = [], []
         for variables, count in profilers:
@@ -67,8 +70,8 @@ def main() -> int:
             ratios = [profiled / plain for plain, profiled in pairs]
             unprofiled += [plain for plain, _ in pairs]
             cells.append(cell(ratios))
-            is_missed |= variables is ON and statistics.median(ratios) > target
-        cells.append(cell([cpu_ratio(workload) for _ in range(args.cpu_pairs)]))
+            is_missed |= variables is ours and statistics.median(ratios) > target
+        cells.append(cell([cpu_ratio(workload, ours) for _ in range(args.cpu_pairs)]))
         measuring.print_row(
             title, f"{statistics.median(unprofiled):.1f} s", *cells, f"{target:.2f}x"
         )

@@ -1,138 +1,123 @@
-"""Kills at random moments, and forks under load. Exits 1 on a hang, a changed status, an
-unreadable trace, or a loss beyond the promise."""
+"""Long jobs under a size limit, kills at random moments, and forks under load. Exits 1 on a hang, a
+changed status, an unreadable trace, or a promise that does not hold."""
 
 from __future__ import annotations
 
 import argparse
-import collections
+import contextlib
 import json
-import random
-import signal
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import measuring
+import psutil
+import soak_kills
 
-PATIENCE_SECONDS = 60
-MOST_LOST_MS = 250
-ON = {**measuring.ON, "MXPROF_SAMPLE_RATE": "1000"}
-
-# Profiled or not, Python discards a KeyboardInterrupt that lands in an array's __del__.
-BUSY = """
-import _thread, os, signal, sys, time
-from mxnet import nd
-def interrupt_again():
-    time.sleep(0.001)
-    os.kill(os.getpid(), signal.SIGINT)
-def discarded(error):
-    if error.exc_type is KeyboardInterrupt and error.object.__name__ == "__del__":
-        _thread.start_new_thread(interrupt_again, ())
-sys.unraisablehook = discarded
-x = nd.ones((50, 50))
-print(flush=True)
-while True:
-    for _ in range(100):
-        y = nd.dot(x, x) + 1
-    y.wait_to_read()
-"""
-# Unprofiled, MXNet hangs if one thread forks while another is inside it. So the load is queued
-# operators, a writer that is behind, and children that write at the same time.
-FORKING = """
-import os, signal, sys
-from mxnet import nd
-x, children = nd.ones((50, 50)), {}
-def reap():
-    pid, status = os.wait()
-    assert status == children.pop(pid), status
-for number in range(int(sys.argv[1])):
-    for _ in range(200):
-        nd.dot(x, x)
-    is_killed = number % 3 == 0
-    pid = os.fork()
-    if not pid:
-        nd.exp(x).wait_to_read()
-        if is_killed:
-            os.kill(os.getpid(), signal.SIGTERM)
-        os._exit(7)
-    children[pid] = signal.SIGTERM if is_killed else 7 << 8
-    if len(children) > 3:
-        reap()
-while children:
-    reap()
-nd.waitall()
-"""
+JOBS = Path(__file__).resolve().with_name("soak_jobs.py")
+MAX_SIZE = 20_000_000
+MOST_GROWTH_MB, MOST_SECONDS_OFF = 2.0, 10.0
 
 
-def mxprof(folder: str, *arguments: str) -> None:
-    command = [sys.executable, "-m", "mxprof", *arguments]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"unreadable trace: {done.stderr}")
+class Reading(NamedTuple):
+    time: float
+    rss: int
+    written: int
 
 
-def kill_once(number: int, delay: float) -> tuple[bool, float]:
-    """Whether the file was torn, and the milliseconds from its last event to the signal."""
-    with tempfile.TemporaryDirectory() as folder:
-        env, command = measuring.environment(ON), [sys.executable, "-c", BUSY]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        with subprocess.Popen(command, cwd=folder, env=env, **pipes) as process:
-            try:
-                process.stdout.readline()
-                time.sleep(delay)
-                killed_at = time.time_ns()
-                process.send_signal(number)
-                if process.wait(PATIENCE_SECONDS) != -number:
-                    sys.exit(f"signal {number} gave status {process.returncode}")
-            except subprocess.TimeoutExpired:
-                process.kill()
-                sys.exit(f"signal {number} did not end it:\n{process.stderr.read().decode()}")
-            finally:
-                process.kill()
-        path, is_torn = Path(folder, "profile.json"), False
-        try:
-            trace = json.loads(path.read_bytes())
-        except ValueError:
-            if number != signal.SIGKILL:
-                raise
-            mxprof(folder, "merge", "profile.json", "-o", "whole.json")
-            trace, is_torn = json.loads(Path(folder, "whole.json").read_bytes()), True
-    # Start-up's spans end long before the loop begins, with no event in between to lose.
-    spans = (e for e in trace["traceEvents"] if e["ph"] == "X" and e["cat"] != "setup")
-    ends = [span["ts"] + span["dur"] for span in spans]
-    killed_us = (killed_at - trace["otherData"]["origin_unix_ns"]) / 1000
-    return is_torn, (killed_us - max(ends)) / 1000 if ends else delay * 1000
+def _watch(job: psutil.Popen, trace: Path) -> tuple[list[Reading], int]:
+    """Also returns the largest that the file was."""
+    readings, largest = [], 0
+    while job.poll() is None:
+        with contextlib.suppress(OSError, psutil.Error):
+            largest = max(largest, trace.stat().st_size)
+            with open(f"/proc/{job.pid}/task/{_flusher_of(job)}/io") as counters:
+                written = int(counters.read().split()[3])
+            readings.append(Reading(time.time(), job.memory_info().rss, written))
+        time.sleep(0.2)
+    return readings, max(largest, trace.stat().st_size)
 
 
-def fork_many(count: int) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        env = measuring.environment({**ON, "MXPROF_QUIET": "1"})
-        command = [sys.executable, "-c", FORKING, str(count)]
-        subprocess.run(command, cwd=folder, env=env, check=True, timeout=PATIENCE_SECONDS + count)
-        events = json.loads(Path(folder, "profile.json").read_bytes())["traceEvents"]
-    names = collections.Counter(e["name"] for e in events if e.get("cat") == "operator")
-    if (names["exp"], names["dot"]) != (count, 200 * count):
-        sys.exit(f"operators were lost or doubled: {names}")
+def _flusher_of(job: psutil.Popen) -> int | None:
+    names = Path(f"/proc/{job.pid}/task").glob("*/comm")
+    return next((int(n.parent.name) for n in names if n.read_text() == "mxprof-flusher\n"), None)
+
+
+def _part(readings: list[Reading], start: float, end: float) -> list[Reading]:
+    return readings[round(start * len(readings)) : round(end * len(readings))]
+
+
+def long_job(kind: str, seconds: float, folder: Path) -> dict[str, tuple[str, bool]]:
+    """For each promise: what was found, and whether it holds."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(JOBS, folder)
+    settings = {"MXPROF_MAX_SIZE": str(MAX_SIZE), "MXPROF_QUIET": "1", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, JOBS.name, kind, str(seconds)]
+    env, trace = measuring.environment({**measuring.ON, **settings}), folder / "profile.json"
+    job = psutil.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE)
+    readings, largest = _watch(job, trace)
+    facts = json.loads(job.stdout.read())
+    summary = json.loads(soak_kills.mxprof(str(folder), "summary", "--format", "json", trace.name))
+
+    # The file is full well before the first, and the slowdown comes after the second.
+    early, late = _part(readings, 0.2, 0.3), _part(readings, 0.78, 0.88)
+    first, last = (statistics.median(r.rss for r in part) / 1e6 for part in (early, late))
+    rate = (late[-1].written - early[0].written) / (late[-1].time - early[0].time)
+    passes = sum(row["count"] for row in summary["operators"] if row["name"] == "Convolution")
+    counts = (summary["steps"]["count"], passes)
+    slowdown = next((f for f in summary["findings"] if f["kind"] == "slowdown"), None)
+    origin = json.loads(trace.read_bytes())["otherData"]["origin_unix_ns"] / 1e9
+    off = origin + slowdown["slowdown"]["at_ms"] / 1000 - facts["slow_from"] if slowdown else 0
+    return {
+        "RSS": (f"{first:.1f} MB, then {last:.1f} MB", last - first <= MOST_GROWTH_MB),
+        "Largest file": (
+            f"{largest / 1e6:.2f} MB",
+            largest <= MAX_SIZE and summary["run"]["truncated"],
+        ),
+        "Written once full": (f"{rate / 1e6:.2f} MB/s", True),
+        "Steps and passes": (
+            f"{counts[0]:,} and {counts[1]:,}",
+            counts == (facts["steps"], facts["passes"]) and not summary["dropped_events"],
+        ),
+        "Slowdown": (
+            slowdown["message"] if slowdown else "not found",
+            bool(slowdown) and slowdown["src"] == f"{JOBS.name}:{facts['line']}",
+        ),
+        "Its start is off by": (f"{off:.1f} s", abs(off) <= MOST_SECONDS_OFF),
+    }
+
+
+def long_jobs(minutes: float, keep: Path | None) -> bool:
+    kinds = ("training", "server")
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        top = keep or Path(folder)
+        results = list(pool.map(lambda kind: long_job(kind, 60 * minutes, top / kind), kinds))
+    measuring.print_heading(f"{minutes:g} minutes", *kinds)
+    for promise in results[0]:
+        cells = (result[promise] for result in results)
+        measuring.print_row(promise, *(text + " FAILED" * (not holds) for text, holds in cells))
+    return all(holds for result in results for _, holds in result.values())
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--minutes", type=float, default=30, help="of the two jobs, side by side")
+    parser.add_argument("--keep", type=Path, help="a folder for their traces")
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--at-once", type=int, default=2, help="programs that are being killed")
     parser.add_argument("--forks", type=int, default=500)
     args = parser.parse_args()
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has it ignored
-    fork_many(args.forks)
-    print(f"{args.forks} forks: every status as expected, every operator there once")
-    chance = random.Random(0)
-    signals = [signal.SIGKILL, signal.SIGTERM, signal.SIGKILL, signal.SIGINT] * args.kills
-    results = [kill_once(number, chance.uniform(0, 0.6)) for number in signals[: args.kills]]
-    most_lost = max((lost for _, lost in results), default=0)
-    torn = sum(is_torn for is_torn, _ in results)
-    print(f"{args.kills} kills: every status as expected, every trace readable, {torn} torn")
-    print(f"at most {most_lost:.0f} ms were lost, of {MOST_LOST_MS} allowed")
-    return int(most_lost > MOST_LOST_MS)
+    if args.forks:
+        soak_kills.fork_many(args.forks)
+    has_passed = not args.minutes or long_jobs(args.minutes, args.keep)
+    has_passed &= not args.kills or soak_kills.kill_many(args.kills, args.at_once)
+    return int(not has_passed)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,16 @@ enum mode {
     MODE_RUNNING = 16
 };
 
-enum ending { END_NONE, END_EXIT, END_EXCEPTION, END_OS_EXIT, END_EXEC, END_SIGNAL, END_LEFT };
+enum ending {
+    END_NONE,
+    END_EXIT,
+    END_EXCEPTION,
+    END_OS_EXIT,
+    END_EXEC,
+    END_SIGNAL,
+    END_LEFT,
+    END_WINDOW
+};
 
 /* Texts. Each kind has room of its own in a full table, so that no flood takes another's names. */
 enum text_kind {
@@ -74,19 +83,34 @@ enum text_kind {
     TEXT_TEST,
     TEXT_PRIMITIVE,
     TEXT_MESSAGE,
+    TEXT_FUNCTION,
     TEXT_KINDS
 };
 enum text_id { NO_TEXT, LOST_TEXT };
 uint32_t mxp_intern(enum text_kind kind, const char *text, size_t length);
 const char *mxp_text(uint32_t id);
 size_t mxp_text_length(uint32_t id);
-/* A metadata event to write before the text's first use, along with that of the text `parent`. */
-void mxp_describe_text(uint32_t id, const char *event, const char *args_json, uint32_t parent);
+/* NO_TEXT where it has not been interned. */
+uint32_t mxp_find_text(const char *text, size_t length);
+/* Gives a layer or a source line a metadata event, to write before its first use along with that of
+ * the text `parent`. The event has the text, and the members of a JSON object. */
+void mxp_describe_text(enum text_kind kind, uint32_t id, const char *others_json, uint32_t parent);
+
+/* Interns a layer's path, or a more general one where room is short. */
+uint32_t mxp_layer(const char *path, size_t length);
+bool mxp_has_room_for_models(void);
+void mxp_note_shared_layers(void);
+/* Returns the layer's owner, who is the first to claim it. An `owner` of 0 only asks. */
+uint32_t mxp_claim_layer(uint32_t layer, uint32_t owner);
 
 /* Capture. Times are nanoseconds of CLOCK_MONOTONIC. */
 void mxp_set_mode(uint32_t mode);
+/* What a window of `mxprof record` gets while the mode is 0. Any other mode sets this too. */
+void mxp_set_kinds(uint32_t kinds);
 /* Says that the process began paused, at `start` or else now. */
 void mxp_begin_paused(uint64_t start);
+/* Writes the time from `start`, or from the last work after it, until now as a pause. */
+void mxp_mark_idle(uint64_t start);
 void mxp_set_test(uint32_t test);
 /* Ends the calling thread's step, and advances the serial number. The last three are text ids. */
 void mxp_step(uint32_t index, uint32_t flags, uint32_t src, uint32_t loop, uint32_t model);
@@ -114,9 +138,13 @@ enum code_owner { OWNER_USER, OWNER_LIBRARY, OWNER_MXNET, OWNER_AGENT, OWNER_KIN
 void mxp_set_folder(enum folder folder, const char *path);
 /* For code without a file that runs in this dictionary. Any other such code is a library's. */
 void mxp_set_owner_of_globals(uintptr_t globals, enum code_owner owner);
-/* `name` has room for MAX_PATH_SIZE bytes. */
-void mxp_name_file(const char *filename, char *name);
+/* Code of this file is a notebook's cell `In[number]`, or with 0 no longer. */
+void mxp_name_cell(const char *filename, uint32_t number, uint32_t lines_before);
+/* `name` has room for MAX_PATH_SIZE bytes. Returns what to add to the function's line numbers. */
+uint32_t mxp_name_file(const char *filename, const char *function, char *name);
 bool mxp_is_library(const char *filename);
+/* Whether the function is IPython's or its kernel's, and so runs the user's cells. */
+bool mxp_is_shell(const char *filename, const char *function);
 /* The id by which stacks hold a function, or 0 where there is no room. */
 uint32_t mxp_function(const char *name, const char *filename, uint32_t first_line,
                       uint32_t code_flags, uintptr_t globals);
@@ -178,13 +206,15 @@ bool mxp_redirect(const char *symbol, void *replacement);
  * the suffix of every node that is not named. */
 enum { BOUND_GRAPH = 0x40000000 };
 void mxp_name_node(uint32_t graph, const char *node, uint32_t layer);
+/* Names of nodes that were given before this number last changed may have made way for others. */
+uint32_t mxp_node_epoch(void);
 uint64_t mxp_node_count(void);
 void mxp_attach_vendors(void);
 
 /* The fallback: operator times from MXNet's own profiler. */
 void mxp_builtin_switch_off(void);
 bool mxp_builtin_start(void);
-void mxp_builtin_set_mode(uint32_t mode);
+void mxp_builtin_follow_mode(void);
 void mxp_builtin_collect(void);
 void mxp_builtin_stop(void);
 
@@ -205,8 +235,12 @@ bool mxp_can_compress(void);
 /* Moves to the file at an absolute path, or to none if it is empty. False where the disk has
  * stalled: the move then happens once it answers. */
 bool mxp_use_file(const char *path);
+/* A file that is new from now on has this for its time 0. */
+void mxp_set_run_start(uint64_t unix_ns);
 /* Lines of JSON that say who this process is. They go into this file, and each later one. */
 void mxp_describe_process(const char *events);
+/* Lets `mxprof record` ask for windows. `path` is the trace that this process means to write. */
+void mxp_listen(const char *path);
 void mxp_flush(void);
 void mxp_end(enum ending ending, int status);
 void mxp_watch_signals(void);
@@ -239,6 +273,7 @@ enum totals_scope { TOTALS_PROCESS, TOTALS_SINCE_RESET };
 size_t mxp_totals(enum totals_scope scope, bool reset, struct mxp_total *rows, size_t capacity);
 size_t mxp_test_costs(uint32_t test, struct mxp_line_cost *rows, size_t capacity);
 uint64_t mxp_test_pending(uint32_t test);
+void mxp_forget_test(uint32_t test);
 void mxp_health(struct mxp_health *health);
 
 /* Totals over a process and its children. Create or join them before mxp_start. Creating returns

@@ -121,6 +121,15 @@ class Trace:
     def counts(self, cat="operator"):
         return collections.Counter(span["name"] for span in self.spans(cat))
 
+    def all_counts(self, cat="operator"):
+        """Of the spans that ended, with those that are only in the totals."""
+        counts = collections.Counter(
+            span["name"] for span in self.spans(cat) if not span["args"].get("unfinished")
+        )
+        for total in (event["args"] for event in self.metadata("mxprof_totals")):
+            counts[total["name"]] += total["count"] * (total["cat"] == cat)
+        return +counts
+
     def only(self, cat, name=None):
         (span,) = self.spans(cat, name)
         return span

@@ -1,6 +1,7 @@
 """Works out a summary's figures a second time, naively, from a trace's raw events."""
 
 import collections
+import math
 import statistics
 
 from pytest import approx
@@ -29,7 +30,12 @@ def close_to(totals):
 def check_summary(summary, trace):
     """`trace` is a harness.Trace. Completed spans and totals both become rows like totals."""
     spans = [span for span in trace.spans() if not is_unfinished(span)]
+    cuts = {e["pid"]: e["args"].get("truncated_ts") for e in trace.metadata("mxprof_process")}
     rows = [{**span, **span.get("args", {}), "count": 1, "total_us": span["dur"]} for span in spans]
+    for row in rows:  # excerpts count as totals do
+        if row["ts"] >= (cuts.get(row["pid"]) or math.inf):
+            del row["dur"]
+            row.pop("waited_for", None)
     totals = [{**event["args"], "pid": event["pid"]} for event in trace.metadata("mxprof_totals")]
     of = collections.defaultdict(list)
     for row in rows + totals:
@@ -92,10 +98,10 @@ def check_custom_ops(summary, spans, waits):
 def check_steps(summary, steps, trace):
     assert summary["steps"]["count"] == sum(step["count"] for step in steps)
     # A step's span ends somewhere inside its turn of the loop, so each end may be a turn off.
-    times = [step["dur"] / 1000 for step in steps if step.get("index")]
+    times = [step["dur"] / 1000 for step in steps if step.get("index") and "dur" in step]
     loop = summary["phases"][summary["main_phase"]]
-    assert loop["steps"]["measured"] == len(times)
-    assert sum(times[1:]) <= loop["wall_ms"] + times[1] + 1e-3
+    assert loop["steps"]["measured"] == summary["steps"]["count"] - 1
+    assert sum(times[2:]) <= loop["wall_ms"] + 1e-3
     assert loop["wall_ms"] == approx(summary["breakdown"]["wall_ms"], abs=1e-3)
     for time in (phase["breakdown"] for phase in summary["phases"]):
         assert sum(time[f"{part}_ms"] for part in PARTS) == approx(time["wall_ms"], abs=1e-3)

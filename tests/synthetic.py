@@ -11,6 +11,7 @@ from mxprof.trace import Trace
 
 ENGINE_THREAD, CUSTOM_THREAD, EXTRA_TRACK = 900, 901, 5_000_000
 PARTS = ("compute", "dispatch", "data", "communication", "copy", "python", "idle")
+_SUMMED = (*PARTS[:-1], "asleep", "unexplained", "busy")
 AWKWARD_TEXT = '<img src=x onerror="alert(1)"> [bold]a|b `c` **d** \x1b[31m\n\u202e\ud800 naïve'
 
 
@@ -144,9 +145,36 @@ class Builder:
         self.tail.append(self._metadata("mxprof_totals", **sums, **args))
         return self
 
+    def full(self, at):
+        """This process's unbroken timeline ends there. Later spans are its excerpts'."""
+        self.stays[self.pid]["args"].update(truncated=True, truncated_ts=at * 1000)
+        return self
+
+    def interval(self, start, duration, *loops, **args):
+        """Each loop comes from `loop_sums`. `args` are as in the file, so in microseconds."""
+        until = round((start + duration) * 1000, 3)
+        sums = {"recorded_us": duration * 1000, "busy_us": sum(own["busy_us"] for own in loops)}
+        period = {"from": round(start * 1000, 3), "until": until, "loops": list(loops)}
+        self.tail.append(self._metadata("mxprof_interval", **{**period, **sums, **args}))
+        stay = self.stays[self.pid]["args"]
+        stay["last_ts"] = max(stay.get("last_ts", 0), until)
+        return self
+
+    def excerpt(self, why, start, duration, **args):
+        """Add its spans as any others. `args` are as in the file, so in microseconds."""
+        period = {"from": round(start * 1000, 3), "until": round((start + duration) * 1000, 3)}
+        self.tail.append(self._metadata("mxprof_excerpt", why=why, **period, **args))
+        return self
+
+    def _is_in_excerpt(self, event):
+        limit = self.stays.get(event["pid"], {}).get("args", {}).get("truncated_ts")
+        return limit is not None and round(_end(event), 3) > limit
+
     def events(self):
-        body = sorted(self.body, key=_end)
-        return [*self.head, *body, *self.stays.values(), *self.tail]
+        timed = sorted(self.body, key=_end)
+        body = [event for event in timed if not self._is_in_excerpt(event)]
+        excerpts = filter(self._is_in_excerpt, timed)
+        return [*self.head, *body, *self.stays.values(), *self.tail, *excerpts]
 
     def document(self):
         return {"displayTimeUnit": "ms", "otherData": self.other_data, "traceEvents": self.events()}
@@ -161,6 +189,26 @@ class Builder:
 
     def summary(self, folder):
         return summary_of(self.write(folder / "profile.json"))
+
+
+def loop_sums(first, count, each, kind="train", latency=None, slowest=None, **more):
+    """A loop's entry in an interval: `count` steps of `each` ms, from the index `first`.
+
+    `slowest` is (index, ms) of one of them that took longer. A part, such as `compute=8`, is in
+    ms for each step, and the engine is as busy as that. Other keys are as in the file.
+    """
+    parts = {f"{key}_us": more.pop(key) * count * 1000 for key in _SUMMED if key in more}
+
+    def times(usual):
+        index, longest = slowest or (first, usual)
+        bins = [[usual * 1000, count - 1], [longest * 1000, 1]] if slowest else []
+        return {"bins": bins or [[usual * 1000, count]], "max_us": longest * 1000, "slowest": index}
+
+    sums = {"kind": kind, "count": count, "first": first, "last": first + count - 1}
+    sums.update(times=times(each), busy_us=parts.get("compute_us", 0))
+    sums.update(us=sum(us * number for us, number in sums["times"]["bins"]))
+    sums.update({} if latency is None else {"latencies": times(latency)})
+    return {**sums, **parts, **more}
 
 
 def _end(event):

@@ -72,6 +72,10 @@ class Account:
             lambda: array("d")
         )
 
+    @property
+    def active(self) -> float:
+        return float(sum(max(getattr(self, part), 0.0) for part in _PARTS if part != "idle"))
+
     def replace_part(self, part: Account, **times: float) -> None:
         """Takes out the time of some of its periods, and puts in how else that was spent."""
         for name in _PARTS:

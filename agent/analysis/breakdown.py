@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable
+from typing import Iterable, NamedTuple
 
 from msgspec.structs import astuple
 
@@ -16,6 +16,10 @@ SATURATED = 0.8
 # A part with this share of the wall time names the verdict.
 DOMINANT = 0.5
 NOTHING_TO_JUDGE = "The trace has no completed work to judge."
+BEHIND_UNSEEN_QUEUE = (
+    "Most of the window's operators had not run when it closed. The engine was stuck, or busy with "
+    "operators that were queued during a pause and are not timed. Record a longer window."
+)
 
 _VERDICTS = {
     "compute": ("compute-bound", "running operators"),
@@ -33,18 +37,33 @@ _WORDS_WITH_GPUS = {
 _HIDEABLE = ("dispatch", "data", "copy", "python")
 
 
+class EngineTime(NamedTuple):
+    """Of some `wall` time. `computing` is `busy` without a GPU's copies."""
+
+    wall: float
+    busy: float
+    computing: float
+    in_traffic: float
+
+
 def break_down(
     process: ProcessRun, periods: Periods, account: Account, concurrency: float = 1.0
+) -> Breakdown:
+    busy = process.busy.time_within(periods)
+    computing = process.gpus.working.time_within(periods) if process.gpus else busy
+    in_traffic = process.traffic.time_within(periods) if process.traffic else 0.0
+    engine = EngineTime(periods.total(), busy, computing, in_traffic)
+    return divide(process, engine, account, concurrency)
+
+
+def divide(
+    process: ProcessRun, engine: EngineTime, account: Account, concurrency: float = 1.0
 ) -> Breakdown:
     """Python's time, except that what a saturated engine hides is charged to the engine.
 
     `account` may be of several threads, `concurrency` of which worked at a time.
     """
-    wall = periods.total()
-    busy = engine_busy = process.busy.time_within(periods)
-    if process.gpus:  # whose copies are no compute
-        busy = process.gpus.working.time_within(periods)
-    in_traffic = process.traffic.time_within(periods) if process.traffic else 0.0
+    wall, engine_busy, busy, in_traffic = engine
     parts = {part: max(getattr(account, part), 0.0) for part in _VERDICTS if part != "idle"}
     active = sum(parts.values()) + account.unexplained
     scale = min(1 / concurrency, wall / active) if active > 0 else 1.0
@@ -97,6 +116,8 @@ def verdict(time: Breakdown, process: ProcessRun) -> tuple[str, str]:
     """The verdict, and a sentence that backs it."""
     if time.wall_ms <= 0:
         return "mixed", NOTHING_TO_JUDGE
+    if process.has_unseen_queue:
+        return "mixed", BEHIND_UNSEEN_QUEUE
     busy = time.share(time.engine_busy_ms)
     is_timed = not process.has_launch_times
     if not is_timed and time.share(time.compute_ms) > 1 - SATURATED:
@@ -104,7 +125,7 @@ def verdict(time: Breakdown, process: ProcessRun) -> tuple[str, str]:
             f"Python waits for the GPU {time.share(time.compute_ms):.0%} of the time; this trace "
             "does not show what the GPU did."
         )
-    if not process.threads and busy < DOMINANT:
+    if not (process.threads or process.process.intervals) and busy < DOMINANT:
         return "mixed", (
             f"Operators ran {busy:.0%} of the time; this trace does not show what Python did."
         )

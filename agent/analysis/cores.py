@@ -14,6 +14,12 @@ def mean(process: ProcessRun, counter: str, periods: Periods) -> float:
     return process.counters[counter].integral(alive) / (periods.total() or 1.0)
 
 
+def with_core_counters(process: ProcessRun, periods: Periods) -> Periods:
+    """Under a small limit, an interval has those of memory alone."""
+    intervals = process.process.intervals
+    return periods - Periods((i.start, i.until) for i in intervals if kinds.CPU not in i.counters)
+
+
 def allowed_cores(process: ProcessRun, periods: Periods) -> float:
     """By affinity. The program may have changed it since it began."""
     middle = sum(periods.extent()) / 2

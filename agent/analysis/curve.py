@@ -31,6 +31,13 @@ class Curve:
             ordered = Curve(sorted(zip(self.times, self.values), key=operator.itemgetter(0)))
             self.times, self.values = ordered.times, ordered.values
 
+    def split(self, time: float) -> Curve:
+        """Takes out what comes after that time, and returns it."""
+        place, later = bisect.bisect_right(self.times, time), Curve()
+        later.times, later.values = self.times[place:], self.values[place:]
+        del self.times[place:], self.values[place:]
+        return later
+
     def at(self, time: float) -> float:
         place = bisect.bisect_right(self.times, time)
         return self.values[place - 1] if place else 0.0

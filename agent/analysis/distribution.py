@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 from array import array
 from typing import Callable, Iterable
@@ -19,6 +20,17 @@ def quantiles(values: Iterable[float], *fractions: float) -> list[float]:
     """Exact ones, of at least one value."""
     ordered = sorted(values)
     return [_interpolate(ordered.__getitem__, len(ordered), fraction) for fraction in fractions]
+
+
+def quantiles_of_bins(bins: Iterable[tuple[float, int]], *fractions: float) -> list[float]:
+    """Each bin is a value and how often it occurs. There is at least one value."""
+    values, counts = zip(*sorted(bins))
+    ranks = list(itertools.accumulate(counts))
+
+    def ranked(rank: int) -> float:
+        return float(values[bisect.bisect_right(ranks, rank)])
+
+    return [_interpolate(ranked, ranks[-1], fraction) for fraction in fractions]
 
 
 def _interpolate(ranked: Callable[[int], float], count: int, fraction: float) -> float:

@@ -20,7 +20,7 @@ def find_entries(process: ProcessRun) -> dict[int, ThreadSteps]:
     steps = {thread: _without_replaced(process, data) for thread, data in process.steps.items()}
     if 0 in steps:
         steps[next(iter(process.busiest_threads), 0)] = _of_first_release(process, steps.pop(0))
-    if not steps:
+    if not steps and not process.is_helper:
         steps = {thread: requests_without_model(process, thread) for thread in process.threads}
     found = _divide_all(process, steps)
     more = {thread: with_backward_steps(process, thread, own) for thread, own in found.items()}
@@ -38,7 +38,7 @@ def find_entries(process: ProcessRun) -> dict[int, ThreadSteps]:
     return _without(process, found, inner_steps(process, found))
 
 
-def _key_of(site: Site) -> LoopKey:
+def key_of(site: Site) -> LoopKey:
     return LoopKey(TRAIN if site.args.kind == TRAIN else INFERENCE, site.args.src, site.args.loop)
 
 
@@ -71,7 +71,7 @@ def _divide_all(process: ProcessRun, steps: dict[int, SpanTable]) -> dict[int, T
 
 def _divide(process: ProcessRun, thread: int, steps: SpanTable) -> Iterator[Entry]:
     sites, ends = process.sites, steps.starts
-    keys = {number: _key_of(sites[number]) for number in set(steps.sites)}
+    keys = {number: key_of(sites[number]) for number in set(steps.sites)}
     paused = {steps.position(pause.until) for pause in process.process.pauses if pause.until}
     if process.step_ends:
         gaps = map(operator.sub, map(operator.sub, ends[1:], steps.durations[1:]), ends)

@@ -59,7 +59,8 @@ class WeightedStacks:
 
     def __init__(self, phases: RunPhases, window: Window, layers: LayerView) -> None:
         self._run, self._window, self._layer_view = phases.run, window, layers
-        self._selections = list(phases.selections(window).values())
+        self._chosen = phases.choose(window)
+        self._selections = self._chosen.in_detail
         self._tree_of_lines = FrameTree()
 
     def weigh(self, weight: str, device: str | None = None) -> Weights:
@@ -147,7 +148,7 @@ class WeightedStacks:
         Peaks come at different moments, so their sum would be a level that was never reached.
         """
         found = []
-        for selection in self._selections:
+        for selection in map(self._chosen.with_counters, self._chosen.selections):
             recorded = recorded_peaks(selection)
             found += [(name, Peak(selection, peak, True)) for name, peak in recorded.items()]
             for name, curve in curves_of(selection).items():

@@ -20,7 +20,8 @@ from .thread_steps import INFERENCE, Entry, LoopKey, ThreadSteps, loop_lines
 from .turns import Pattern, ThreadTurns
 
 # A loop serves requests where its thread sleeps between turns for this share of its time.
-_ASLEEP_SHARE = 0.05
+ASLEEP_SHARE = 0.05
+_LEAST_TELLING = 5
 _COLUMNS = ("numbers", "threads", "steps", "since", "until", "starts", "finishes", "durations")
 
 
@@ -32,8 +33,9 @@ class Loop:
     `durations` is the time that is reported, and for a request it begins at its first call.
     """
 
-    def __init__(self, key: LoopKey) -> None:
-        self.kind, self.src = key.kind, key.src
+    def __init__(self, key: LoopKey, pattern: Pattern | None = None) -> None:
+        self.pattern = pattern
+        self.key, self.kind, self.src = key, key.kind, key.src
         self.is_in_library = bool(key.loop and not key.loop.startswith(f"{key.src}-"))
         self.numbers = array("i")  # as in MXPROF_STEPS
         self.threads = array("q")
@@ -55,6 +57,11 @@ class Loop:
         while last and self.until[last - 1] > self.finished_before:
             last -= 1
         return range(self.has_warm_up, last)
+
+    @property
+    def tells_enough(self) -> bool:
+        """Whether it shows what its other iterations are like, which a full file only sums up."""
+        return len(self) >= _LEAST_TELLING
 
     def periods_by_thread(
         self, starts: Sequence[float], ends: Sequence[float]
@@ -79,11 +86,12 @@ class Loop:
 _Placed = Tuple[Loop, slice, bool]  # an entry's rows, and whether it follows a pause
 
 
-def find_loops(process: ProcessRun) -> list[Loop]:
-    """In order of their first iterations."""
+def find_loops(process: ProcessRun, known: Iterable[Loop] = ()) -> list[Loop]:
+    """In order of their first iterations. Turns begin where those of `known` loops do."""
     found = find_entries(process)
     patterns = _patterns(process, found)
-    loops = {key: Loop(key) for key in patterns}
+    patterns.update((own.key, own.pattern) for own in known if own.pattern and own.key in patterns)
+    loops = {key: Loop(key, pattern) for key, pattern in patterns.items()}
     sleeps: dict[LoopKey, list[float]] = {key: [0, 0.0, 0.0] for key in loops}
     placed: dict[int, list[_Placed]] = collections.defaultdict(list)
     for thread, steps in found.items():
@@ -147,7 +155,7 @@ def _is_serving(loop: Loop, sleep_count: float, asleep: float, between: float) -
     if len(set(loop.threads)) > 1:
         return True
     is_usual = 2 * sleep_count >= len(loop) or 2 * asleep >= between
-    return is_usual and asleep > _ASLEEP_SHARE * (between + sum(loop.durations))
+    return is_usual and asleep > ASLEEP_SHARE * (between + sum(loop.durations))
 
 
 def _add_drawing(process: ProcessRun, key: LoopKey, loop: Loop) -> None:

@@ -35,6 +35,17 @@ def _median(curve: Curve) -> float | None:
     return distribution.quantile(0.5)
 
 
+def _evenly(selection: Selection, curve: Curve) -> Curve:
+    """Most samples of a full file are of its start, so its median goes by time."""
+    periods = selection.periods().between(curve.times[0], selection.process.end)
+    step = periods.total() / _BINS
+    counts = ((start, max(round((end - start) / step), 1), end) for start, end in periods)
+    times = (
+        start + (end - start) * n / count for start, count, end in counts for n in range(count)
+    )
+    return Curve((time, curve.at(time)) for time in times) or curve
+
+
 def _points(curve: Curve, origin: float, bins: int) -> list[tuple[float, int, int]]:
     """(ms, low, high) of each bin. A flat point marks the level of a quiet stretch."""
     times, points, first = curve.times, [], 0
@@ -87,7 +98,8 @@ def memory_of_process(
         memory = recorded.get(device) or peak_of(curves[device])
         pool = within(selection, pool_of(selection.process, device))
         reserved = max([*pool.values, memory.peak_reserved_bytes if selection.is_whole else 0])
-        typical = _median(curve) if curve else None
+        is_coarse = bool(selection.process.process.intervals)
+        typical = _median(_evenly(selection, curve) if is_coarse else curve) if curve else None
         uses[device] = MemoryUse(
             selection.process.pid,
             peak_bytes=memory.peak_bytes,

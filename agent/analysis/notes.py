@@ -5,9 +5,11 @@ from __future__ import annotations
 import signal
 from typing import Iterator
 
-from ..trace import Trace
+from ..trace import Process, Trace
+from ..trace.events import SHARED_ROLE, UNKNOWN_END
 from ..units import duration, plural
 from .functions import Functions
+from .processes import ProcessAnalysis
 from .results import ProcessRow, Summary
 from .stacks import short_label
 from .tables import Tables
@@ -36,15 +38,19 @@ def describe_end(process: ProcessRow) -> str:
             return f"signal {process.status}"
     if process.ended == "left":
         return "moved to another file"
+    if process.ended == "window":
+        return "went on after the window"
     return f"{process.ended} {process.status}" if process.status else process.ended
 
 
 def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
     if trace.torn:
         yield (
-            "The file is cut short, and was read up to its last whole event. "
-            f"`mxprof merge {trace.path} -o repaired.json` writes a valid copy."
-        )
+            "The file's last write was cut short. What the write before it left was read too, but "
+            "counts and totals may be too low, and an interval or the excerpts may be missing. "
+            if summary.run.timeline_ms is not None
+            else "The file is cut short, and was read up to its last whole event. "
+        ) + (f"`mxprof merge {trace.path} -o repaired.json` writes a valid copy.")
     if summary.run.source == "mxprof" and not trace.torn:
         yield from _about_ends(summary.processes)
     for call in summary.last_calls[:_MAX_NAMED]:
@@ -65,13 +71,32 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
             f"{plural(summary.lost_names, 'name')} found the table of names full, and became "
             '"(too many names)". No event was lost. Reuse the names of tasks and blocks.'
         )
+    if any(process.last_recording.shared_layers for process in trace.processes.values()):
+        yield (
+            "The program made too many models or layers to tell them all apart, so the later ones "
+            'share rows, whose names have "*", "[...]" or "#251+". No time was lost. Reuse a model '
+            "where you can."
+        )
     if any(process.lost_stacks for process in trace.processes.values()):
         yield (
             "The tree of Python frames filled up, as it may in a deep recursion. Later stacks are "
             'shortened, under "(too many stacks)", so the total times of their callers are too '
             "low. Lines, operators and waits are exact."
         )
-    if summary.run.truncated:
+    if summary.run.shared_rows:
+        yield (
+            "The file had too little room for all its totals. The smallest lost their stack, then "
+            'their layer and their line, and last their name, and share rows such as "(others)". '
+            "The sums over all rows are exact. Raise MXPROF_MAX_SIZE to keep them apart."
+        )
+    for row in summary.processes:
+        if row.role == SHARED_ROLE:
+            yield (
+                f"The file had no room for the figures of {row.processes:,} "
+                f"process{'es' * (row.processes != 1)}. They share the row {row.role}, whose "
+                "totals are in the tables. How they ended is not known."
+            )
+    if any(map(_is_of_first_release, trace.processes.values())):
         yield (
             "The timeline stops at MXPROF_MAX_SIZE. Counts and totals cover the whole run; "
             "phases, windows, quantiles, shapes and causes of waits cover the timeline only."
@@ -86,6 +111,56 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
         yield "MXPROF_SAMPLE_RATE=0 switched sampling off, so no time is known by Python function."
     missing = (text for process in trace.processes.values() for text in process.info.missing)
     yield from dict.fromkeys(missing)
+
+
+def _is_of_first_release(process: Process) -> bool:
+    """Whether its file was full, and has no more than totals of the rest."""
+    is_shared = process.is_shared or process.last_recording.ended == UNKNOWN_END
+    has_history = process.truncated_ts is not None or process.intervals
+    return process.truncated and not has_history and not is_shared
+
+
+def about_the_limit(summary: Summary, main: ProcessAnalysis) -> Iterator[str]:
+    late, at = main.late, duration(summary.run.timeline_ms or 0.0)
+    if summary.run.timeline_ms is None or (late is not None and not late):
+        return
+    if late is None:
+        yield (
+            f"The timeline stops at MXPROF_MAX_SIZE, after {at}, and the file has no history of "
+            "the rest. Counts and totals cover the whole run, and all else the timeline."
+        )
+        return
+    if late.window.is_whole:
+        yield (
+            f"The file reached MXPROF_MAX_SIZE after {at}. Phases, step times, memory, counts and "
+            "totals cover the whole run. Operators' quantiles and shapes, causes of waits, models "
+            "and GPUs' use are of what it has in detail."
+        )
+    elif late.pieces:
+        start, end = (duration((t - late.run_start) / 1000) for t in _extent(main))
+        yield (
+            f"The file reached MXPROF_MAX_SIZE after {at}. From then on a window has the intervals "
+            f"that lie wholly inside it, so this one covers {start} to {end}. Tables and findings "
+            "have only the timeline and what was kept in detail, so their counts and totals are "
+            "lower than the window's."
+        )
+    for phase in summary.phases:
+        if phase.steps and phase.steps.estimated:
+            yield (
+                f"An iteration of the loop{f' at {phase.src}' * bool(phase.src)} has several "
+                "steps, and past the limit only those were timed. So its quantiles are estimates, "
+                "and its count may be one."
+            )
+    for src in late.late.uncounted_lines:
+        yield (
+            f"The iterations at {src} show only in detail. Past the limit they are not counted, "
+            'and their time is under "other".'
+        )
+
+
+def _extent(main: ProcessAnalysis) -> tuple[float, float]:
+    times = [time for own in main.reported if own.periods for time in own.periods.extent()]
+    return min(times, default=0.0), max(times, default=0.0)
 
 
 def _last_seen(stack: list[str]) -> str:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
+import operator
 import statistics
 from array import array
 from typing import NamedTuple
 
 from .run import ProcessRun, is_read
-from .span_table import SpanTable
+from .span_table import ROW, SpanTable
 
 _NEARLY_ALL = 0.9
+_LEAST_OPERATORS_TRIED = 64
 
 
 class Queued(NamedTuple):
@@ -38,12 +40,16 @@ def engine_pace(process: ProcessRun, entries: list[Queued]) -> tuple[list[array[
     first, free_from, finished_before = 0, -math.inf, math.inf
     for start, ends, follows_pause in entries:
         own = slice(first + 1, first + 1 + len(ends))
-        # The first iteration also waits for what is left of the work before it.
-        backlog = min(work[first], max(done[first] - max(start, free_from), 0.0))
-        first, finished = own.stop, len(ends)
-        if process.process.unfinished_operators and len(clocks) == len(entries) - 1:
+        before, first, finished = first, own.stop, len(ends)
+        is_cut = process.process.truncated and process.process.truncated_ts is not None
+        if is_cut and len(clocks) == len(entries) - 1:
+            # The timeline lacks the operators that were still queued when it ended.
+            lag = _lag_at_end(process, max(counts[own]))
+            finished = bisect.bisect_right(ends, max(process.end - lag, _last_read(process)[1]))
+            finished_before = [start, *ends][finished] if finished < len(ends) else math.inf
+        elif process.process.unfinished_operators and len(clocks) == len(entries) - 1:
             # A read shows that the engine has run the iterations before its own.
-            before_read = min(bisect.bisect_left(ends, _last_read(process)), len(ends) - 1)
+            before_read = min(bisect.bisect_left(ends, _last_read(process)[0]), len(ends) - 1)
             finished = _count_finished(counts[own], process.process.unfinished_operators)
             finished = max(finished, before_read)
             finished_before = [start, *ends][finished] if finished < len(ends) else math.inf
@@ -54,7 +60,8 @@ def engine_pace(process: ProcessRun, entries: list[Queued]) -> tuple[list[array[
         queueing, first_done, first_work = ends[0] - start, done[own.start], work[own.start]
         if follows_pause and first_done > ends[0] + first_work:  # behind unrecorded iterations
             start = first_done - max(first_work, queueing)
-        work[own.start] += backlog
+        # The first iteration also waits for what is left of the work before it.
+        work[own.start] += min(work[before], max(done[before] - max(start, free_from), 0.0))
         clock = _clock(max(start, free_from), ends[:finished], done[own][:finished], work[own])
         free_from = clock[-1]
         clocks.append(clock + array("d", [free_from]) * (len(ends) - finished))
@@ -80,11 +87,15 @@ def _work_between(
     return counts, work, done
 
 
-def _last_read(process: ProcessRun) -> float:
-    reads = {site.number for site in process.sites if is_read(site)}
-    tables = map(SpanTable, process.threads.values())
-    starts = (itertools.compress(t.starts, map(reads.__contains__, t.sites)) for t in tables)
-    return max(itertools.chain.from_iterable(starts), default=-math.inf)
+def _last_read(process: ProcessRun) -> tuple[float, float]:
+    """Its start and its end."""
+    tables = list(map(SpanTable, process.threads.values()))
+    reads = {n for table in tables for n in set(table.sites) if is_read(process.sites[n])}
+    times = (
+        itertools.compress(zip(t.starts, t.ends()), map(reads.__contains__, t.sites))
+        for t in tables
+    )
+    return max(itertools.chain.from_iterable(times), default=(-math.inf, -math.inf))
 
 
 def _count_finished(counts: list[int], skipped: int) -> int:
@@ -97,6 +108,14 @@ def _count_finished(counts: list[int], skipped: int) -> int:
         finished -= 1
         skipped -= round(usual) - counts[finished]
     return 0 if finished == 1 < len(counts) else finished  # set-up may fill the first's count
+
+
+def _lag_at_end(process: ProcessRun, operators_in_iteration: int) -> float:
+    """How long the last operators took from their queueing to their end."""
+    table = SpanTable(process.operators)
+    first = max(len(table) - max(3 * operators_in_iteration, _LEAST_OPERATORS_TRIED), 0)
+    last = SpanTable(table.data[first * ROW.size :])
+    return max(map(operator.sub, last.ends(), process.queue_times(last)), default=0.0)
 
 
 def _clock(

@@ -16,6 +16,8 @@ from typing import Iterable, Iterator
 from msgspec import Struct
 
 from .breakdown import add_up
+from .cut_turns import steps_in_iteration, whole_turns, without_cut_turns
+from .history import stretches_by_loop
 from .loops import Loop, find_loops
 from .periods import Period, Periods, union
 from .results import Steps
@@ -29,7 +31,7 @@ KINDS = (STARTUP, TRAIN, INFERENCE, OTHER)
 _LOOPS_IN_DETAIL = 8
 _GROUPS_OF_OTHER_LOOPS = 4
 # Smaller pieces of one-off work share a phase.
-_LEAST_SHARE = 0.02
+LEAST_SHARE = 0.02
 
 
 class Phase(Struct, eq=False):
@@ -44,9 +46,22 @@ class Phase(Struct, eq=False):
 
 
 class Phases:
-    def __init__(self, process: ProcessRun, run_start: float = 0.0) -> None:
+    def __init__(
+        self, process: ProcessRun, run_start: float = 0.0, timeline: Phases | None = None
+    ) -> None:
+        """Excerpts are short, so their loops are read as those of their `timeline`."""
         self.process, self._run_start = process, run_start
-        self.loops = find_loops(process)
+        known = [own for own in timeline.loops if own.tells_enough] if timeline else []
+        self.loops_with_cut_turns: list[Loop] = find_loops(process, known)
+        self.loops: list[Loop] = self.loops_with_cut_turns
+        if process.is_excerpts:
+            merged = {
+                o.key for o in known if timeline and steps_in_iteration(timeline.process, o) > 1
+            }
+            alike = (
+                o for o in self.loops if o.key not in merged or steps_in_iteration(process, o) > 1
+            )
+            self.loops = list(filter(None, (whole_turns(process, own) for own in alike)))
         self.timer = Timer(process)
         kinds = {loop.kind for loop in self.loops}
         self.main_kind = next((kind for kind in (TRAIN, INFERENCE) if kind in kinds), None)
@@ -71,11 +86,10 @@ class Phases:
 
     def within(self, window: Window) -> list[Phase]:
         """The longest first."""
-        phases = list(self._loop_phases(self.loops_in(window)))
+        phases = list(self.loop_phases(self.loops_in(window)))
         if window.steps is None and window.phase in (None, *NOT_LOOPS):
-            for phase in self._one_off_phases(window.period(self._run_start)):
-                if window.phase in (None, phase.kind) and window.src in (None, phase.src):
-                    phases.append(phase)
+            one_off = self.one_off_phases(Periods([window.period(self._run_start)]))
+            phases += (phase for phase in one_off if window.chooses(phase.kind, phase.src))
         return sorted(phases, key=lambda phase: -phase.wall)
 
     def selection(self, window: Window) -> Selection:
@@ -85,14 +99,14 @@ class Phases:
             queued = queueing_periods(self.loops_in(window._replace(time=None)))
         elif window.phase:
             everything = Periods([(-math.inf, math.inf)])
-            queued = everything - queueing_periods(self.loops)
-            before = Periods([(-math.inf, self._startup_end)])
+            queued = everything - queueing_periods(self.loops_with_cut_turns)
+            before = Periods([(-math.inf, self.startup_end)])
             queued = queued & before if window.phase == STARTUP else queued - before
             if window.src and window.phase == OTHER:
                 queued &= union(period for p in self.within(window) for period in p.periods)
         return Selection(self.process, queued, started)
 
-    def _loop_phases(self, loops: list[Loop]) -> Iterator[Phase]:
+    def loop_phases(self, loops: list[Loop]) -> Iterator[Phase]:
         periods = self._loop_periods if loops is self.loops else loop_periods(loops, self.process)
         walls = _shares_of_time(periods)
         in_detail = heapq.nlargest(_LOOPS_IN_DETAIL, range(len(loops)), key=walls.__getitem__)
@@ -115,21 +129,26 @@ class Phases:
     def working(self) -> Periods:
         return working_period(self.process)
 
-    @property
-    def _startup_end(self) -> float:
-        first = self._looping or self.working
+    @functools.cached_property
+    def startup_end(self) -> float:
+        later = stretches_by_loop(self.process.process).values()
+        loops_later = any(sum(sums.count for _, sums in own) > 1 for own in later)
+        first = self._looping or (Periods() if loops_later else self.working)
         pauses = (pause.start for pause in self.process.process.pauses)
         return min([first.starts[0] if first else self.process.end, *pauses])
 
-    def _one_off_phases(self, limits: Period) -> Iterator[Phase]:
-        rest = (self.process.recorded - self._looping).between(*limits)
+    def one_off_phases(self, limits: Periods) -> Iterator[Phase]:
+        rest = self.process.recorded - self._looping
+        if self.process.is_excerpts:
+            rest = without_cut_turns(self.process, rest, self.loops_with_cut_turns)
+        rest = limits & rest
         # Without a loop, a sleep may as well stand for work, and no request is waited for.
         time = functools.partial(self.timer.of_work, sleep_is_idle=bool(self.loops))
-        startup = rest.between(-math.inf, self._startup_end)
+        startup = rest.between(-math.inf, self.startup_end)
         if startup:
             yield Phase(STARTUP, None, startup, startup.total(), time(startup))
-        rest = rest.between(self._startup_end, math.inf)
-        least = _LEAST_SHARE * (self.process.recorded.total() - startup.total())
+        rest = rest.between(self.startup_end, math.inf)
+        least = LEAST_SHARE * (self.process.recorded.total() - startup.total())
         pieces = self._between_loops(rest) if self.loops else [rest & self.working]
         for piece in pieces:
             if piece and (piece.total() >= least or not self.loops):

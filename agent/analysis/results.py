@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from msgspec import Struct, field
+from msgspec import field
 
+from ..trace.events import SHARED_ROLE
 from ..work.machine import Machine
 from .finding import Finding
+from .structs import Struct
 
 
 def ms(microseconds: float) -> float:
@@ -331,6 +333,7 @@ class Steps(Struct):
 
     Times are at the engine's pace. `sustained_ms` is the mean, `queueing_ms` the median time in
     which Python queued a step, and `backlog_ms` how long the engine worked on after the last.
+    It is `estimated` where a full file has counted only the parts of its later iterations.
     """
 
     count: int = 0
@@ -347,6 +350,7 @@ class Steps(Struct):
     serving: bool = False
     warmup: Breakdown | None = None
     series: list[StepGroup] = []
+    estimated: bool = False
 
 
 class StartupRow(Struct):
@@ -383,7 +387,25 @@ class LastCall(Struct):
     stack: list[str] = []  # of its thread's last sample
 
 
+class ExcerptRow(Struct):
+    """Detail that a full file kept from `start_ms` to `end_ms`. `flags` choose it.
+
+    `at_ms` and `length_ms` are of the slow step, the error or the stall that is `why`.
+    """
+
+    pid: int
+    why: str
+    start_ms: float
+    end_ms: float
+    at_ms: float | None
+    length_ms: float | None
+    step: int | None
+    flags: str
+
+
 class ProcessRow(Struct):
+    """In a full file, one with the role `others` stands for several `processes`."""
+
     pid: int
     role: str
     rank: int | None
@@ -399,9 +421,12 @@ class ProcessRow(Struct):
     peak_bytes: int | None
     peak_rss_bytes: int | None
     straggler: bool = False
+    processes: int = 1
 
     @property
     def label(self) -> str:
+        if self.role == SHARED_ROLE:
+            return f"{self.role} ({self.processes:,} without a row)"
         rank = "" if self.rank is None else f" {self.rank}"
         return f"{self.role}{rank} (pid {self.pid})"
 
@@ -446,7 +471,7 @@ class ErrorRow(Struct):
 
 
 class RunInfo(Struct):
-    """`source` is `mxprof`, `builtin` or `onednn-log`."""
+    """`source` is `mxprof`, `builtin` or `onednn-log`. A full file's timeline has `timeline_ms`."""
 
     path: str
     source: str
@@ -462,6 +487,8 @@ class RunInfo(Struct):
     torn: bool = False
     truncated: bool = False
     window: str | None = None
+    timeline_ms: float | None = None
+    shared_rows: bool = False
 
 
 class Summary(Struct, kw_only=True):
@@ -504,6 +531,7 @@ class Summary(Struct, kw_only=True):
     unfinished: list[OpenSpan] = []
     last_calls: list[LastCall] = []
     errors: list[ErrorRow] = []
+    excerpts: list[ExcerptRow] = []
     dropped_events: int = 0
     lost_names: int = 0
     skipped_operators: int = 0

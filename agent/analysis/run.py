@@ -105,7 +105,9 @@ class ProcessRun:
         self.pools: dict[str, Curve] = {}  # reserved bytes, by GPU
         self.held = Held()
         self.counters: dict[str, Curve] = collections.defaultdict(Curve)
-        self.start, self.end = math.inf, -math.inf
+        self.is_excerpts = False
+        self.cut_steps: set[tuple[int, int]] = set()  # thread and index; an excerpt has their end
+        self.start, self.end = math.inf, -math.inf  # of the unbroken timeline
 
     @property
     def pid(self) -> int:
@@ -113,7 +115,12 @@ class ProcessRun:
 
     @property
     def is_helper(self) -> bool:
-        return self.process.info.role in HELPER_ROLES
+        return self.process.info.role in HELPER_ROLES or self.process.is_shared
+
+    @property
+    def last_moment(self) -> float:
+        """In a full file, that is later than `end`."""
+        return max([self.end, *(interval.until for interval in self.process.intervals[-1:])])
 
     def without_stacks(self) -> ProcessRun:
         """As if the trace had neither them nor samples."""
@@ -123,6 +130,9 @@ class ProcessRun:
 
     def calls(self, thread: int) -> SpanTable:
         return SpanTable(self.threads.get(thread, b""))
+
+    def span_tables(self) -> Iterator[SpanTable]:
+        return map(SpanTable, (self.operators, self.others, *self.threads.values()))
 
     def queue_times(self, table: SpanTable) -> Iterator[float]:
         """When each was queued. Traces of the first release say only in which step."""
@@ -149,6 +159,17 @@ class ProcessRun:
         if self.gpus:
             return self.gpus.working | self.gpus.host_copies
         return self.periods_of(site for site in self.engine_sites if not site.args.is_async)
+
+    @functools.cached_property
+    def has_unseen_queue(self) -> bool:
+        """Whether the engine only seems idle in a window of `mxprof record`."""
+        last = self.process.last_recording
+        return (
+            last.ended == "window"
+            and not self.process.truncated
+            and last.pending_operators > len(SpanTable(self.operators))
+            and 2 * self.busy.total() < self.recorded.total()
+        )
 
     @functools.cached_property
     def traffic(self) -> Periods:
@@ -218,8 +239,10 @@ class Run(NamedTuple):
     """`trace` has been read to its end, and keeps the metadata.
 
     `start` is 0, but for a trace whose clock starts wherever its first event happens to stand.
+    `excerpts` is the detail that a full file has past the end of its timelines: see excerpts.py.
     """
 
     trace: Trace
     processes: dict[int, ProcessRun]
     start: float
+    excerpts: Run | None = None

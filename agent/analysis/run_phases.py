@@ -6,51 +6,113 @@ from typing import NamedTuple
 
 from ..trace import TraceError
 from ..units import duration
+from .late_time import LateTime
+from .late_window import LateWindow
 from .phases import Phases
 from .run import Run
 from .thread_steps import TRAIN
 from .window import Selection, Window
 
 
+class Chosen(NamedTuple):
+    """What a window has of each process: in the timeline and, in a full file, after it.
+
+    The whole run has no selections `of_excerpts`, since the totals have their spans.
+    """
+
+    selections: dict[int, Selection]
+    of_excerpts: dict[int, Selection]
+    late: dict[int, LateWindow]
+
+    @property
+    def in_detail(self) -> list[Selection]:
+        return [*self.selections.values(), *self.of_excerpts.values()]
+
+    def with_counters(self, pid: int) -> Selection:
+        """Its curves run to the end."""
+        own, late = self.selections[pid], self.late.get(pid)
+        return own if late is None else late.with_counters(own, self.of_excerpts.get(pid))
+
+
 class RunPhases(NamedTuple):
     run: Run
     by_pid: dict[int, Phases]
+    late: dict[int, LateTime]
 
     def selections(self, window: Window) -> dict[int, Selection]:
+        """Of the timelines alone."""
+        return self._select(window, {}).selections
+
+    def choose(self, window: Window) -> Chosen:
+        late = {pid: LateWindow(own, window, self.run.start) for pid, own in self.late.items()}
+        return self._select(window, late)
+
+    def _select(self, window: Window, late: dict[int, LateWindow]) -> Chosen:
         """A process without loops, such as a loader's worker, follows the one with the most."""
         if window.is_whole or not self.by_pid:
-            return {pid: Selection(process) for pid, process in self.run.processes.items()}
-        by_weight = sorted(self.by_pid.values(), key=_weight, reverse=True)
-        candidates = (own for own in by_weight if own.loops or not by_weight[0].loops)
-        leader = next((own for own in candidates if own.within(window)), None)
+            return Chosen({pid: Selection(p) for pid, p in self.run.processes.items()}, {}, late)
+        by_weight = sorted(self.by_pid, key=self._weight, reverse=True)
+        looping = [pid for pid in by_weight if self._iterations(pid)]
+        windows = {pid: late[pid].window if pid in late else window for pid in by_weight}
+        candidates = looping if by_weight[0] in looping else by_weight
+        leader = next(
+            (pid for pid in candidates if late.get(pid) or self.by_pid[pid].within(windows[pid])),
+            None,
+        )
         if leader is None:
             leader = by_weight[0]
-            self._refuse_if_empty(window, leader)
-        shared = leader.selection(window)
-        return {
-            pid: own.selection(window) if own.loops else shared._replace(process=own.process)
-            for pid, own in self.by_pid.items()
-        }
+            self._refuse_if_empty(window, self.by_pid[leader], late.get(leader))
 
-    def _refuse_if_empty(self, window: Window, leader: Phases) -> None:
-        phases, processes = leader.within(Window()), self.run.processes.values()
-        named = [
-            p for p in phases if window.phase in (None, p.kind) and window.src in (None, p.src)
-        ]
+        def select(by_pid: dict[int, Phases]) -> dict[int, Selection]:
+            shared = by_pid[leader].selection(windows[leader]) if leader in by_pid else None
+            return {
+                pid: shared._replace(process=own.process)
+                if shared and pid not in looping
+                else own.selection(windows[pid])
+                for pid, own in by_pid.items()
+            }
+
+        excerpts = {pid: own.late.excerpts for pid, own in late.items() if own.late.excerpts}
+        return Chosen(select(self.by_pid), select(excerpts), late)
+
+    def _iterations(self, pid: int) -> int:
+        later = self.late[pid].loops if pid in self.late else []
+        count = sum(sums.count for loop in later for _, sums in loop.stretches)
+        return count + sum(map(len, self.by_pid[pid].loops))
+
+    def _weight(self, pid: int) -> tuple[bool, bool, int, int]:
+        phases, later = self.by_pid[pid], self.late[pid].loops if pid in self.late else []
+        trains = TRAIN in (phases.main_kind, *(loop.key.kind for loop in later))
+        process = phases.process
+        return not process.is_helper, trains, self._iterations(pid), len(process.operators)
+
+    def _refuse_if_empty(self, window: Window, leader: Phases, late: LateWindow | None) -> None:
+        processes, own = self.run.processes.values(), window if late is None else late.window
+        phases = leader.within(Window())
+        places = [(phase.kind, phase.src) for phase in phases]
         numbers = [
             number
-            for phase in named
-            if phase.loop and phase.kind == (window.phase or leader.main_kind)
+            for phase in phases
+            if phase.loop and window.chooses(phase.kind, phase.src)
+            if phase.kind == (own.phase or leader.main_kind)
             for number in phase.loop.numbers
         ]
+        has_step = window.steps and any(map(window.steps.__contains__, numbers))
+        if late is not None:
+            places += map(late.place_of, late.late.pieces)
+            numbers += late.first_and_last_numbers()
         start, end = window.period(self.run.start)
-        if not named:
-            labels = (f"{p.kind}@{p.src}" if window.src and p.src else p.kind for p in phases)
+        if not any(window.chooses(*place) for place in places):
+            labels = (f"{kind}@{src}" if window.src and src else kind for kind, src in places)
             known = ", ".join(list(dict.fromkeys(labels))[:20])
             way_out = f"the phases are {known}" if known else "the trace has no phases"
+        elif late is not None and (wider := late.wider()):
+            way_out = (
+                f"the file was full by then, and keeps that time only as part of {wider.describe()}"
+            )
         elif window.steps and not numbers:
             way_out = "no steps were found there, so use --time"
-        elif window.steps and not any(map(window.steps.__contains__, numbers)):
+        elif window.steps and not has_step and (late is None or not window.time):
             way_out = f"the steps are numbered from {min(numbers)} to {max(numbers)}"
         elif (
             not window.phase
@@ -59,16 +121,17 @@ class RunPhases(NamedTuple):
         ):
             return  # it lies within one iteration, or in another process
         else:
-            length = max(process.end for process in processes) - self.run.start
+            length = max(process.last_moment for process in processes) - self.run.start
             way_out = f"--time is in seconds, and the run took {duration(max(length, 0) / 1000)}"
         raise TraceError(self.run.trace.path, f"{window.describe()} chooses nothing; {way_out}")
 
 
 def find_phases(run: Run) -> RunPhases:
-    return RunPhases(run, {pid: Phases(own, run.start) for pid, own in run.processes.items()})
-
-
-def _weight(phases: Phases) -> tuple[bool, bool, int, int]:
-    process = phases.process
-    iterations = sum(map(len, phases.loops))
-    return not process.is_helper, phases.main_kind == TRAIN, iterations, len(process.operators)
+    by_pid = {pid: Phases(own, run.start) for pid, own in run.processes.items()}
+    later = run.excerpts.processes if run.excerpts else {}
+    late = {
+        pid: LateTime(own, Phases(later[pid], run.start, own) if pid in later else None)
+        for pid, own in by_pid.items()
+        if own.process.process.intervals
+    }
+    return RunPhases(run, by_pid, late)

@@ -16,6 +16,7 @@ from ..trace.events import NO_STACK, STATES, Args, Cause, HeldStep, Sample
 from ..trace.kinds import Kind
 from .attribution import Attributions
 from .curve import Curve
+from .excerpts import run_of_excerpts, split_off
 from .gpu_work import is_on_gpu
 from .run import ROUNDING_US, ProcessRun, Run, Site
 from .span_table import ROW, ROW_WITH_STACK, SpanTable
@@ -78,7 +79,9 @@ def only_process(run: Run, pid: int | None, rank: int | None) -> Run:
     trace.processes = chosen
     trace.totals = [total for total in trace.totals if total.pid in chosen]
     trace.unfinished = [span for span in trace.unfinished if span.pid in chosen]
-    return run._replace(processes={key: run.processes[key] for key in chosen})
+    later = run.excerpts.processes if run.excerpts else {}
+    excerpts = run_of_excerpts(run, [own for key, own in later.items() if key in chosen])
+    return Run(trace, {key: run.processes[key] for key in chosen}, run.start, excerpts)
 
 
 class _Sites(Dict[Tuple[Any, ...], Site]):
@@ -252,17 +255,19 @@ class _Scanner:
         for (pid, tid), bodies in self._bodies.items():
             process = processes[pid]
             (process.others if tid in process.threads else process.operators).extend(bodies)
+        later = list(filter(None, (split_off(own, trace.totals) for own in processes.values())))
         if any(is_on_gpu(site) or site.args.launch_only for site in self._sites.by_number):
-            for process in processes.values():
+            for process in (*processes.values(), *later):
                 self._set_launches_apart(process)
         for site in self._sites.by_number:
             site.learn_work(trace.signatures)
         inner = {site.number for site in self._sites.by_number if site.kind in _INSIDE_CUSTOM_OP}
-        for process in processes.values():
+        for process in (*processes.values(), *later):
             _put_in_order(process)
             if inner:
                 _queue_with_custom_ops(process, inner)
-        return Run(trace, processes, min([0.0, *(p.start for p in processes.values())]))
+        run = Run(trace, processes, min([0.0, *(p.start for p in processes.values())]))
+        return run._replace(excerpts=run_of_excerpts(run, later))
 
     def _set_launches_apart(self, process: ProcessRun) -> None:
         """The time of a launch goes to the other spans, so that no sum takes it for execution."""
@@ -335,5 +340,10 @@ def _put_in_order(process: ProcessRun) -> None:
         process.start = min(process.start, steps.starts[0] - steps.durations[0])
         process.end = max(process.end, steps.starts[-1])
     # Past the size limit the timeline stops, while the process goes on.
-    if not process.process.truncated and process.start <= process.end:
+    if (limit := process.process.truncated_ts) is not None:
+        process.start, process.end = min(process.start, limit), limit
+    elif process.process.intervals:
+        process.end = min(max(process.end, 0.0), process.process.intervals[0].start)
+        process.start = min(process.start, process.end)
+    elif not process.process.truncated and process.start <= process.end:
         process.end = max(process.end, process.process.last_recording.last_ts)

@@ -6,7 +6,9 @@ import math
 from typing import Iterator, NamedTuple
 
 from ..trace import kinds
+from ..trace.events import RUNNING
 from ..trace.kinds import Kind
+from .curve import Curve
 from .feeders import waits_for_others
 from .periods import Period, Periods, union
 from .processes import ProcessAnalysis
@@ -26,6 +28,7 @@ class Stall(NamedTuple):
     """`call` is the wait of MXNet's that was open, and `sample` that of the loop's thread.
 
     One that is not `is_blocked`, and after which the program went on, may be a sleep that it chose.
+    `run` has the detail of the moment `seen_at`: in a full file, that may be its excerpts.
     """
 
     start: float
@@ -34,43 +37,100 @@ class Stall(NamedTuple):
     sample: Sampled | None
     is_blocked: bool
     is_final: bool
+    run: Run
+    seen_at: float
 
     @property
     def us(self) -> float:
         return self.end - self.start
 
-    @property
-    def middle(self) -> float:
-        return (self.start + self.end) / 2
-
 
 def find_stalls(analysis: ProcessAnalysis, run: Run) -> Iterator[Stall]:
     """A server waits for requests, and a script may sleep before or after its work."""
-    process, steps, loops = analysis.process, analysis.timing.steps, analysis.whole.loops
-    if process.process.truncated:
-        return
+    process, steps = analysis.process, analysis.steps
     least = max(STALL_US, STALL_STEPS * 1000 * (steps.median_ms or 0.0) * (steps.measured > 2))
-    shown = union(period for phase in analysis.phases for period in phase.periods)
-    thread = next(iter(process.busiest_threads), process.pid)
-    is_server = any(loop.is_serving for loop in loops)
+    shown = union(period for phase in analysis.reported for period in phase.periods)
+    loops, is_server = _loop_periods(analysis)
     was_ended = process.process.last_recording.ended in (None, "signal")
-    quiet = _idle_cpu(process, run)
-    if was_ended and steps.kind == TRAIN:  # it may have spun
-        quiet = union([*quiet, (_last_progress(process), process.end)])
-    for start, end in _without_progress(process, quiet) & shown:
+    is_window = process.process.last_recording.ended == "window"
+    may_spin = was_ended and steps.kind == TRAIN
+    for start, end, detail, time in _quiet_times(process, run, may_spin, shown):
         if end - start < least:
             continue
-        middle, is_final = (start + end) / 2, was_ended and end >= process.end
-        call, sample = _open_wait(process, run, middle), sample_at(process, thread, middle)
-        in_lock = sample is not None and _is_in_lock(process, thread, sample, middle)
-        has_begun = not loops or any(loop.since[0] < middle for loop in loops)
+        own = detail.processes[process.pid]
+        thread = next(iter(process.busiest_threads or own.busiest_threads), process.pid)
+        is_final = was_ended and end >= process.last_moment
+        call, sample = _open_wait(own, detail, time), sample_at(own, thread, time)
+        in_lock = sample is not None and _is_in_lock(own, thread, sample, time)
+        has_begun = not loops or any(since < time for since, _ in loops)
         for_others = sample is not None and waits_for_others(sample) and has_begun
         is_blocked = bool(call) or in_lock or (for_others and not is_server)
-        is_in_loop = any(loop.since[0] < middle < loop.until[-1] for loop in loops)
-        if is_blocked or (
-            sample and not is_server and (is_in_loop or (is_final and steps.kind == TRAIN))
-        ):
-            yield Stall(start, end, call, sample, is_blocked, is_final)
+        is_in_loop = any(since < time < until for since, until in loops)
+        # A window of `mxprof record` may have neither the loop's start nor its next step.
+        is_in_loop |= is_window and sample is not None and sample.state != RUNNING
+        if is_blocked or (sample and not is_server and (is_in_loop or (is_final and may_spin))):
+            yield Stall(start, end, call, sample, is_blocked, is_final, detail, time)
+
+
+def _loop_periods(analysis: ProcessAnalysis) -> tuple[list[Period], bool]:
+    """From each loop's start to its last step, and whether one of them serves requests."""
+    loops, late = (
+        analysis.whole.loops,
+        analysis.late.late.loops if analysis.late is not None else [],
+    )
+    periods = {loop.key: (loop.since[0], loop.until[-1]) for loop in loops}
+    for loop in late:
+        first, last = (loop.stretches[place].interval for place in (0, -1))
+        periods[loop.key] = periods.get(loop.key, (first.start,))[0], last.until
+    is_server = any(loop.is_serving for loop in loops) or any(loop.is_serving for loop in late)
+    return list(periods.values()), is_server
+
+
+def _quiet_times(
+    process: ProcessRun, run: Run, may_spin: bool, shown: Periods
+) -> Iterator[tuple[float, float, Run, float]]:
+    """The start and the end of each, the run that shows it, and a moment at which it does."""
+    quiet, is_whole = _idle_cpu(process, run), not process.process.truncated
+    if may_spin and is_whole:
+        quiet = union([*quiet, (_last_progress(process, process.end), process.end)])
+    if is_whole or process.process.truncated_ts is not None:
+        for start, end in _without_progress(process, quiet) & shown:
+            yield start, end, run, (start + end) / 2
+    if not run.excerpts or not (later := run.excerpts.processes.get(process.pid)):
+        return
+    for excerpt in process.process.excerpts:
+        if excerpt.why != "stall" or excerpt.at is None:
+            continue
+        # Capture takes a long operator for a stall too.
+        still = _without_progress(later, Periods([(excerpt.at, excerpt.at + excerpt.us)]))
+        start, end = max(still, key=lambda period: period[1] - period[0], default=(0.0, 0.0))
+        if not (kept := later.recorded.between(start, end)) or not shown.between(start, end):
+            continue
+        since, until = max(kept, key=lambda period: period[1] - period[0])
+        # Capture measures one that goes on only up to a little before its last write.
+        if goes_on := _last_progress(later, start) < end > process.last_moment - STALL_US:
+            end = process.last_moment
+        if (may_spin and goes_on) or not _computed(run, (start, end), (since + until) / 2):
+            yield start, end, run.excerpts, (since + until) / 2
+
+
+def _computed(run: Run, period: Period, moment: float) -> bool:
+    """Whether any process did, by its excerpt of that moment, or else by its intervals."""
+    start, end = period
+    for process in run.processes.values():
+        later = run.excerpts.processes.get(process.pid) if run.excerpts else None
+        cpu = later.counters[kinds.CPU] if later and moment in later.recorded else Curve()
+        if later and cpu.within([(later.recorded.start_around(moment), moment)]):
+            percents = [cpu.at(moment)]
+        else:
+            intervals = (i for i in process.process.intervals if i.start <= moment < i.until)
+            levels = ((i, i.counters[kinds.CPU]) for i in intervals if kinds.CPU in i.counters)
+            percents = [
+                own.mean if start <= i.start < i.until <= end else own.low for i, own in levels
+            ]
+        if any(percent >= _IDLE_PERCENT for percent in percents):
+            return True
+    return False
 
 
 def sample_at(process: ProcessRun, thread: int, time: float) -> Sampled | None:
@@ -87,9 +147,9 @@ def _idle_cpu(process: ProcessRun, run: Run) -> Periods:
     return Periods(period for period in idle if period[1] - period[0] >= STALL_US)
 
 
-def _last_progress(process: ProcessRun) -> float:
+def _last_progress(process: ProcessRun, default: float) -> float:
     tables = filter(None, map(SpanTable, (process.operators, *process.threads.values())))
-    return max((table.starts[-1] for table in tables), default=process.end)
+    return max((table.starts[-1] for table in tables), default=default)
 
 
 def _without_progress(process: ProcessRun, periods: Periods) -> Periods:

@@ -7,6 +7,7 @@ import math
 
 from ..trace import kinds
 from ..trace.kinds import Kind
+from .late_time import Piece
 from .periods import Period, Periods, union
 from .phases import Phase, Phases
 from .results import StartupRow, ms
@@ -50,6 +51,19 @@ def startup_rows(phases: Phases, startup: Phase) -> list[StartupRow]:
             other -= lines[src]
     rows.append(StartupRow("the rest", None, ms(other)))
     return sorted((row for row in rows if row.total_ms > 0), key=lambda row: -row.total_ms)
+
+
+def with_late_parts(rows: list[StartupRow], wall: float, pieces: list[Piece]) -> list[StartupRow]:
+    """For a start-up that goes on past the timeline, where only its set-up has names."""
+    times = collections.defaultdict(float, {(row.name, row.src): row.total_ms for row in rows})
+    for piece in (piece for piece in pieces if piece.is_startup):
+        left = piece.wall
+        for cost in (cost for cost in piece.interval.costs if cost.cat == "setup"):
+            times[cost.name, None] += ms(min(cost.us, left))
+            left -= min(cost.us, left)
+    times["the rest", None] += ms(wall) - sum(times.values())
+    rows = [StartupRow(*key, round(own, 6)) for key, own in times.items() if own > 1e-6]
+    return sorted(rows, key=lambda row: -row.total_ms)
 
 
 def _trial_calls(phases: Phases, thread: int, start: float, end: float) -> Periods:

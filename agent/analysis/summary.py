@@ -13,19 +13,22 @@ from ..trace.reader import not_a_trace
 from ..work.machine import measured_machine
 from . import notes
 from .breakdown import NOTHING_TO_JUDGE
-from .cores import core_use
+from .cores import core_use, with_core_counters
+from .excerpt_rows import excerpt_rows, order
 from .layers import LayerView
 from .memory import curves_of, memory_of_process
 from .onednn import Primitives
 from .out_of_memory import out_of_memory_rows
+from .periods import Periods, union
 from .process_memory import process_memory
 from .processes import ProcessAnalysis, last_call, mark_stragglers
 from .results import OpenSpan, RunInfo, Summary, ms
-from .run import Run
+from .run import ProcessRun, Run
 from .run_phases import RunPhases, find_phases
 from .scan import only_process, scan
 from .tables import Tables
 from .tally import largest_first
+from .viewing import about_the_size
 from .window import Selection, Window
 
 _EXPLAINED_STRAGGLERS = 3
@@ -71,8 +74,8 @@ def _summarize_log(trace: Trace) -> Summary:
 
 def summary_of_run(phases: RunPhases, window: Window, layers: LayerView) -> Summary:
     run, trace = phases.run, phases.run.trace
-    selections, tables = phases.selections(window), Tables()
-    for selection in selections.values():
+    chosen, tables = phases.choose(window), Tables()
+    for selection in chosen.in_detail:
         tables.add(selection)
     step_sums: dict[int, list[SpanSum]] = collections.defaultdict(list)
     for spans in trace.totals if window.is_whole else ():  # they have no time
@@ -80,30 +83,33 @@ def summary_of_run(phases: RunPhases, window: Window, layers: LayerView) -> Summ
         if kinds.classify(spans.like()) is Kind.STEP:
             step_sums[spans.pid].append(spans)
     analyses = {
-        pid: ProcessAnalysis(own, window, step_sums[pid]) for pid, own in phases.by_pid.items()
+        pid: ProcessAnalysis(own, window, step_sums[pid], chosen.late.get(pid))
+        for pid, own in phases.by_pid.items()
     }
     for analysis in analyses.values():
-        for phase in analysis.phases:
-            for draw, tally in phase.timing.evidence.draws.items():
-                tables.add_draw(analysis.process, draw, tally.us)
+        for draw, us in analysis.draws():
+            tables.add_draw(analysis.process, draw, us)
     summary = _from_tables(trace, tables, layers)
     summary.run.window = window.describe() or None
     if analyses:
-        _add_processes(summary, analyses, selections, tables, run)
+        counted = {pid: chosen.with_counters(pid) for pid in analyses}
+        _add_processes(summary, analyses, counted, tables, run)
         main = max(analyses.values(), key=ProcessAnalysis.importance)
-        _add_main_process(summary, main, run.start)
-        summary.process_memory = process_memory(selections[main.process.pid], main.main, run.start)
+        _add_main_process(summary, main, counted[main.process.pid], run.start)
+        _add_excerpts(summary, analyses, run.start)
+        summary.notes += notes.about_the_limit(summary, main)
         summary.notes += notes.about_the_phases(summary)
+        summary.notes += about_the_size(run, main.process, main.main)
         summary.notes += mark_stragglers(summary.processes, analyses)
         for analysis in sorted(analyses.values(), key=ProcessAnalysis.importance):
             summary.devices.update(analysis.devices())
         summary.devices = dict(sorted(summary.devices.items()))
-        _add_findings(summary, analyses, run)
+        _add_findings(summary, analyses, run, _with_processes(run, counted))
         summary.findings += map(findings.of_failure, summary.out_of_memory)
-        summary.findings += findings.of_run(run, selections)
+        summary.findings += findings.of_run(run, counted)
     reorder_lines = tables.primitives.reorder_lines
     for finding in findings.of_reorders(summary.onednn, reorder_lines, summary.operator_ms):
-        findings.add_stack(finding, selections.values())
+        findings.add_stack(finding, chosen.in_detail)
         summary.findings.append(finding)
     summary.findings = findings.ranked(summary.findings, summary.breakdown.wall_ms)
     summary.advice = findings.advice(summary)
@@ -127,6 +133,7 @@ def _from_tables(trace: Trace, tables: Tables, layers: LayerView) -> Summary:
             host=trace.header.host,
             torn=trace.torn,
             truncated=any(process.truncated for process in trace.processes.values()),
+            shared_rows=any(process.shared_rows for process in trace.processes.values()),
         ),
         verdict_reason=NOTHING_TO_JUDGE,
         operator_ms=ms(operators.work_us),
@@ -162,45 +169,79 @@ def _add_processes(
     run: Run,
 ) -> None:
     in_a_call = {span.pid for span in summary.unfinished}
+    children: dict[int | None, dict[int, ProcessRun]] = collections.defaultdict(dict)
+    for pid, own in run.processes.items():
+        parent = own.process.info.parent_pid
+        children[parent if parent in run.processes else None][pid] = own
     for pid, analysis in analyses.items():
         process = analysis.process
         memory = memory_of_process(selections[pid], curves_of(selections[pid]), run.start)
-        row = analysis.row(tables.work_by_pid[pid], memory)
+        rss = selections[pid].process.counters[kinds.RSS]
+        row = analysis.row(tables.work_by_pid[pid], memory, rss)
         summary.processes.append(row)
         for device, use in memory.items():
             if use.peak_bytes > getattr(summary.memory.get(device), "peak_bytes", -1):
                 summary.memory[device] = use
         summary.out_of_memory += out_of_memory_rows(selections[pid], run.start)
         if not process.is_helper and not summary.findings:  # ranks leak alike
-            summary.findings += findings.of_memory(analysis, run, memory)
+            # Those without a parent, such as servers, are looked at once, and not for each rank.
+            family = run._replace(processes={**children[pid], **children.pop(None, {})})
+            counted = _with_processes(run, {n: selections[n] for n in (pid, *family.processes)})
+            summary.findings += findings.of_memory(analysis, family, counted, memory)
         if not process.is_helper:
             summary.models += analysis.model_rows() if row.rank in (None, 0) else ()
         if notes.was_stopped(row, summary) and pid not in in_a_call:
-            summary.last_calls += filter(None, [last_call(process)])
+            excerpts = run.excerpts.processes.get(pid) if run.excerpts else None
+            summary.last_calls += filter(None, [last_call(process, excerpts)])
     summary.memory = dict(sorted(summary.memory.items(), key=lambda item: -item[1].peak_bytes))
     summary.processes.sort(key=lambda row: -row.operator_ms)
     summary.models.sort(key=lambda row: -row.total_ms)
 
 
-def _add_main_process(summary: Summary, main: ProcessAnalysis, run_start: float) -> None:
+def _with_processes(run: Run, selections: dict[int, Selection]) -> Run:
+    return run._replace(processes={pid: own.process for pid, own in selections.items()})
+
+
+def _add_main_process(
+    summary: Summary, main: ProcessAnalysis, counted: Selection, run_start: float
+) -> None:
     summary.main_pid, info, run = main.process.pid, main.process.process.info, summary.run
-    summary.steps, summary.breakdown = main.timing.steps, main.timing.time
+    summary.steps, summary.breakdown = main.steps, main.time
     summary.verdict, summary.verdict_reason = main.verdict
-    summary.phases = [main.phase_row(phase, run_start) for phase in main.phases]
-    summary.main_phase = main.phases.index(main.main) if main.main else None
+    summary.phases = [main.phase_row(phase, run_start) for phase in main.reported]
+    phase = main.reported_main
+    summary.main_phase = main.reported.index(phase) if phase else None
+    if main.late is not None or main.process.process.truncated_ts is not None:
+        run.timeline_ms = ms(main.process.end - run_start)
     run.engine, run.cores = info.engine, info.cores
     run.versions, run.settings = info.versions, info.settings
     run.processor, run.cpu_quota = info.processor, info.cpu_quota
-    summary.core_use = core_use(main.process, main.main.periods) if main.main else None
+    periods = phase.periods if phase else Periods()
+    known = with_core_counters(counted.process, periods)
+    if 2 * known.total() >= periods.total():
+        summary.core_use = core_use(counted.process, known)
+    summary.process_memory = process_memory(counted, periods, run_start)
     summary.machine = measured_machine(info.processor)
 
 
-def _add_findings(summary: Summary, analyses: dict[int, ProcessAnalysis], run: Run) -> None:
+def _add_excerpts(summary: Summary, analyses: dict[int, ProcessAnalysis], run_start: float) -> None:
+    for pid, analysis in analyses.items():
+        if analysis.late is not None:
+            shown = union(period for phase in analysis.reported for period in phase.periods)
+            summary.excerpts += excerpt_rows(
+                analysis.late, shown, pid == summary.main_pid, run_start
+            )
+    summary.excerpts.sort(key=lambda row: (row.pid != summary.main_pid, order(row)))
+
+
+def _add_findings(
+    summary: Summary, analyses: dict[int, ProcessAnalysis], run: Run, counted: Run
+) -> None:
     """Those of the main process, and of the stragglers that it waits for."""
     stragglers = [row for row in summary.processes if row.straggler][:_EXPLAINED_STRAGGLERS]
     prefixes = {row.pid: f"On rank {row.rank}: " for row in stragglers}
     for pid, analysis in analyses.items():
         if pid == summary.main_pid or pid in prefixes:
-            for finding in findings.of_process(analysis, run):
+            for finding in findings.of_process(analysis, run, counted):
                 finding.message = prefixes.get(pid, "") + finding.message
                 summary.findings.append(finding)

@@ -78,6 +78,8 @@ class Tables:
         self, process: ProcessRun, spans: SpanSum, signatures: dict[int, Signature]
     ) -> None:
         like = spans.like()
+        if spans.error is not None:
+            self._errors[spans.name, spans.src, spans.error].count += spans.count
         # Earlier releases did not say which sums are of launches.
         is_unmarked = process.process.info.gpu_times is None and like.cat == "operator"
         if is_unmarked and self.has_launch_times:

@@ -42,7 +42,7 @@ class Evidence:
     """The accounts of `pieces` groups of iterations, added up."""
 
     def __init__(self, samples: LoopSamples | None = None) -> None:
-        self.pieces, self.samples = 0, samples
+        self.pieces, self.samples, self.gil_share = 0, samples, 0.0
         self.calls: dict[Site, Recurrence] = collections.defaultdict(Recurrence)
         self.own_work: dict[Site, Recurrence] = collections.defaultdict(Recurrence)
         self.gaps: dict[Gap, Recurrence] = collections.defaultdict(Recurrence)
@@ -101,6 +101,7 @@ class Timer:
         steps.entries, steps.threads = loop.entry_count, len(set(loop.threads))
         samples, gil_share = self._samples_of(loop, sleep_is_idle)
         evidence = Evidence(samples)
+        evidence.gil_share = gil_share
         if loop.has_warm_up:
             first = Periods([(loop.starts[0], loop.finishes[0])])
             steps.warmup = self._of_rows(loop, range(1), first, sleep_is_idle, Evidence(samples))
@@ -172,7 +173,7 @@ class Timer:
         for thread, start, end in stretches:
             self._add(account, thread, start, end, sleep_is_idle)
         if gil_share:
-            _move_gil_waits(account, gil_share)
+            move_gil_waits(account, gil_share)
         concurrency = 1.0
         if len({thread for thread, _, _ in stretches}) > 1:
             begins = map(operator.sub, loop.finishes[own], loop.durations[own])
@@ -229,7 +230,7 @@ class Timer:
         return break_down(self.process, periods, account, concurrency)
 
 
-def _move_gil_waits(account: Account, share: float) -> None:
+def move_gil_waits(account: Account, share: float) -> None:
     """They are not the cost of queueing, but that of the thread which holds the GIL."""
     us = share * (account.dispatch + account.unexplained)
     account.dispatch *= 1 - share

@@ -75,6 +75,8 @@ class ThreadTurns:
         before = set(self._sites[self._mark(first - 1) : self._mark(first)])
         after = self._mark(last - 1)
         after_sites = set(self._sites[after : min(after + len(typical), self._mark(last))])
+        if last == len(self._steps) and self._process.process.intervals:
+            after_sites = set(typical)  # the timeline ends anywhere in a turn
         lines_before, lines_after = ({s.args.src for s in own} for own in (before, after_sites))
         # Where neither a call nor its line says more, a read is likelier to end a turn.
         votes = (
@@ -99,7 +101,9 @@ class ThreadTurns:
         mark = self._mark(entry.first)
         least = max(calls.position(earliest), self._mark(entry.first - 1))
         opening = self._first_opening(least, mark, pattern)
-        has_call = opening < mark and not entry.follows_pause
+        # An excerpt may begin while a thread sleeps, and then it has the whole of its request.
+        has_woken = self._process.is_excerpts and opening < mark and asleep[extras[opening]]
+        has_call = opening < mark and (not entry.follows_pause or bool(has_woken))
         begin = starts[opening] if has_call else max(marked_from, not_before)
         slept = asleep[extras[opening]] if has_call else 0.0
         tail, head, _ = pattern or Pattern([], [], [])

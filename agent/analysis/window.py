@@ -27,6 +27,9 @@ class Window(NamedTuple):
     def is_whole(self) -> bool:
         return self == Window()
 
+    def chooses(self, kind: str, src: str | None) -> bool:
+        return self.phase in (None, kind) and self.src in (None, src)
+
     def period(self, run_start: float) -> tuple[float, float]:
         start, end = self.time or (-math.inf, math.inf)
         return run_start + start * 1e6, run_start + end * 1e6
@@ -39,9 +42,15 @@ class Window(NamedTuple):
             last = "" if stop == sys.maxsize else stop
             flags.append(f"--steps {start}:{last}{f':{stride}' if stride > 1 else ''}")
         if self.time:
-            limits = (f"{limit:g}" if limit < math.inf else "" for limit in self.time)
+            limits = (f"{limit:.15g}" if limit < math.inf else "" for limit in self.time)
             flags.append(f"--time {':'.join(limits)}")
         return " ".join(flags)
+
+
+def window_around(start: float, end: float, run_start: float) -> Window:
+    """In whole milliseconds."""
+    start, end = math.floor((start - run_start) / 1000), math.ceil((end - run_start) / 1000)
+    return Window(time=(start / 1000, end / 1000))
 
 
 class Selection(NamedTuple):

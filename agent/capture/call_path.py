@@ -11,6 +11,7 @@ from sys import _getframe
 from types import CodeType, FrameType
 from typing import NamedTuple, Tuple
 
+from .._native import stack_key
 from . import source_lines
 from .code_loops import CodeLoop, call_at, loops_of
 from .native import intern, lib, text_of
@@ -18,7 +19,8 @@ from .native import intern, lib, text_of
 Loop = Tuple[int, ...]
 NO_LOOP: Loop = ()
 
-_MAX_FRAMES = 50_000  # of all the positions that are kept
+_MAX_FRAMES = 12_000  # of all the positions that are kept
+_CODE_BYTES_OF_FRAME = 64  # so much bytecode keeps about as much memory alive as a frame takes
 _MAX_NESTING = 32  # of loops. Each has its own prefix, which a recursion would make quadratic
 
 
@@ -32,43 +34,58 @@ class Label(NamedTuple):
 
 class _Frame(NamedTuple):
     code: CodeType  # which keeps its id from being reused
+    lasti: int
     instruction: int
     line: int
     is_users: bool
+    is_shells: bool
     loops: list[CodeLoop]  # around the running instruction
 
 
 def _describe(frame: FrameType) -> _Frame:
     """Another thread may clear the tables at any moment."""
+    global _frames_kept
     code, instruction = frame.f_code, frame.f_lasti
-    known = _code_loops.get(id(code)) or _code_loops.setdefault(id(code), (code, loops_of(code)))
+    known = _code_loops.get(id(code))
+    if known is None:
+        known = _code_loops.setdefault(id(code), (code, loops_of(code)))
+        _frames_kept += min(8 + len(code.co_code) // _CODE_BYTES_OF_FRAME, _MAX_FRAMES // 8)
     loops = [loop for loop in known[1] if loop.start <= instruction <= loop.end]
-    own = _Frame(
-        code, call_at(code, instruction), frame.f_lineno or 0, source_lines.is_users(frame), loops
-    )
+    owners = source_lines.is_users(frame), source_lines.is_shells(frame)
+    call = call_at(code, instruction)
+    own = _Frame(code, instruction, call, frame.f_lineno or 0, *owners, loops)
     return _described.setdefault((id(code), instruction), own)
+
+
+def _programs_frames(frames: list[_Frame]) -> list[_Frame]:
+    """IPython's loops over cells and statements are not the program's, which begins below them."""
+    is_in_shell = False
+    for depth, frame in enumerate(frames):
+        if frame.is_users and is_in_shell:
+            return [frame for frame in frames[depth:] if not frame.is_shells]
+        is_in_shell |= frame.is_shells
+    return frames
 
 
 class Position:
     def __init__(self, innermost: FrameType | None) -> None:
         frames = []
         while innermost is not None:
-            frames.append(innermost)
+            key = id(innermost.f_code), innermost.f_lasti
+            frames.append(_described.get(key) or _describe(innermost))
             innermost = innermost.f_back
         path: list[int] = []
         self._frames: list[_Frame] = []  # for each number of the path
         self._loops: dict[Loop, CodeLoop] = {}
         self.drawing: list[Loop] = []  # the loops that are taking their next item
         self._users_depth = 0  # where the path leaves the user's code for good
-        for frame in reversed(frames):
-            code, instruction = id(frame.f_code), frame.f_lasti
-            own = _described.get((code, instruction)) or _describe(frame)
-            path.append(-code)
+        for own in _programs_frames(frames[::-1]):
+            path.append(-id(own.code))
             for loop in own.loops:
                 path.append(loop.start)
                 if len(self._loops) < _MAX_NESTING:
                     self._loops[tuple(path)] = loop
-                    self.drawing += [tuple(path)] if instruction < loop.body else []
+                    self.drawing += [tuple(path)] if own.lasti < loop.body else []
             path.append(own.instruction)
             self._frames += [own] * (len(path) - len(self._frames))
             self._users_depth = len(path) if own.is_users else self._users_depth
@@ -131,7 +148,8 @@ class Position:
             return Label(src)
         frame, lines = self._frames[len(loop) - 1], self._loops[loop]
         header = source_lines.describe(frame.code, lines.first_line)
-        text = intern(lib.TEXT_SOURCE, f"{text_of(header)}-{lines.last_line}")
+        _, last = source_lines.place_shown(frame.code, lines.last_line)
+        text = intern(lib.TEXT_SOURCE, f"{text_of(header)}-{last}")
         is_nested = loop != next(iter(self._loops))
         flags = lib.FLAG_NESTED * is_nested | lib.FLAG_FOR * (lines.body > lines.start)
         return Label(header if frame.is_users or not src else src, text, flags)
@@ -139,13 +157,17 @@ class Position:
 
 _code_loops: dict[int, tuple[CodeType, list[CodeLoop]]] = {}
 _described: dict[tuple[int, int], _Frame] = {}
-_positions: dict[tuple[int, ...], Position] = {}  # by path, and by what the frames say
+_positions: dict[tuple[int, ...] | int, Position] = {}  # by path, and by what the frames say
 _frames_kept = 0
 
 
 def current() -> Position:
     """Call it straight from a method that advice calls."""
     global _frames_kept
+    quick_key = stack_key()
+    position = _positions.get(quick_key)
+    if position is not None:
+        return position
     innermost: FrameType | None = _getframe(2)
     frame = innermost
     numbers: list[int] = []
@@ -163,4 +185,6 @@ def current() -> Position:
         _frames_kept += len(key) // 2
         new = Position(innermost)
         position = _positions[key] = _positions.setdefault(new.path, new)
+    if quick_key:
+        _positions[quick_key] = position
     return position

@@ -41,13 +41,20 @@ def intern(kind: int, text: str | bytes) -> int:
     return int(lib.mxp_intern(kind, data, len(data)))
 
 
+def intern_layer(path: str) -> int:
+    """Where room is short, the text is more general than the path."""
+    data = encode(path)
+    return int(lib.mxp_layer(data, len(data)))
+
+
 def make_span(
     category: int, name: str | Mapping[Any, int], flags: int = 0, scope: int = 0, src: int = 0
 ) -> Span:
     """What a hook records. A mapping names it by the call's first argument, or gives NO_TEXT."""
-    kind = lib.TEXT_LAYER if category == lib.CAT_LAYER else lib.TEXT_OPERATOR
-    text, names = (intern(kind, name), None) if isinstance(name, str) else (0, name)
-    return _native.make_span(category, flags, text, scope, src, names)
+    if not isinstance(name, str):
+        return _native.make_span(category, flags, 0, scope, src, name)
+    text = intern_layer(name) if category == lib.CAT_LAYER else intern(lib.TEXT_OPERATOR, name)
+    return _native.make_span(category, flags, text, scope, src, None)
 
 
 def text_of(text_id: int) -> str:

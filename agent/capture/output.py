@@ -21,7 +21,7 @@ class Output:
     def __init__(self, settings: config.Config, run: Run, identity: Identity) -> None:
         self._config, self._run, self._identity = settings, run, identity
         self._recorded_settings = config.recorded_settings(os.environ)
-        self._chosen: str | None = None
+        self.chosen: str | None = None
         self._description: dict[str, Any] = {}
         notices.send(run.id, notices.RECORDING)
 
@@ -47,7 +47,7 @@ class Output:
 
     def choose(self, filename: str | None) -> None:
         """Names the file for the next `open`. None means MXPROF_OUTPUT."""
-        self._chosen = os.path.join(current_folder(), filename) if filename else None
+        self.chosen = os.path.join(current_folder(), filename) if filename else None
         self._is_chosen_anew = True
 
     def open(self) -> None:
@@ -55,7 +55,7 @@ class Output:
         if not self._is_chosen_anew:
             return
         self._is_chosen_anew = False
-        path = _usable(self._chosen or self._default_path())
+        path = _usable(self.chosen or self._default_path())
         if lib.mxp_use_file(os.fsencode(path)):
             self.paths()
             notices.send(self._run.id, notices.RECORDING)
@@ -67,6 +67,10 @@ class Output:
             )
             self.describe()
 
+    def listen(self) -> None:
+        """For `mxprof record`, which must not take a file that this process has yet to open."""
+        lib.mxp_listen(os.fsencode(self.chosen or self._default_path()))
+
     def paths(self) -> dict[str, bool]:
         """The files written so far, the latest last, and whether each replaced an earlier one."""
         health = native.health()
@@ -74,6 +78,10 @@ class Output:
         if path:
             self._paths[path] = self._paths.pop(path, False) or health.replaced_another
         return self._paths
+
+    def is_writing(self, path: str) -> bool:
+        latest = os.fsdecode(ffi.string(native.health().path))
+        return bool(latest) and os.path.realpath(latest) == os.path.realpath(path)
 
     def describe(self, **description: Any) -> None:
         """Says again who this process is, with any changes."""

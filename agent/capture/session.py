@@ -29,10 +29,13 @@ from .tap import Tap
 current: Session | None = None
 
 
-def begin(base: ModuleType, late: bool, python_start: int) -> Session:
-    """`python_start` is by the monotonic clock, and 0 where it is unknown."""
+def begin(base: ModuleType, late: bool, python_start: int, stands_by: bool) -> Session:
+    """`python_start` is by the monotonic clock, and 0 where it is unknown.
+
+    A session that `stands_by` begins paused, and leaves no file and no summary unless asked.
+    """
     global current
-    session = Session(base, late)
+    session = Session(base, late, stands_by)
     session.start(python_start)
     current = session
     # Before MXNet's shutdown, after which its profiler shows skipped operators as run.
@@ -63,8 +66,8 @@ def _hide_from_libraries() -> None:
 
 
 class Session:
-    def __init__(self, base: ModuleType, late: bool) -> None:
-        self.base = base
+    def __init__(self, base: ModuleType, late: bool, stands_by: bool) -> None:
+        self.base, self.is_late, self.stands_by = base, late, stands_by
         self.config, warnings = config.read(os.environ)
         self.identity = identity.Identity()
         if not self.identity.has_profiled_ancestor:
@@ -80,11 +83,12 @@ class Session:
         self._quota = cores.tightest_quota()
         self.hooked_areas: set[str] = set()
         self._kinds = self.config.mode
-        self._is_running = not self.config.paused
+        self.is_running = not (self.config.paused or stands_by)
         self._stayed_paused = self.config.paused
         self.mode = 0
-        self._shared_mode = mmap(-1, 1)
+        self._shared_mode = mmap(-1, 1 + lib.MAX_PATH_SIZE)
         self._parents_mode: mmap | None = None
+        self._led_to = ""
 
     @property
     def _shows_summary(self) -> bool:
@@ -112,7 +116,7 @@ class Session:
         self.identity.become_child(role)
         self.steps.reset()
         self.mode = 0
-        self._parents_mode, self._shared_mode = self._shared_mode, mmap(-1, 1)
+        self._parents_mode, self._shared_mode = self._shared_mode, mmap(-1, 1 + lib.MAX_PATH_SIZE)
         self.output.start_writer()
         lib.mxp_watch_signals()
         self._start_recording(0)
@@ -121,9 +125,10 @@ class Session:
         self.sampler.start()
         cores.follow(self._quota)
         self._choose_source()
-        self.set_running(self._is_running)
+        self.set_running(self.is_running)
         if not self.mode:
             lib.mxp_begin_paused(process_start)
+        self.output.listen()
 
     def _choose_source(self) -> None:
         self.output.describe(
@@ -137,14 +142,15 @@ class Session:
         if self.tap.engine == "builtin":
             if not lib.mxp_builtin_start():
                 warn("MXNet's own profiler cannot be started, so no operator is timed")
-            lib.mxp_builtin_set_mode(self.mode)
+            lib.mxp_builtin_follow_mode()
 
     def catch_up(self) -> None:
         """Takes in what the fallback source has, so that the totals and the file are up to now."""
         lib.mxp_builtin_collect()
 
     def _apply(self) -> None:
-        is_recording = self._is_running and self.steps.in_window
+        lib.mxp_set_kinds(self._kinds)
+        is_recording = self.is_running and self.steps.in_window
         self._set_mode(self._kinds | lib.MODE_RUNNING if is_recording else 0)
 
     def _set_mode(self, mode: int) -> None:
@@ -152,17 +158,27 @@ class Session:
             return
         self.mode = self._shared_mode[0] = mode
         lib.mxp_set_mode(mode)
-        lib.mxp_builtin_set_mode(mode)
+        lib.mxp_builtin_follow_mode()
 
     def follow_parent(self) -> None:
         """A forked DataLoader worker has no steps, so it records when its parent does."""
         if self._parents_mode is not None:
-            if self._parents_mode[0] and not self.mode:
+            path = os.fsdecode(self._parents_mode[1 : self._parents_mode.find(b"\0", 1)])
+            has_moved = self._parents_mode[0] and path != self._led_to
+            if has_moved:
+                self._led_to = path
+                self.output.choose(path)
+            if self._parents_mode[0] and (has_moved or not self.mode):
                 self.output.open()
             self._set_mode(self._parents_mode[0])
 
+    def lead_workers_to(self, path: str) -> None:
+        """They move to that file at their next batch. "" means MXPROF_OUTPUT."""
+        self._led_to, name = path, os.fsencode(path) + b"\0"
+        self._shared_mode[1 : 1 + len(name)] = name
+
     def set_running(self, is_running: bool) -> None:
-        self._is_running = is_running
+        self.is_running = is_running
         if is_running:
             self._stayed_paused = False
             self.output.open()
@@ -172,7 +188,7 @@ class Session:
         self.catch_up()
         self._kinds = kinds
         self.output.choose(filename)
-        self.set_running(self._is_running)
+        self.set_running(self.is_running)
 
     def flush(self) -> None:
         self.catch_up()
@@ -181,10 +197,11 @@ class Session:
 
     def end(self, ending: int, status: int) -> None:
         self.catch_up()
-        if not self.output.paths():  # an older run's file must not pass for this one's
+        # An older run's file must not pass for this one's.
+        if not (self.output.paths() or self.stands_by):
             self.output.open()
         lib.mxp_end(ending, status)
-        if ending != lib.END_EXEC and self._shows_summary:
+        if ending != lib.END_EXEC and self._shows_summary and not self.stands_by:
             exit_summary.show(
                 self.output, self.tap.engine, self.missing, self.steps, self._stayed_paused
             )

@@ -13,7 +13,8 @@ from .json_text import to_json
 from .messages import report_failure
 from .native import encode, ffi, intern, lib
 
-_MAX_FILE_SIZE = 16 * 2**20
+_READ_SIZE, _MAX_LINE_SIZE, _MAX_FILE_SIZE = 2**16, 2**20, 16 * 2**20
+_MAX_LINES = 100_000
 _folder = ""
 
 
@@ -73,6 +74,11 @@ def is_users(frame: FrameType) -> bool:
     return bool(_classify(frame) == lib.OWNER_USER)
 
 
+def is_shells(frame: FrameType) -> bool:
+    code = frame.f_code
+    return bool(lib.mxp_is_shell(_as_bytes(code.co_filename), _as_bytes(code.co_name)))
+
+
 def _qualified_name(frame: FrameType) -> str:
     code = frame.f_code
     if sys.version_info >= (3, 11):
@@ -84,39 +90,57 @@ def _qualified_name(frame: FrameType) -> str:
     return code.co_name
 
 
+def place_shown(code: CodeType, line: int) -> tuple[str, int]:
+    """The file and the line as a trace has them. A notebook's file is its cell."""
+    written = ffi.new("char[]", lib.MAX_PATH_SIZE)
+    lines_before = lib.mxp_name_file(_as_bytes(code.co_filename), _as_bytes(code.co_name), written)
+    return ffi.string(written).decode("utf-8", "surrogateescape"), line + lines_before
+
+
 def describe(code: CodeType, line: int) -> int:
     """The text id of `path:line`."""
-    written = ffi.new("char[]", lib.MAX_PATH_SIZE)
-    lib.mxp_name_file(_as_bytes(code.co_filename), written)
-    path = ffi.string(written).decode("utf-8", "surrogateescape")
-    name = f"{path}:{line}"
-    if not path.startswith("<"):
-        path = os.path.join(_folder, path)
+    path, line_shown = place_shown(code, line)
+    name = f"{path}:{line_shown}"
+    is_file = not (path.startswith("<") or (path.startswith("In[") and path.endswith("]")))
+    path = os.path.join(_folder, path) if is_file else code.co_filename
     src = intern(lib.TEXT_SOURCE, name)
-    note = {"src": name, "function": code.co_name, "digest": _digest(path, line)}
-    lib.mxp_describe_text(src, b"mxprof_line", encode(to_json(note)), lib.NO_TEXT)
+    note = {"function": code.co_name, "digest": _digest(path, line)}
+    lib.mxp_describe_text(lib.TEXT_SOURCE, src, encode(to_json(note)), lib.NO_TEXT)
     return src
 
 
 def _digest(path: str, line: int) -> str:
     # A notebook's cells are only in linecache. Its functions call what a program may replace.
     cached = getattr(sys.modules.get("linecache"), "cache", {}).get(path, ())
-    lines = cached[2] if len(cached) > 2 else _read_lines(path)
-    if not 0 < line <= len(lines):
-        return ""
-    return f"{crc32(lines[line - 1].strip().encode('utf-8', 'replace')):08x}"
+    if len(cached) > 2:
+        return f"{_checksum(cached[2][line - 1]):08x}" if 0 < line <= len(cached[2]) else ""
+    return _checksums_of_file(path)[4 * (line - 1) : 4 * line].hex() if line > 0 else ""
+
+
+def _checksum(line: str) -> int:
+    return crc32(line.strip().encode("utf-8", "replace"))
 
 
 @lru_cache(maxsize=4)
-def _read_lines(path: str) -> list[str]:
+def _checksums_of_file(path: str) -> bytearray:
+    """Four bytes for each line. A generated file may be far too large to hold."""
+    checksums, rest = bytearray(), b""
     if not os.path.isfile(path):  # reading a pipe, as in `python <(...)`, could block
-        return []
+        return checksums
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            data = os.read(descriptor, min(os.fstat(descriptor).st_size, _MAX_FILE_SIZE))
+            for _ in range(_MAX_FILE_SIZE // _READ_SIZE):
+                data = os.read(descriptor, _READ_SIZE)
+                lines = (rest + data).splitlines(keepends=True)
+                rest = lines.pop() if data else b""
+                for line in lines:
+                    text = line.decode("utf-8", "replace").lstrip("\ufeff")
+                    checksums += _checksum(text).to_bytes(4, "big")
+                if not data or len(checksums) > 4 * _MAX_LINES or len(rest) > _MAX_LINE_SIZE:
+                    break
         finally:
             os.close(descriptor)
     except OSError:
-        return []
-    return [line.decode("utf-8", "replace").lstrip("\ufeff") for line in data.splitlines()]
+        pass
+    return checksums

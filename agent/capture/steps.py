@@ -23,6 +23,7 @@ class _Thread:
         self.training, self.inference = _Kind(is_main), _Kind(is_main)
         self.forward: Position | None = None  # of a training pass that no step has used yet
         self.model = 0  # the name of the first model in that pass
+        self.last_pass: tuple[Position | None, int] = None, 0  # both, of a step without an update
         self.batches = 0
         self.fetch: Position | None = None
         self.unused_batch: tuple[Position, int] | None = None  # its fetch, and its iterator's id
@@ -77,17 +78,26 @@ class StepCounter:
 
     def differentiated(self) -> None:
         """Without an optimizer, the update is written by hand."""
-        if not self.has_optimizer and self._thread().forward:
+        thread = self._thread()
+        if not self.has_optimizer and thread.forward:
+            thread.last_pass = thread.forward, thread.model
             self._train(call_path.current(), 0)
 
     def updated(self, optimizer: int) -> None:
+        at, flags = call_path.current(), 0
         if not self._has_updated:
-            self._has_updated, self.trained = True, 0
             thread = self._thread()
-            thread.training = _Kind(thread.is_main)
-        self._train(call_path.current(), optimizer)
+            turns, thread.training = thread.training, _Kind(thread.is_main)
+            # Where the optimizer is older than the count, its first passes were taken for steps.
+            if not self.has_optimizer and turns.count and at.is_inside(turns.loop):
+                self.trained, flags = self.trained - turns.count, lib.FLAG_REPLACES
+                thread.forward, thread.model = thread.last_pass
+            else:
+                self.trained = 0
+            self._has_updated = self.has_optimizer = True
+        self._train(at, optimizer, flags)
 
-    def _train(self, at: Position, optimizer: int) -> None:
+    def _train(self, at: Position, optimizer: int, flags: int = 0) -> None:
         thread = self._thread()
         turns, forward, name = thread.training, thread.forward, thread.model
         thread.forward, thread.model = None, 0
@@ -101,7 +111,7 @@ class StepCounter:
             self.trained += 1
             self._move_to(index)
             thread.inference.last = None  # no turn of inference has training in it
-            _mark(thread, turns, index, lib.FLAG_REPLACES * is_outer, name)
+            _mark(thread, turns, index, flags | lib.FLAG_REPLACES * is_outer, name)
         if self.window is not None and _ends_turn(turns, outcome):
             self._move_to(self.trained)
 
@@ -162,7 +172,7 @@ def _mark(thread: _Thread, turns: Turns, index: int, flags: int, model: int) -> 
     flags |= lib.FLAG_REENTERED * (thread.has_left_loop or turns.has_new_model)
     thread.has_left_loop = False
     src, lines, loop_flags = turns.label
-    lib.mxp_step(index, flags | loop_flags, src, lines, model)
+    lib.mxp_step(index & 0xFFFFFFFF, flags | loop_flags, src, lines, model)
 
 
 def _ends_turn(turns: Turns, outcome: Outcome) -> bool:

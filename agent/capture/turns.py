@@ -48,7 +48,7 @@ class Turns:
         self._opener: Call | None = None
         self._is_main_thread = is_main_thread
         self._ensemble: set[int] | None = set()  # None once it is known that there is none
-        self._own_phases: set[Loop] = set()
+        self._own_phases: set[int] = set()  # their loops' hashes
 
     def take(self, call: Call, training: Position | None = None) -> Outcome:
         """`training` is the thread's last update. No loop around that has inference for turns."""
@@ -82,7 +82,7 @@ class Turns:
             if outcome is Outcome.OTHER_LOOP and self.count > 1:
                 if len(self._own_phases) >= _MAX_LOOPS_KEPT:
                     self._own_phases.clear()
-                self._own_phases.add(self.loop)
+                self._own_phases.add(hash(self.loop))
             self.loop, self.count, self.closer, self._ensemble = call.loop, 1, None, set()
         if call.loop == self.loop:
             self.label = call.at.label(call.loop)
@@ -105,7 +105,7 @@ class Turns:
         is_own_phase = (
             not self.loop
             or call.model == opener.model
-            or call.loop in self._own_phases
+            or hash(call.loop) in self._own_phases
             or (training is not None and training.is_inside(self.loop))
         )
         return Outcome.OTHER_LOOP if is_own_phase else Outcome.SAME_TURN

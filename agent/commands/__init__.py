@@ -23,6 +23,7 @@ __all__ = ["UserError", "add_format_option", "fail", "main", "positive_integer",
 # Only the chosen command's module is imported, so its help line has to live here.
 COMMANDS = {
     "run": "profile a command, and all that it starts, as one run",
+    "record": "take a detailed window from a running job that has the agent",
     "summary": "say where the time and the memory went",
     "report": "write the summary, with charts, as one HTML file",
     "export": "write folded stacks, for speedscope or flamegraph.pl",

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
-import shlex
 from typing import Sequence
 
 from .. import units
@@ -12,7 +10,7 @@ from ..gate.results import MIN_RUNS, Comparison
 from ..gate.settings import CAUSES
 from ..gate.sides import load_all
 from ..reports.entries import BUDGET
-from ..reports.escape import printable
+from ..shell import command_line, operand
 from .inputs import is_baseline_file, is_lasting
 from .window import window_of
 
@@ -37,11 +35,11 @@ def offer_acceptance(
     timed_runs = max(len(work.times) for work in old.phases.values())
     words = ["mxprof", "baseline", *([] if timed_runs else ["--no-times"])]
     words += ["--per", args.per] if args.per else []
-    words += ["--config", _operand(args.config)] if args.config else []
+    words += ["--config", operand(args.config)] if args.config else []
     # A baseline of the whole run serves other windows too, and so has to stay whole.
     words += _window_flags(args) if old.window else []
-    words += ["-o", *map(_operand, [*base, *head])]
-    comparison.accept = " ".join(map(_quoted, words))
+    words += ["-o", *map(operand, [*base, *head])]
+    comparison.accept = command_line(words)
     if timed_runs >= MIN_RUNS > (runs := len(comparison.head.steps)):
         comparison.notes.insert(
             0,
@@ -55,15 +53,3 @@ def _window_flags(args: argparse.Namespace) -> list[str]:
     # Only a phase's line can have a space.
     phase = window._replace(steps=None, time=None).describe().split(maxsplit=1)
     return phase + window._replace(phase=None).describe().split()
-
-
-def _operand(path: str) -> str:
-    return f"./{path}" if path.startswith("-") else path
-
-
-def _quoted(word: str) -> str:
-    if printable(word) == word:
-        return shlex.quote(word)
-    # What must not be printed as it is, the shell can build.
-    octal = (chr(b) if bytes([b]).isalnum() else f"\\{b:03o}" for b in os.fsencode(word))
-    return f"\"$(printf '{''.join(octal)}')\""

@@ -11,15 +11,24 @@ from typing import Any, Iterator
 from ..analysis.periods import Period, Periods, union
 from ..analysis.phases import Phases
 from ..analysis.run import ROUNDING_US
-from ..analysis.run_phases import RunPhases
+from ..analysis.run_phases import find_phases
 from ..analysis.samples import interval_us, part_within
+from ..analysis.scan import scan
 from ..analysis.span_table import SpanTable
 from ..analysis.window import Selection, Window
-from ..trace import Span, kinds
+from ..trace import Span, TraceError, kinds
 from ..trace.events import RUNNING, typed_event
 from ..trace.kinds import Kind
-from ..trace.merge import Batches, RawEvent, forget_stale_flows, frame_references, is_stack_text
+from ..trace.merge import (
+    Batches,
+    Merge,
+    RawEvent,
+    forget_stale_flows,
+    frame_references,
+    is_stack_text,
+)
 from ..trace.reader import MAX_NUMBER
+from .gaps import Gaps, pause
 
 _QUEUED = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR, Kind.CUSTOM_BODY, Kind.BULK)
 
@@ -27,16 +36,31 @@ _QUEUED = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR, Kind.CUSTOM_BODY, Kin
 class Cut:
     """A filter for `Merge.text`. It refuses a window that chooses nothing."""
 
-    def __init__(self, phases: RunPhases, window: Window) -> None:
+    def __init__(self, merge: Merge, window: Window) -> None:
+        gaps = self._gaps = Gaps(merge)
+        phases = find_phases(scan(merge.as_trace(gaps)))
+        detail = gaps.describe_detail() if gaps.by_pid else ""
+        try:
+            selections = phases.selections(window)
+        except TraceError:
+            if not detail:
+                raise
+            raise TraceError(
+                phases.run.trace.path,
+                f"{window.describe()} chooses nothing that was kept; the file reached "
+                f"MXPROF_MAX_SIZE, and has detail only for --time {detail}",
+            ) from None
+        self.notes = [f"The file is full, and has detail only for --time {detail}."] * bool(detail)
         self._processes = {
             pid: _ProcessCut(selection, phases.by_pid[pid], window)
-            for pid, selection in phases.selections(window).items()
+            for pid, selection in selections.items()
         }
         self._open_flows: dict[str, RawEvent] = {}
 
     def __call__(self, batches: Batches) -> Batches:
-        yield [event for process in self._processes.values() for event in process.new_events()]
-        for events in batches:
+        for pid, process in self._processes.items():
+            yield list(process.new_events(self._gaps.by_pid.get(pid, Periods())))
+        for events in self._gaps(batches):
             yield [kept for event in events for kept in self._kept(event)]
 
     def _kept(self, event: RawEvent) -> list[RawEvent]:
@@ -127,16 +151,15 @@ class _ProcessCut:
                 by_thread[thread].append((since, until))
         self._iterations = {thread: union(periods) for thread, periods in by_thread.items()}
 
-    def new_events(self) -> Iterator[RawEvent]:
+    def new_events(self, gaps: Periods) -> Iterator[RawEvent]:
         """The pauses, and the level of each counter after them, which holds until it changes."""
         process = self._process
         where = {"pid": process.pid, "tid": process.pid}
-        # Past the size limit only totals were kept, and those belong to no window.
+        # Past the size limit the first release kept only totals, which belong to no window.
         until = math.inf if process.process.truncated else process.end
         kept = self.kept.between(process.start, process.end)
         for start, end in Periods([(process.start, until)]) - kept:
-            args = {"from": start, "until": end if end < process.end else None}
-            yield {"ph": "M", "name": "mxprof_paused", **where, "args": args}
+            yield pause(process.pid, start, end if end < process.end else None)
         counters = [
             *(
                 (kinds.MEMORY_COUNTER, f"Memory: {device}", c)
@@ -147,7 +170,8 @@ class _ProcessCut:
         ]
         for cat, name, curve in counters:
             for start in kept.starts:
-                if place := bisect.bisect_left(curve.times, start):
+                place = bisect.bisect_left(curve.times, start)
+                if place and not gaps.between(curve.times[place - 1], start):
                     args = {kinds.PROCESS_COUNTERS.get(name, "bytes"): int(curve.values[place - 1])}
                     yield {"ph": "C", "cat": cat, "name": name, **where, "ts": start, "args": args}
 
@@ -163,7 +187,7 @@ class _ProcessCut:
                 memory.pop("peak_reserved_bytes", None)
         if event["name"] in ("mxprof_child", "mxprof_out_of_memory"):
             return args["at"] in self.kept
-        return event["name"] not in ("mxprof_totals", "mxprof_held")
+        return bool(event["name"] != "mxprof_held")
 
     def pieces_of_sample(self, event: RawEvent) -> list[RawEvent]:
         """Those that the window's tables count. A sum of samples belongs to no window."""

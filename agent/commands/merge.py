@@ -6,13 +6,11 @@ from __future__ import annotations
 import argparse
 import contextlib
 import gzip
-import itertools
 import json
+import os
 from typing import Any, Iterator
 
 from .. import units
-from ..analysis.run_phases import find_phases
-from ..analysis.scan import scan
 from ..errors import UserError
 from ..reports import escape
 from ..reports.progress import reading_progress
@@ -47,9 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     window = window_of(args)
-    for first, second in itertools.combinations(args.traces, 2):
-        if is_same_file(first, second):
-            raise UserError(f"{second} is named twice, which would double its events; omit one")
+    _refuse_repeats(args.traces)
     # Only a repair loses nothing, and so may be done in place.
     is_repair = len(args.traces) == 1 and window.is_whole
     if not is_repair and any(is_same_file(path, args.output) for path in args.traces):
@@ -61,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
                 "--align communication needs two traces with distributed kvstore pulls or "
                 "allreduces; use --align wall"
             )
-        cut = None if window.is_whole else Cut(find_phases(scan(merge.as_trace())), window)
+        cut = None if window.is_whole else Cut(merge, window)
         with replacing(args.output) as file, contextlib.ExitStack() as stack:
             write = file.write
             if args.output.endswith(".gz"):
@@ -69,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
             for text in merge.text(cut):
                 write(text)
     result = _result(merge, args.output, window.describe() or None)
+    result["notes"] = cut.notes if cut else []
     if args.format == "json":
         print(json.dumps(result, indent=1))
     elif args.format == "markdown":
@@ -76,6 +73,15 @@ def run(args: argparse.Namespace) -> int:
     else:
         print("\n".join(map(escape.printable, _sentences(result))))
     return 0
+
+
+def _refuse_repeats(paths: list[str]) -> None:
+    seen = set()
+    for path in filter(os.path.exists, paths):
+        status = os.stat(path)
+        if (status.st_dev, status.st_ino) in seen:
+            raise UserError(f"{path} is named twice, which would double its events; omit one")
+        seen.add((status.st_dev, status.st_ino))
 
 
 def _result(merge: Merge, output: str, window: str | None) -> dict[str, Any]:
@@ -106,5 +112,6 @@ def _sentences(result: dict[str, Any]) -> Iterator[str]:
         if part["new_pids"]:
             changes = ", ".join(f"{old} is now {new}" for old, new in part["new_pids"].items())
             yield f"{name} shares pids with another file: {changes}."
+    yield from result["notes"]
     chosen = f", those of {result['window']}" if result["window"] else ""
     yield f"Wrote {result['output']} with {units.plural(result['events'], 'event')}{chosen}."

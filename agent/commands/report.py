@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 
 from ..analysis.flame import WeightedStacks
+from ..analysis.results import Summary
+from ..analysis.run_phases import RunPhases
 from ..errors import UserError
 from ..reports.escape import printable
 from ..reports.html import render_report
@@ -21,14 +23,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def page(summary: Summary, run: RunPhases | None, args: argparse.Namespace) -> str:
+    window, layers = window_of(args), layer_view_of(args)
+    whole = Subject(summary, WeightedStacks(run, window, layers) if run else None)
+    return render_report(whole, phase_summaries(run, summary, window, layers) if run else {})
+
+
 def run(args: argparse.Namespace) -> int:
     if is_same_file(args.trace, args.output):
         raise UserError(f"the report would replace the trace {args.trace}; name another with -o")
-    summary, run = read_input(args)
-    window, layers = window_of(args), layer_view_of(args)
-    whole = Subject(summary, WeightedStacks(run, window, layers) if run else None)
-    of_phases = phase_summaries(run, summary, window, layers) if run else {}
+    text = page(*read_input(args), args)
     with replacing(args.output) as file:
-        file.write(render_report(whole, of_phases).encode())
+        file.write(text.encode())
     print(f"Wrote {printable(args.output)}")
     return 0

@@ -17,7 +17,7 @@ _FLAGS = (
     (("-o", "--output"), "MXPROF_OUTPUT", "FILE", "the trace (default: profile.json)"),
     (("--steps",), "MXPROF_STEPS", "A:B", "record only these steps; 1: skips the warm-up"),
     (("--start",), "MXPROF_START", "paused", "record nothing until the script says so"),
-    (("--max-size",), "MXPROF_MAX_SIZE", "SIZE", "stop the timeline at this size (default: 1GB)"),
+    (("--max-size",), "MXPROF_MAX_SIZE", "SIZE", "the most that the trace takes (default: 1GB)"),
     (("--engine",), "MXPROF_ENGINE", "tap|builtin", "the source of operator times"),
     (("--stacks",), "MXPROF_STACKS", "0|1", "whether each call gets its whole stack (default: 1)"),
     (("--sample-rate",), "MXPROF_SAMPLE_RATE", "N", "samples a second, or 0 (default: 100)"),

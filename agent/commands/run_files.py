@@ -68,18 +68,24 @@ def _written(path: str) -> int | None:
     return None
 
 
+def is_being_written(path: str) -> bool:
+    """Each process that records into a file holds a lock on it."""
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        try:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+        except (BlockingIOError, PermissionError):
+            return True
+    return False
+
+
 def _is_idle_trace(path: str) -> bool:
     """Whether no other rank or run uses it is decided as in native/output/file/claim.c."""
     try:
         with open(path, "rb", buffering=0) as file:
             header = file.read(_HEADER_BYTES)
-            file.seek(0)
-            try:
-                os.lockf(file.fileno(), os.F_TEST, 0)
-            except OSError as error:
-                if isinstance(error, (BlockingIOError, PermissionError)):
-                    return False
     except OSError:
+        return False
+    if is_being_written(path):
         return False
     named = re.search(rb'"run":"([0-9-]+)"', header)
     if run := named and Run.parse(named[1].decode()):

@@ -15,6 +15,7 @@ from ..reports.json_summary import write_json
 from ..reports.progress import reading_progress
 from ..reports.rows import ORDERS, select
 from ..reports.sections import BUILDERS, sections
+from ..reports.table import Section
 from ..trace import Trace
 from . import add_format_option, positive_integer
 from .window import add_window_options, window_of
@@ -31,6 +32,10 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         help="a trace of mxprof or of MXNet's own profiler, or a saved oneDNN verbose log "
         "(default: profile.json)",
     )
+    add_reading_options(parser)
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
     process = parser.add_mutually_exclusive_group()
     process.add_argument("--pid", type=int, help="read only this process")
     process.add_argument("--rank", type=int, help="read only the processes of this rank")
@@ -54,11 +59,14 @@ def layer_view_of(args: argparse.Namespace) -> LayerView:
     return LayerView(args.layers_by, args.depth)
 
 
-def read_input(args: argparse.Namespace) -> tuple[Summary, RunPhases | None]:
+def read_input(
+    args: argparse.Namespace, shown_as: str | None = None
+) -> tuple[Summary, RunPhases | None]:
     """With the model of the run, which gives other windows. A oneDNN log has none."""
     window = window_of(args)
     with reading_progress([args.trace]) as advance:
         trace = Trace(args.trace, advance)
+        trace.path = shown_as or trace.path
         if not is_log(trace):
             run = find_phases(only_process(scan(trace), args.pid, args.rank))
             return summary_of_run(run, window, layer_view_of(args)), run
@@ -71,6 +79,10 @@ def read_input(args: argparse.Namespace) -> tuple[Summary, RunPhases | None]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     add_format_option(parser)
+    add_table_options(parser)
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top",
         metavar="N",
@@ -99,12 +111,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    whole = read_input(args)[0]
+def chosen_tables(whole: Summary, args: argparse.Namespace) -> tuple[Summary, list[Section]]:
     summary = select(whole, args.filter, args.sort, None)
-    if args.format == "json":
-        write_json(summary, args.top, sys.stdout)
-        return 0
     tables = [
         section
         for section in sections(summary, args.top or DEFAULT_TOP, args.by_shape)
@@ -114,6 +122,15 @@ def run(args: argparse.Namespace) -> int:
         summary.notes = [*summary.notes, f"No row's name or line contains {args.filter!r}."]
     elif args.only and not tables:
         summary.notes = [*summary.notes, f"This trace has no rows for {', '.join(args.only)}."]
+    return summary, tables
+
+
+def run(args: argparse.Namespace) -> int:
+    whole = read_input(args)[0]
+    if args.format == "json":
+        write_json(select(whole, args.filter, args.sort, None), args.top, sys.stdout)
+        return 0
+    summary, tables = chosen_tables(whole, args)
     if args.format == "markdown":
         from ..reports.markdown import write_summary
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..analysis.breakdown import BEHIND_UNSEEN_QUEUE
 from ..analysis.results import Summary
 from ..analysis.window import STARTUP
 
@@ -58,6 +59,8 @@ def advice(summary: Summary) -> str | None:
     if summary.last_calls:
         return _STOPPED
     if summary.verdict in ("compute-bound", "idle") or time.wall_ms <= 0:
+        return None
+    if summary.verdict_reason == BEHIND_UNSEEN_QUEUE:
         return None
     if any(use.busy_share is None for use in summary.devices.values()):
         return None  # a note says why

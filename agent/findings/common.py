@@ -5,12 +5,13 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from typing import Callable, Iterable
+from typing import Callable, Sequence
 
 from ..analysis.accounting import Gap
 from ..analysis.cores import core_use
 from ..analysis.feeders import LOADER_WORKER
 from ..analysis.finding import Finding
+from ..analysis.growth import Mark, marks_of
 from ..analysis.library_lines import heaviest
 from ..analysis.operator_runs import FirstRuns, Runs, first_runs, operator_runs
 from ..analysis.periods import Periods
@@ -18,7 +19,7 @@ from ..analysis.phases import Phase
 from ..analysis.results import CoreUse
 from ..analysis.run import ProcessRun, Site
 from ..analysis.span_table import SpanTable
-from ..analysis.stacks import Stack
+from ..analysis.stacks import Inherited, Stack
 from ..analysis.timing import Recurrence, Timing
 from ..analysis.window import Selection
 from ..trace import kinds
@@ -72,6 +73,10 @@ class Subject:
     @functools.cached_property
     def first_runs(self) -> FirstRuns:
         return first_runs(self.process)
+
+    @functools.cached_property
+    def marks(self) -> list[Mark]:
+        return marks_of(self.phase.loop, [])
 
     @functools.cached_property
     def rates(self) -> Rates:
@@ -157,21 +162,33 @@ class Subject:
         return (tally.us - tally.largest_us) * tally.pieces / (tally.pieces - 1) / 1000
 
 
-def add_stack(finding: Finding, selections: Iterable[Selection]) -> None:
-    """The costliest among the spans at its line that it is about."""
+def add_stack(finding: Finding, selections: Sequence[Selection]) -> None:
+    """The costliest among the spans at its line that it is about. Failing those, among all spans
+    under that line, or under the function that begins there, as a CustomOp's body does."""
+    src = finding.src
     of_kinds = (Kind.OPERATOR,) if finding.operators else _SPANS_OF_FINDING.get(finding.kind, ())
+    is_under = Inherited(False, lambda outer, own: outer or src in (own.src, own.function.src))
+    stacks = _stacks(selections, lambda site: site.kind in of_kinds and site.args.src == src)
+    if src and not stacks:
+        stacks = {stack: us for stack, us in _stacks(selections, bool).items() if is_under[stack]}
+    if stacks:
+        attributions = selections[-1].process.attributions
+        finding.stack, finding.library_line = heaviest(attributions, stacks)
+
+
+def _stacks(
+    selections: Sequence[Selection], is_wanted: Callable[[Site], bool]
+) -> dict[Stack, float]:
     stacks: dict[Stack, float] = collections.defaultdict(float)
     for selection in selections:
         process = selection.process
-        wanted = {
-            s.number for s in process.sites if s.kind in of_kinds and s.args.src == finding.src
-        }
+        wanted = {site.number for site in process.sites if is_wanted(site)}
         for table in selection.tables() if wanted and process.stacks.exist else ():
             rows = zip(table.stacks, table.durations)
             for number, us in itertools.compress(rows, map(wanted.__contains__, table.sites)):
                 if stack := process.stacks[number]:
                     stacks[stack] += us
-        finding.stack, finding.library_line = heaviest(process.attributions, stacks)
+    return stacks
 
 
 def by_line(

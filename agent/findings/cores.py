@@ -18,12 +18,15 @@ _FOREIGN_SHARE = 0.3
 # Python's thread and one for operators share a core well, so this many more are needed.
 _EXCESS = 1.4
 _LEAST_SHARE_WITH_GPUS = 0.15
+_LEAST_BUSY_THREADS = 0.5
 _SETTINGS = ("OMP_NUM_THREADS", "MXNET_OMP_MAX_THREADS", "MXNET_CPU_WORKER_NTHREADS")
 
 
 def find(subject: Subject) -> Iterator[Finding]:
     use, periods, info = subject.core_use, subject.phase.periods, subject.process.process.info
     if not use or not subject.lacks_cores or subject.phase.kind == STARTUP:
+        return
+    if use.busy_threads < _LEAST_BUSY_THREADS:
         return
     run = [subject.process, *(p for p in subject.others if p.process.info.host == info.host)]
     peers = [p for p in run if not p.is_helper and mean(p, kinds.CPU, periods) > 10]
@@ -73,6 +76,10 @@ def _operator_threads(subject: Subject, process: ProcessRun) -> float:
     start, end = periods.extent()
     tables = map(process.calls, process.threads.keys() | {process.pid})
     calling = sum(calls.position(start) < calls.position(end) for calls in tables)
+    settings = process.process.info.settings
+    # Others that are busy then are a library's or the loader's, and no setting removes them.
+    if settings.get("OMP_NUM_THREADS") == settings.get("MXNET_CPU_WORKER_NTHREADS", "1") == "1":
+        return 1.0
     return max(mean(process, kinds.BUSY_THREADS, periods) - calling, 1.0)
 
 

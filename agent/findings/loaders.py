@@ -197,6 +197,11 @@ def _remedy(
     activity = function.activity if function and function.share >= _MOST else None
     if loading.holds_gil:
         return f"Load in processes and not in threads, or {_LESS_WORK}"
+    if function and activity and function.function.name == "rebuild_ndarray":
+        return (
+            "The loop itself receives each array from the workers, at a fixed cost. Use larger "
+            "batches. If the data is in arrays already, slice whole batches, without workers."
+        )
     gathering = [hot for hot in loading.hot if hot.function.path.endswith(_GATHERING)]
     if (
         loader == "DataLoader"

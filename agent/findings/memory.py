@@ -7,14 +7,15 @@ from typing import Iterator, NamedTuple
 
 from ..analysis.curve import Curve
 from ..analysis.finding import NOTE, WARNING, Finding
+from ..analysis.growth import Growth, Mark, growth_of
 from ..analysis.loops import Loop
 from ..analysis.memory import HOST, pool_of
-from ..analysis.process_memory import Growth, growth_of
 from ..analysis.results import MemoryUse, OwnerRow
 from ..analysis.run import ProcessRun
 from ..analysis.span_table import SpanTable
 from ..trace import kinds
-from ..units import duration, plural, size
+from ..trace.events import Holder
+from ..units import duration, elapsed, plural, size
 from . import shapes, threads
 from .common import PROCESS_GROWTH_BYTES, Subject
 
@@ -37,31 +38,62 @@ class _Backlog(NamedTuple):
     in_arrays: bool
 
 
-def of_main_loop(subject: Subject, memory: dict[str, MemoryUse]) -> Iterator[Finding]:
-    process, loop = subject.process, subject.phase.loop
+class WholeLoop(NamedTuple):
+    """The main loop to its end. The curves of its `process` and its `helpers` go as far."""
+
+    process: ProcessRun
+    helpers: list[ProcessRun]
+    marks: list[Mark]
+    run_start: float
+
+
+def of_main_loop(
+    subject: Subject | None, whole: WholeLoop, memory: dict[str, MemoryUse]
+) -> Iterator[Finding]:
+    """`subject` is the part of it that the file has in detail."""
+    process, loop = whole.process, subject.phase.loop if subject else None
     for device in memory:
-        yield from _idle_pool(subject, device)
-    if not loop or not subject.steps.measured:
-        return
-    backlog = _backlog(subject, loop)
-    if backlog:
+        yield from _idle_pool(process, device)
+    backlog = _backlog(subject, loop) if subject and loop and subject.steps.measured else None
+    if subject and backlog:
         yield _queue_backlog(subject, backlog, memory)
-    if threads.has_one_for_each_request(subject):  # that finding has the growth
+    if subject and threads.has_one_for_each_request(subject):  # that finding has the growth
         return
     least_outside = float(PROCESS_GROWTH_BYTES)
     for device, use in memory.items():
-        growth = growth_of(process.memory.get(device, Curve()), subject.phase)
-        least = max(ARRAY_GROWTH_BYTES, ARRAY_GROWTH_SHARE * growth.first) if growth else 0.0
+        growth = growth_of(process.memory.get(device, Curve()), whole.marks, may_begin_late=True)
+        if not growth or not growth.is_steady:
+            continue
         queued = backlog.bytes if backlog and backlog.in_arrays else 0.0
-        if growth and growth.is_steady and growth.bytes >= max(least, 2 * queued):
-            yield _array_growth(subject, device, use, growth)
+        held = _held_since(process, device, growth)
+        if queued and held is not None and 2 * sum(own.bytes for own in held) < growth.bytes:
+            continue  # the queue went on growing after the timeline
+        if growth.bytes >= max(ARRAY_GROWTH_BYTES, ARRAY_GROWTH_SHARE * growth.first, 2 * queued):
+            yield _array_growth(whole, device, use, growth, held or [])
             # A kept array keeps some memory beside it, such as its part of autograd's graph.
             least_outside = max(least_outside, growth.bytes)
-    for other in [process] * (not backlog) + [p for p in subject.others if p.is_helper]:
-        growth = growth_of(other.outside_arrays, subject.phase)
+    for other in [process] * (not backlog) + whole.helpers:
+        growth = growth_of(other.outside_arrays, whole.marks, may_begin_late=True)
         if growth and growth.is_steady and growth.bytes >= least_outside:
-            yield _process_growth(subject, other, growth)
+            yield _process_growth(subject, whole, other, growth)
             break
+
+
+def _held_since(process: ProcessRun, device: str, growth: Growth) -> list[Holder] | None:
+    """What each line added meanwhile, as `bytes`. Only a full file's intervals tell."""
+    known = [own for own in process.process.intervals if own.until <= growth.until.time]
+    held = [(own.until, own.held[device].lines) for own in known if device in own.held]
+    if not held:
+        return None
+    before = next((lines for until, lines in held[::-1] if until <= growth.since.time), ())
+    earlier = {line.src: line.growth for line in before}
+    return [Holder(line.src, line.growth - earlier.get(line.src, 0)) for line in held[-1][1]]
+
+
+def _since(whole: WholeLoop, growth: Growth) -> str:
+    time, steps, number, _ = growth.since
+    when = f", from about step {number:,}, {elapsed((time - whole.run_start) / 1000)} into the run"
+    return when * (steps > 0)
 
 
 def _owner_of(use: MemoryUse | None, amount: float) -> OwnerRow | None:
@@ -82,18 +114,30 @@ def _held_by(owner: OwnerRow | None, finding: Finding) -> Finding:
     return finding
 
 
-def _array_growth(subject: Subject, device: str, use: MemoryUse, growth: Growth) -> Finding:
-    steps = subject.steps.measured
+def _array_growth(
+    whole: WholeLoop, device: str, use: MemoryUse, growth: Growth, held: list[Holder]
+) -> Finding:
     finding = Finding(
         "memory-growth",
-        f"Memory on {device} grows by about {size(growth.bytes / (steps - 2))} in each step.",
+        f"Memory on {device} grows by about {size(growth.bytes / growth.steps)} in each step"
+        f"{_since(whole, growth)}.",
         None,
         f"The lowest level of live arrays rose steadily from {size(growth.first)} to "
-        f"{size(growth.last)} over {plural(steps, 'step')}, and was still rising at the end.",
+        f"{size(growth.last)} over {plural(growth.steps, 'step')}, and was still rising at the "
+        "end.",
         _KEEP_LESS,
         None,
         at_stake_bytes=int(growth.bytes),
     )
+    line = max((own for own in held if own.src), key=lambda own: own.bytes, default=None)
+    if line and 4 * line.bytes > growth.bytes:
+        owner = next((own for own in use.at_peak if own.src == line.src), None)
+        if not owner or owner.bytes < line.bytes:  # the peak came at another time
+            finding.src, owner = line.src, None
+            finding.evidence += f" What {line.src} holds grew by at least {size(line.bytes)}."
+        return _held_by(owner, finding)
+    if growth.since.steps and 1000 * use.peak_at_ms + whole.run_start < growth.since.time:
+        return finding  # the peak's owners are of another time
     if not use.at_peak or sum(own.bytes for own in use.at_peak if own.src) > growth.bytes / 2:
         return _held_by(_owner_of(use, growth.bytes), finding)
     finding.evidence += " MXNet's own threads allocated them, and no line of the program."
@@ -103,9 +147,11 @@ def _array_growth(subject: Subject, device: str, use: MemoryUse, growth: Growth)
     return finding
 
 
-def _process_growth(subject: Subject, process: ProcessRun, growth: Growth) -> Finding:
-    steps, start, end = subject.steps.measured, *subject.periods.extent()
-    rss, is_own = process.counters[kinds.RSS], process is subject.process
+def _process_growth(
+    subject: Subject | None, whole: WholeLoop, process: ProcessRun, growth: Growth
+) -> Finding:
+    steps, start, end = growth.steps, growth.since.time, growth.until.time
+    rss, is_own = process.counters[kinds.RSS], process is whole.process
     arrays = [sum(curve.at(time) for curve in process.host_arrays) for time in (start, end)]
     evidence = (
         f"Over {plural(steps, 'step')}, resident memory went from "
@@ -118,7 +164,7 @@ def _process_growth(subject: Subject, process: ProcessRun, growth: Growth) -> Fi
         "executor or another native object that is made again and again, and make it once. "
         "An array that is being filled, as from np.empty, grows like this and is no leak."
     )
-    if is_own and shapes.new_shapes(subject):
+    if is_own and subject and not growth.since.steps and shapes.new_shapes(subject):
         evidence += " Most steps had a new shape, and MXNet keeps kernels and plans for each."
         remedy = shapes.REMEDY
     elif not is_own:
@@ -131,7 +177,7 @@ def _process_growth(subject: Subject, process: ProcessRun, growth: Growth) -> Fi
     return Finding(
         "process-memory-growth",
         f"{whose} grows by about {size(growth.bytes / steps)} in each step, "
-        "outside MXNet's arrays.",
+        f"outside MXNet's arrays{_since(whole, growth)}.",
         None,
         evidence,
         remedy,
@@ -199,16 +245,17 @@ def _queue_backlog(subject: Subject, backlog: _Backlog, memory: dict[str, Memory
     return finding
 
 
-def _idle_pool(subject: Subject, device: str) -> Iterator[Finding]:
-    process = subject.process
+def _idle_pool(process: ProcessRun, device: str) -> Iterator[Finding]:
     pool, operators = pool_of(process, device), SpanTable(process.operators)
     arrays = process.host_arrays if device == HOST else [process.memory.get(device, Curve())]
     variable = f"MXNET_{'CPU' if device == HOST else 'GPU'}_MEM_POOL_TYPE"
     if not pool or not operators:
         return
-    since = operators.starts[len(operators) // 2]
+    since, last = operators.starts[len(operators) // 2], operators.end(len(operators) - 1)
+    if busy := [own.start for own in process.process.intervals if own.busy_us]:
+        since, last = max(since, (operators.starts[0] + busy[-1]) / 2), busy[-1]
     # MXNet 1 empties a GPU's pool at exit.
-    held = pool.values[-1] if device == HOST else pool.at(operators.end(len(operators) - 1))
+    held = pool.values[-1] if device == HOST else pool.at(last)
     needed = sum(max(curve.between(since, process.end)) for curve in arrays)
     if held - needed < max(IDLE_BYTES, needed):
         return

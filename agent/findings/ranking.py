@@ -32,6 +32,7 @@ _SYMPTOMS = {
 }
 # For each cause, the findings that it comes before, whatever their stakes.
 _CONSEQUENCES = {
+    "slowdown": (*_OF_OPERATORS, *_OF_PYTHON, "starved-loader", "checkpoints", "copies"),
     "many-shapes": ("process-memory-growth", "pool-memory"),
     "queue-backlog": ("pool-memory",),
     "too-many-threads": _OF_PYTHON,
@@ -65,6 +66,19 @@ def _is_worthwhile(finding: Finding) -> bool:
     return finding.at_stake_ms >= MIN_STAKE_MS or (finding.at_stake_bytes or 0) >= MIN_STAKE_BYTES
 
 
+def _is_part_of_slowdown(slowdown: Finding, finding: Finding) -> bool:
+    """Those two would only say again that the line is slow, or that its steps are."""
+    costs = slowdown.slowdown.costs if slowdown.slowdown else []
+    most = max((cost.after_ms - cost.before_ms for cost in costs), default=0.0)
+    lines = {slowdown.src, *(c.src for c in costs if 2 * (c.after_ms - c.before_ms) >= most)}
+    return (
+        finding.kind in ("slow-python", "slow-iterations")
+        and (finding.function_src or finding.src) in lines - {None}
+        and (slowdown.severity != NOTE or finding.severity == NOTE)
+        and 2 * (slowdown.at_stake_ms or 0.0) >= (finding.at_stake_ms or 0.0)
+    )
+
+
 def _explains(cause: Finding, finding: Finding) -> bool:
     if (cause.kind, cause.src, cause.operators) == (finding.kind, finding.src, finding.operators):
         # One-off work holds a loop's first turn and the end of its last.
@@ -72,6 +86,8 @@ def _explains(cause: Finding, finding: Finding) -> bool:
         return (
             is_same_place and finding.phase in NOT_LOOPS and cause.phase not in (*NOT_LOOPS, None)
         )
+    if cause.kind == "slowdown":
+        return _is_part_of_slowdown(cause, finding)
     if finding.kind not in _SYMPTOMS.get(cause.kind, ()):
         return False
     if cause.operators and finding.operators:

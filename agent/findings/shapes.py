@@ -8,10 +8,10 @@ import statistics
 from typing import Iterator, NamedTuple
 
 from ..analysis.finding import Finding
+from ..analysis.growth import growth_of
 from ..analysis.loops import Loop
 from ..analysis.operator_runs import Runs, operator_names
 from ..analysis.operators import describe_shapes
-from ..analysis.process_memory import growth_of
 from ..trace import kinds
 from ..units import duration, plural, size
 from .common import PROCESS_GROWTH_BYTES, Subject, at
@@ -81,7 +81,7 @@ def find(subject: Subject) -> Iterator[Finding]:
         return
     costs = set_up_costs(subject, new.runs)
     stake_ms = subject.engine_stake_ms(sum(costs.values()) / 1000)
-    growth = growth_of(subject.process.outside_arrays, subject.phase)
+    growth = growth_of(subject.process.outside_arrays, subject.marks)
     grown = growth.bytes if growth and growth.bytes >= PROCESS_GROWTH_BYTES else 0.0
     is_slow = subject.time.share(stake_ms) >= TIME_SHARE
     if not (is_slow or grown):

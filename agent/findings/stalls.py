@@ -10,9 +10,9 @@ from ..analysis.processes import ProcessAnalysis
 from ..analysis.run import ProcessRun, Run
 from ..analysis.stacks import Stack
 from ..analysis.stalls import Stall, find_stalls, sample_at
-from ..trace.events import RUNNING
-from ..trace.kinds import Kind
-from ..units import duration, plural
+from ..trace.events import RUNNING, Span
+from ..trace.kinds import Kind, classify
+from ..units import elapsed, plural
 from .common import MIN_TIMES, at
 from .naming import where_it_stands
 from .workers import deaths_in
@@ -26,29 +26,34 @@ _REMEDIES = {
     "Python, or another rank. See where those stood.",
     Kind.COLLECTIVE: "It waited for the other ranks. Merge their traces to see where they stood.",
 }
+_LONG_OPERATOR = "That operator may just be long. Check the shapes of its inputs."
 
 
 def of_process(analysis: ProcessAnalysis, run: Run) -> Iterator[Finding]:
-    process, stalls = analysis.process, list(find_stalls(analysis, run))
+    stalls = list(find_stalls(analysis, run))
     failures = [stall for stall in stalls if stall.is_blocked or stall.is_final]
     # Sleeps that recur are part of the loop, and other findings have them.
     stalls = failures or stalls * (len(stalls) < MIN_TIMES)
     if not stalls:
         return
     stall = max(stalls, key=lambda own: own.us)
+    process = stall.run.processes[analysis.process.pid]
     call, stack = stall.call, stall.sample.stack if stall.sample else None
-    user, stacks = process.attributions[stack].user, _stacks(process, run, stall.middle)
+    user, stacks = process.attributions[stack].user, _stacks(process, stall.run, stall.seen_at)
     src = call.args.src if call else user.src if user else None
-    evidence = f"From {duration((stall.start - run.start) / 1000)} into the run, no operator ran"
+    evidence = f"From {elapsed((stall.start - run.start) / 1000)} into the run, no operator ran"
     evidence += " until its end." if stall.is_final else " and no process computed."
+    if running := _running_operator(stall, run, process.pid):
+        evidence = evidence.replace("no operator ran", "no operator finished")
+        evidence += f" {running.name}{at(running.args.src)} was still running."
     evidence += f" That happened {plural(len(stalls), 'time')}." * (len(stalls) > 1)
     place = f", in {call.name}{at(src)}" if call else at(src)
     yield Finding(
         "stall",
-        f"The program stood still for {duration(stall.us / 1000)}{place}.",
+        f"The program stood still for {elapsed(stall.us / 1000)}{place}.",
         src,
         evidence + _describe(process, stacks),
-        _remedy(stall, run),
+        _LONG_OPERATOR if running else _remedy(stall, run),
         round(sum(own.us for own in stalls) / 1000, 3),
         stack=stack.labels() if stack else [],
         severity=WARNING if failures else NOTE,
@@ -56,8 +61,13 @@ def of_process(analysis: ProcessAnalysis, run: Run) -> Iterator[Finding]:
     )
 
 
+def _running_operator(stall: Stall, run: Run, pid: int) -> Span | None:
+    spans = (span for span in run.trace.unfinished if stall.is_final and span.pid == pid)
+    return next((s for s in spans if classify(s) is Kind.OPERATOR and not s.args.is_async), None)
+
+
 def _remedy(stall: Stall, run: Run) -> str:
-    if stall.is_blocked and any(death.time < stall.middle for death in deaths_in(run)):
+    if stall.is_blocked and any(death.time < stall.seen_at for death in deaths_in(run)):
         return "A child process had died, and it may have waited for that. Mend that first."
     if stall.call:
         return _REMEDIES[stall.call.kind]

@@ -47,7 +47,7 @@ def of_process(analysis: ProcessAnalysis) -> Iterator[Finding]:
     times = {name: periods.total() for name, periods in parts.items()}
     times[FIRST_PASS] -= 1000 * (steps.median_ms or 0.0)  # its work would be done anyway
     name = max(times, key=times.__getitem__)
-    whole = sum(own.wall for own in analysis.phases) - phase.wall + sum(times.values())
+    whole = sum(own.wall for own in analysis.reported) - phase.wall + sum(times.values())
     if times[name] < max(STARTUP_US, STARTUP_SHARE * whole):
         return
     thread = next(iter(process.busiest_threads), process.pid)

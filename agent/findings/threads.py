@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Iterator
 
 from ..analysis.finding import Finding
+from ..analysis.growth import growth_of
 from ..analysis.operator_runs import total_ms
-from ..analysis.process_memory import growth_of
 from ..trace import kinds
 from ..units import duration, plural, size
 from .common import Subject
@@ -34,7 +34,7 @@ def find(subject: Subject) -> Iterator[Finding]:
         return
     steps, process = subject.steps, subject.process
     curves = (process.counters[kinds.RSS], *process.memory.values())
-    growths = filter(None, (growth_of(curve, subject.phase) for curve in curves))
+    growths = filter(None, (growth_of(curve, subject.marks) for curve in curves))
     grown = max((growth.bytes for growth in growths), default=0.0)
     set_up_ms = total_ms(r for r in subject.operators if r.site.name.startswith(_SET_UP))
     evidence = f"{plural(steps.count, 'request')} ran on {plural(steps.threads, 'thread')}."

@@ -8,7 +8,7 @@ from ..analysis.feeders import LOADER_WORKER
 from ..analysis.finding import Finding
 from ..analysis.run import ProcessRun, Run
 from ..analysis.window import Selection
-from ..units import duration
+from ..units import elapsed
 
 _WORKERS = (LOADER_WORKER, "multiprocessing")
 # Linux's numbers, since a trace may be read on another system.
@@ -47,9 +47,10 @@ def of_run(run: Run, selections: dict[int, Selection]) -> Iterator[Finding]:
     if not deaths:
         return
     first, child = deaths[0], run.processes.get(deaths[0].pid)
+    went_on = max(first.parent.last_moment - first.time, 0)
     evidence = (
-        f"It died {duration((first.time - run.start) / 1000)} into the run, and process "
-        f"{first.parent.pid} went on for {duration(max(first.parent.end - first.time, 0) / 1000)}."
+        f"It died {elapsed((first.time - run.start) / 1000)} into the run, and process "
+        f"{first.parent.pid} went on for {elapsed(went_on / 1000)}."
     )
     role = child.process.info.role if child else None
     relatives = {(p.process.info.role, p.process.info.parent_pid) for p in run.processes.values()}
@@ -76,9 +77,8 @@ def deaths_in(run: Run) -> Iterator[Death]:
             # A pool ends its workers with SIGTERM alone.
             is_pooled = bool(child and child.process.info.role == LOADER_WORKER)
             if name == "SIGTERM":
-                is_meant = (
-                    death.by_parent or not is_pooled or parent.end < death.at + _WITH_PARENT_US
-                )
+                ends_too = parent.last_moment < death.at + _WITH_PARENT_US
+                is_meant = death.by_parent or not is_pooled or ends_too
             else:
                 is_meant = death.by_parent and not is_pooled
             if name and not is_meant:

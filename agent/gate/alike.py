@@ -79,6 +79,23 @@ def scaled(work: Work, factor: float) -> Work:
     return replace(work, **tables, times=list(map(times, work.times)), load=Load())
 
 
+def with_like_allocations(pair: Pair) -> Pair:
+    """A full file has only those of its first steps, which may lack an epoch's short last batch,
+    say. So the usual steps are compared, on the lines that have one and went on as they began."""
+    sides = pair.base, pair.head
+    if not any(side.is_full or side.changed for side in sides):
+        return pair
+    unknown = {s.src for side in sides for s, rate in side.allocated.items() if rate.erratic}
+    unknown |= pair.base.changed | pair.head.changed
+
+    def usual(work: Work) -> Work:
+        known = ((site, rate) for site, rate in work.allocated.items() if site.src not in unknown)
+        rows = {site: Rate(r.usual, r.usual, spread=r.spread) for site, r in known if r.usual}
+        return replace(work, allocated=rows)
+
+    return Pair(pair.phase, usual(pair.base), usual(pair.head))
+
+
 def on_like_lines(pair: Pair) -> Pair:
     """An operator that left some lines and came to others is the same operator. So it is with a
     block that is hybridized, since its operators then have the line that calls it."""

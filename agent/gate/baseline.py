@@ -25,6 +25,7 @@ from .profile import (
     LOADERS,
     Capture,
     Inputs,
+    LateCost,
     Line,
     Load,
     Origin,
@@ -46,7 +47,7 @@ _FORMAT_MEMBER = re.compile(rb'"format"\s*:\s*"mxprof-baseline"')
 _FIRST_KEY = re.compile(rb'\s*\{\s*"(\w+)"\s*:')
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
 
-_TABLES = (*COUNTS, "dispatches", "kept")
+_TABLES = (*COUNTS, "dispatches", "kept", "unplaced")
 
 # A pair is `fixed` and `per_size`. Unlike a mean, it is the same whichever inputs a run had.
 _Count = Union[float, Rate, Tuple[float, float]]
@@ -74,11 +75,13 @@ class _Line(_Row):
     function: str = ""
     digest: str = ""
     copies_in: bool = False
+    changed_late: bool = False
     operators: List[_Counted] = []
     syncs: List[_Counted] = []
     allocated: List[_Counted] = []
     dispatches: List[_Counted] = []
     kept: List[_Counted] = []
+    unplaced: List[_Counted] = []
 
 
 class _Peak(_Row):
@@ -95,6 +98,7 @@ class _Timed(_Row):
     layer: str = ""
     src: str = ""
     until: str = ""
+    kind: str = ""
 
 
 class _RunTimes(_Row):
@@ -106,6 +110,8 @@ class _RunTimes(_Row):
     data: float
     operator_total: float
     waiting: float = 0.0
+    early_step: float = 0.0
+    early_operators: float = 0.0
 
 
 class _Times(_Row):
@@ -115,6 +121,7 @@ class _Times(_Row):
     gaps: List[_Timed] = []
     fetches: List[_Timed] = []
     functions: List[_Timed] = []
+    late: List[_Timed] = []
 
 
 class _Phase(_Row):
@@ -126,6 +133,7 @@ class _Phase(_Row):
     times: Optional[_Times] = None
     load: Optional[Load] = None
     peak_bytes: Optional[_Peak] = None
+    full: bool = False
 
 
 class _File(_Row):
@@ -144,6 +152,8 @@ class _File(_Row):
     load: Optional[Load] = None
     held_bytes: Dict[str, _Peak] = {}
     tests: Dict[str, _Phase] = {}
+    unmeasured: List[str] = []
+    full: bool = False
 
 
 def is_baseline(head: bytes) -> bool:
@@ -178,6 +188,8 @@ def text_of(profile: Profile) -> str:
         _phase_of(main, is_current).load,
         _peaks_of(profile.held),
         phases if profile.is_suite else {},
+        profile.unmeasured,
+        main.is_full,
     )
     return _laid_out(_rounded(msgspec.to_builtins(document)), "", "") + "\n"
 
@@ -190,6 +202,7 @@ def _phase_of(work: Work, is_current: bool) -> _Phase:
         _times_of(work.times) if work.times else None,
         work.load if is_current and work.load != Load() else None,
         _peak_of(work.peak) if work.peak else None,
+        work.is_full,
     )
 
 
@@ -211,6 +224,8 @@ def _lines_of(work: Work, described: Dict[str, Line], is_current: bool) -> List[
     lines = {src: _Line(src, *line) for src, line in described.items()}
     for src in work.copying:
         lines.setdefault(src, _Line(src)).copies_in = True
+    for src in work.changed:
+        lines.setdefault(src, _Line(src)).changed_late = True
     for table in _TABLES if is_current else COUNTS:
         if table == "allocated" and is_current and work.load.size.erratic:
             continue  # It is not compared, and would differ in each run.
@@ -246,6 +261,7 @@ def _times_of(runs: List[Times]) -> _Times:
         [_Timed(ms, src=start, until=end) for (start, end), ms in columns("gaps")],
         [_Timed(ms, src=src) for src, ms in columns("fetches")],
         [_Timed(ms, *site) for site, ms in columns("functions")],
+        [_Timed(ms, name, src=src, kind=kind) for (kind, name, src), ms in columns("late")],
     )
 
 
@@ -327,9 +343,14 @@ def _profile_of(path: str, file: _File) -> Profile:
     )
     if main not in (TRAIN, INFERENCE, WHOLE) or not beside.issuperset(file.phases):
         raise ValueError("it has an unknown kind of phase")
-    phases = {main: _Phase(file.steps, False, file.lines, file.times, file.load), **file.phases}
+    phases = {
+        main: _Phase(file.steps, False, file.lines, file.times, file.load, full=file.full),
+        **file.phases,
+    }
     if file.capture.per == "test":
         phases, main = file.tests, ""
+    if not {INFERENCE, BETWEEN, OTHER, *LOADERS.values()}.issuperset(file.unmeasured):
+        raise ValueError("it has an unknown kind of phase")
     if not all(own.steps and (main == WHOLE or all(own.steps)) for own in phases.values()):
         raise ValueError("it has no steps")
     profile = Profile(
@@ -341,6 +362,7 @@ def _profile_of(path: str, file: _File) -> Profile:
         layers=list(dict.fromkeys(file.layers)),
         notes=file.notes,
         window=file.window,
+        unmeasured=file.unmeasured,
         version=file.format_version,
         peaks={device: _read_peak(peak) for device, peak in file.peak_bytes.items()},
         held={device: _read_peak(peak) for device, peak in file.held_bytes.items()},
@@ -358,6 +380,8 @@ def _work_of(phase: _Phase) -> Work:
     work = Work(
         phase.steps,
         copying=frozenset(line.src for line in phase.lines if line.copies_in),
+        is_full=phase.full,
+        changed=frozenset(line.src for line in phase.lines if line.changed_late),
         times=_runs_of(phase.times or _Times()),
         recurs=phase.recurs,
         load=phase.load or Load(),
@@ -388,11 +412,12 @@ def _work_of(phase: _Phase) -> Work:
 
 def _runs_of(times: _Times) -> List[Times]:
     runs = [Times(**msgspec.structs.asdict(run)) for run in times.runs]
-    for table in ("operators", "bodies", "gaps", "fetches", "functions"):
+    for table in ("operators", "bodies", "gaps", "fetches", "functions", "late"):
         for row in getattr(times, table):
             if len(row.ms) != len(runs):
                 raise ValueError("a row of times does not have one value for each run")
-            keys = {"gaps": (row.src, row.until), "fetches": row.src}
+            keys: Dict[str, Any] = {"gaps": (row.src, row.until), "fetches": row.src}
+            keys["late"] = LateCost(row.kind, row.name, row.src)
             key = keys.get(table, Origin(row.name, row.layer, row.src))
             for run, ms in zip(runs, row.ms):
                 getattr(run, table)[key] = ms

@@ -30,6 +30,11 @@ def broken_budgets(head: Profile, settings: Settings) -> Iterator[Change]:
 
 def _broken(head: Profile, settings: Settings) -> Iterator[Change]:
     capture, work, per = head.capture, head.main, f" a {head.capture.per}"
+    if settings.max_alloc is not None and work.changed:
+        raise UserError(
+            f"the budget max_alloc cannot be checked, because {head.sources[0]} is full, and has "
+            "work after the limit whose allocations are unknown; raise MXPROF_MAX_SIZE"
+        )
     for key, table, noun, is_recorded in (
         ("max_ops", work.operators, "operators", True),
         ("max_syncs", work.syncs, "syncs", capture.python_calls),
@@ -39,7 +44,7 @@ def _broken(head: Profile, settings: Settings) -> Iterator[Change]:
             parts = {site: rate.mean for site, rate in table.items()}
             unit = "bytes" if key == "max_alloc" else "count"
             yield from _check(key, settings, sum(parts.values()), unit, noun + per, parts)
-    if _is_set("max_memory", settings, capture.memory, head):
+    if _is_set("max_memory", settings, bool(head.held or head.peaks), head):
         for device, peak in (head.held or head.peaks).items():
             what = f"at the peak of {device}"
             yield from _check("max_memory", settings, peak.lowest, "bytes", what, peak.owners)

@@ -14,14 +14,22 @@ from ..analysis.thread_steps import INFERENCE
 from ..analysis.window import NOT_LOOPS, OTHER, STARTUP
 from ..quantities import Tolerance
 from . import causes
-from .alike import Ratios, at_like_sizes, data_growth, on_like_lines, ratios_of, scaled
+from .alike import (
+    Ratios,
+    at_like_sizes,
+    data_growth,
+    on_like_lines,
+    ratios_of,
+    scaled,
+    with_like_allocations,
+)
 from .amounts import Amounts
 from .consequences import Cause
 from .growth import Growth, growth_of
 from .leaks import compare_leaks
 from .peaks import compare_test_peak
 from .profile import COUNTS, FORMAT_VERSION, LOADERS, RATES, Origin, Profile, Work
-from .rates import Lengths
+from .rates import ABSENT, ROUNDING, Lengths
 from .results import Change, Outcome, Pair, phase_of
 from .settings import Settings
 from .times import Timed, listed_slowdown
@@ -40,6 +48,21 @@ def _as_conditional(work: Work) -> Work:
         for name in RATES
     }
     return replace(work, **tables)
+
+
+def _unplaced_in_base(pair: Pair, table: str) -> set[Origin]:
+    """Occasional work that the base may have too, in totals that do not say whose they are."""
+    room = {site: rate.mean + ROUNDING for site, rate in pair.base.unplaced.items()}
+    found = set()
+    for site, rate in getattr(pair.head, table).items() if room else ():
+        before = getattr(pair.base, table).get(site, ABSENT)
+        excess = rate.mean - before.mean
+        if excess > 0 and (rate.usual == before.usual or (rate.erratic and before is ABSENT)):
+            keys = (site._replace(layer=""), Origin(site.name), Origin())
+            if key := next((key for key in keys if room.get(key, 0.0) >= excess), None):
+                room[key] -= excess
+                found.add(site)
+    return found
 
 
 class Checks:
@@ -62,7 +85,8 @@ class Checks:
     def _keys(self) -> Iterator[str]:
         """A test or a loader that one side lacks is not compared, nor an end that never ran."""
         base, head = self._base.phases, self._head.phases
-        for key in {**head, **base}:
+        unmeasured = {*self._base.unmeasured, *self._head.unmeasured}
+        for key in (key for key in {**head, **base} if key not in unmeasured):
             if (key in base and key in head) or not (self._head.is_suite or key in _BOTH_NEED):
                 yield key
 
@@ -79,7 +103,7 @@ class Checks:
         measured = self._pair(key)
         settings = self._settings_if_judged(key, measured)
         pair = self._for_as_much_data(key, measured)
-        amounts = self._amounts(key, pair)
+        amounts = self._amounts(key, with_like_allocations(pair))
         self._main = self._main or amounts
         found = amounts.judge(settings or self._settings, self._has_work)
         if key in ONE_OFF:
@@ -146,7 +170,7 @@ class Checks:
             credit = {table: max(self._main.saved(table), 0.0) * steps for table in COUNTS}
         runs = (pair.base.steps, pair.head.steps)
         lengths = Lengths(*([1] * len(own) if key == WHOLE else own for own in runs))
-        moved = {table: self._moved_into_loop(key, table) for table in COUNTS}
+        moved = {t: self._moved_into_loop(key, t) | _unplaced_in_base(pair, t) for t in COUNTS}
         return Amounts(at_like_sizes(on_like_lines(pair), lengths), lengths, moved, credit)
 
     def _moved_into_loop(self, key: str, table: str) -> set[Origin]:
@@ -159,7 +183,9 @@ class Checks:
             {site for name in ONE_OFF if name in side for site in getattr(side[name], table)}
             for side in (base, head)
         )
-        gone = before - after
+        # Totals do not show whether another loop followed.
+        is_late = BETWEEN in self._head.unmeasured and BETWEEN in base
+        gone = (before - after).union(getattr(base[BETWEEN], table) if is_late else ())
         known = getattr(base[key], table) if key in base else None
         return {
             site

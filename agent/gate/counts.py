@@ -35,12 +35,12 @@ class Row(NamedTuple):
 
 
 def rows_of(table: str, pair: Pair, lengths: rates.Lengths, moved: Container[Origin]) -> list[Row]:
-    """`moved` has the work that came here from another phase."""
+    """`moved` has the origins whose added work came here from another phase."""
     before, after = getattr(pair.base, table), getattr(pair.head, table)
     rows = []
     for site in {**after, **before}:
         old = before.get(site, rates.ABSENT)
-        new = rates.ABSENT if site in moved else after.get(site, rates.ABSENT)
+        new = old if site in moved else after.get(site, rates.ABSENT)
         certain = rates.certain_change(old, new, lengths)
         rise = max(new.mean - old.mean, new.usual - old.usual if certain > 0 else -math.inf)
         is_noise = (

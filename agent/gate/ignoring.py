@@ -32,6 +32,9 @@ def without_ignored(profile: Profile, settings: Settings) -> Profile:
             if not any(settings.ignores(Origin(src=src)) for src in gap)
         }
         fetches = {s: ms for s, ms in run.fetches.items() if not settings.ignores(Origin(src=s))}
+        late = {
+            c: ms for c, ms in run.late.items() if not settings.ignores(Origin(c.name, src=c.src))
+        }
         less = sum(run.operators.values()) - sum(operators.values())
         less_python = sum(run.gaps.values()) - sum(gaps.values())
         less_data = sum(run.fetches.values()) - sum(fetches.values())
@@ -44,7 +47,8 @@ def without_ignored(profile: Profile, settings: Settings) -> Profile:
             operator_total=max(run.operator_total - less, 0.0),
             python=max(run.python - less_python, 0.0),
             data=max(run.data - less_data, 0.0),
-            ignored=less + less_python + less_data,
+            late=late,
+            ignored=less + less_python + less_data + sum(run.late.values()) - sum(late.values()),
         )
 
     def work_of(work: Work) -> Work:

@@ -9,6 +9,7 @@ from .. import units
 from ..analysis.held import Held
 from ..analysis.run import ROUNDING_US
 from . import rates
+from .late_leaks import final_leak
 from .profile import Origin, Rate
 from .results import Change, Outcome, Pair, at
 from .settings import Settings
@@ -25,6 +26,8 @@ def kept_by_line(held: Held, ends: Sequence[float], sizes: Mapping[int, int]) ->
     for (_, src), curve in held.lines.items() if len(ends) > _PARTS else ():
         levels = [curve.at(end + ROUNDING_US) for end in ends] if len(curve) > 1 else []
         rate = _growth(list(map(operator.sub, levels[1:], levels)), in_order)
+        if rate.erratic:  # A full file of the same program would show this.
+            rate = Rate(max(rate.mean, final_leak(list(enumerate(levels)))), erratic=True)
         if rate.mean > 0:
             kept[Origin(src=src)] = rates.of_processes(
                 [rate, kept.get(Origin(src=src), rates.ABSENT)], 1.0

@@ -44,12 +44,14 @@ def in_terms_of(profile: Profile, reference: Profile, mark: str = REMOVED) -> Pr
             work.with_tables(renamed),
             peak=peak_of(work.peak) if work.peak else None,
             copying=frozenset(map(line, work.copying)),
+            changed=frozenset(map(line, work.changed)),
             times=[
                 replace(
                     run,
                     operators=renamed(run.operators),
                     gaps={(line(start), line(end)): ms for (start, end), ms in run.gaps.items()},
                     fetches={line(src): ms for src, ms in run.fetches.items()},
+                    late={c._replace(src=line(c.src)): ms for c, ms in run.late.items()},
                 )
                 for run in work.times
             ],

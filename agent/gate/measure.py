@@ -25,7 +25,9 @@ from ..capture import config
 from ..trace import Trace, TraceError
 from ..trace.kinds import Kind
 from ..units import plural
-from . import soundness
+from . import full_runs, soundness
+from .late_times import Part
+from .past_limit import Late, PastLimit
 from .profile import (
     FORMAT_VERSION,
     GPU_TIMES,
@@ -39,21 +41,23 @@ from .profile import (
     Work,
     lines_used,
 )
-from .run_peaks import held_peaks, observed_peaks, peaks_of_tests
+from .run_peaks import held_peaks, observed_peaks, peaks_of_tests, with_late_peaks
 from .sites import is_operator
 from .work import TEST, work_of
 
 MAX_ORIGINS = 100_000
 
+_NO_LATE = Late(0, [], 1, True)
 _WINDOW_SETTINGS = ("MXPROF_STEPS", "MXPROF_START")
 
 
 class _Part(NamedTuple):
-    """A measured process. `sums` begins with its main phase."""
+    """A measured process. `sums` begins with its main phase. `past` is that of a full file."""
 
     phases: Phases
     selection: Selection
     sums: dict[str, PhaseSums]
+    past: PastLimit | None
 
 
 def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None) -> Profile:
@@ -71,7 +75,14 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
     like = like if like and like.is_of_first_release else None
     if like and not is_old and like.capture.per == "run" and like.main.steps[0] < 2:
         whole_run = True  # it missed the loop
-    parts = _choose_parts(bare, whole_run, window, is_old or (like is not None and not whole_run))
+    parts = _choose_parts(
+        run, bare, whole_run, window, is_old or (like is not None and not whole_run)
+    )
+    is_tapped = all(part.phases.process.process.info.engine == "tap" for part in parts)
+    by_test = version == FORMAT_VERSION and window.is_whole and is_tapped and not whole_run
+    if window.is_whole or any(part.past for part in parts):
+        pids = [part.phases.process.pid for part in parts]
+        full_runs.check_processes(run, pids, bool(parts) and WHOLE not in parts[0].sums, by_test)
     soundness.check_ends(trace, {part.phases.process.pid for part in parts})
     if not parts:
         raise TraceError(
@@ -79,8 +90,6 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
             "the trace is empty: no operator was recorded; check that the program runs MXNet "
             "operators, and that MXNET_PROFILER_MODE, MXPROF_STEPS and MXPROF_START include them",
         )
-    is_tapped = all(part.phases.process.process.info.engine == "tap" for part in parts)
-    by_test = version == FORMAT_VERSION and window.is_whole and is_tapped and not whole_run
     tests = sums_by_test(bare.processes.values()) if by_test else {}
     if not any(is_operator(site) for sums in tests.values() for site in sums.spans):
         return _of_program(run, parts, window, version)
@@ -93,13 +102,19 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
 def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> Profile:
     trace = run.trace
     was_cut = [window.phase != STARTUP and _leave_out_skipped_steps(trace, p) for p in parts]
-    keys = dict.fromkeys(key for part in parts for key in part.sums)
-    phases = {
-        key: work_of(run, key, [p.sums[key] for p in parts if key in p.sums], version)
-        for key in keys
-    }
+    pasts = [part.past for part in parts if part.past]
+    lates = [_late_by_phase(run, part, window) for part in parts]
+    phases = {}
+    for key in dict.fromkeys(key for part in parts for key in part.sums):
+        sides = [(part, late) for part, late in zip(parts, lates) if key in part.sums]
+        full = [
+            Part(run.processes[part.phases.process.pid], part.sums[key], late.get(key, _NO_LATE))
+            for part, late in sides
+            if any(key in own for own in lates)
+        ]
+        phases[key] = work_of(run, key, [part.sums[key] for part, _ in sides], version, full)
     if WHOLE in phases:
-        phases[WHOLE].steps = [sum(_step_count(part.phases) for part in parts)]
+        phases[WHOLE].steps = [sum(map(_step_count, parts))]
     elif version == FORMAT_VERSION and window.is_whole:
         workers = [own.without_stacks() for own in run.processes.values() if own.is_helper]
         loops = [loop for part in parts for loop in part.phases.loops]
@@ -119,8 +134,39 @@ def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> P
         version=version,
         held=held_peaks(part.selection for part in parts) if version == FORMAT_VERSION else {},
     )
+    if pasts:
+        _add_what_is_late(profile, pasts, lates)
     profile.layers = list(dict.fromkeys(site.layer for site in profile.origins() if site.layer))
     return _with_lines(profile, trace)
+
+
+def _late_by_phase(run: Run, part: _Part, window: Window) -> dict[str, Late]:
+    if not part.past:
+        return {}
+    of_all = (
+        part.sums if window.is_whole else iteration_sums.sums_by_phase(part.phases, Window(), False)
+    )
+    return full_runs.late_by_phase(run, part.past, part.sums, of_all)
+
+
+def _add_what_is_late(
+    profile: Profile, pasts: list[PastLimit], lates: list[dict[str, Late]]
+) -> None:
+    main = next(iter(profile.phases))
+    profile.notes += full_runs.notes(main, [late for own in lates for late in own.values()])
+    if profile.window and any(len(past.steps) > 1 or +past.entries for past in pasts):
+        profile.peaks = profile.held = {}
+        profile.notes.append(f"A full file has no memory of {profile.window} alone to compare.")
+    elif profile.window:
+        intervals = (own for past in pasts for own in past.process.process.intervals)
+        profile.peaks = profile.held = with_late_peaks(profile.held, intervals)
+    elif main != WHOLE:
+        profile.unmeasured = list(full_runs.unmeasured(pasts, list(profile.phases)))
+    if BETWEEN in profile.unmeasured:  # An epoch's length still tells how much data there is.
+        gaps = [max(pasts[0].all_entries[main] - 1, 1)]
+        profile.phases[BETWEEN] = replace(
+            profile.phases.get(BETWEEN, Work([])), steps=gaps, times=[]
+        )
 
 
 def _of_suite(run: Run, parts: list[_Part], tests: dict[str, PhaseSums]) -> Profile:
@@ -148,15 +194,25 @@ def _with_lines(profile: Profile, trace: Trace) -> Profile:
     return profile
 
 
-def _choose_parts(run: Run, whole_run: bool, window: Window, as_first_release: bool) -> list[_Part]:
+def _choose_parts(
+    with_stacks: Run, run: Run, whole_run: bool, window: Window, as_first_release: bool
+) -> list[_Part]:
     # A loader's workers run ahead of the steps, so they are measured by the batch.
     active = {pid: own for pid, own in run.processes.items() if own.operators and not own.is_helper}
     found = find_phases(run._replace(processes=active))
+    pasts = full_runs.past_limits(with_stacks, found.by_pid.values(), window)
     for phases in found.by_pid.values() if as_first_release else ():
         iteration_sums.redivide_at_marks(phases)
+        if past := pasts.get(phases.process.pid):
+            full_runs.check_as_first_release(with_stacks, past, phases)
     selections = found.selections(window)
     looping = [
-        _Part(own, selections[pid], iteration_sums.sums_by_phase(own, window, as_first_release))
+        _Part(
+            own,
+            selections[pid],
+            iteration_sums.sums_by_phase(own, window, as_first_release),
+            pasts.get(pid),
+        )
         for pid, own in found.by_pid.items()
         # Only the tap knows when an operator was queued.
         if not whole_run and own.process.process.info.engine == "tap"
@@ -164,13 +220,27 @@ def _choose_parts(run: Run, whole_run: bool, window: Window, as_first_release: b
     for kind in (TRAIN, INFERENCE):
         if parts := [part for part in looping if kind in part.sums]:
             return parts
+        is_late = any(part.past and part.past.steps[kind] > 1 for part in looping)
+        if is_late and window.phase in (None, kind):
+            raise full_runs.too_few_steps(run, kind, 0)
     return [
-        _Part(own, selections[pid], iteration_sums.sums_of_whole(own, selections[pid], window))
+        _Part(
+            own,
+            selections[pid],
+            iteration_sums.sums_of_whole(own, selections[pid], window),
+            pasts.get(pid),
+        )
         for pid, own in found.by_pid.items()
     ]
 
 
-def _step_count(phases: Phases) -> int:
+def _step_count(part: _Part) -> int:
+    phases = part.phases
+    if part.past:
+        counts = part.past.steps.copy()
+        for loop in phases.loops:
+            counts[loop.kind] += len(loop)
+        return counts[TRAIN] or counts[INFERENCE]
     if 0 in phases.process.steps:  # as in a baseline of the first release
         return len(SpanTable(phases.process.steps[0]))
     return sum(len(loop) for loop in phases.loops if loop.kind == phases.main_kind)
@@ -179,8 +249,8 @@ def _step_count(phases: Phases) -> int:
 def _leave_out_skipped_steps(trace: Trace, part: _Part) -> bool:
     """A program that ends without a wait leaves the last steps' operators in the queue."""
     skipped = part.phases.process.process.skipped_operators
-    if not skipped:
-        return False
+    if not skipped or (part.phases.process.process.truncated and WHOLE not in part.sums):
+        return False  # A timeline that ends at the size limit lacks none of those.
     main = next(iter(part.sums))
     for key, sums in list(part.sums.items()):
         if key in (STARTUP, BETWEEN):  # whose work was queued before the last steps'
@@ -263,7 +333,8 @@ def _environment(parts: list[_Part]) -> dict[str, str]:
 
 
 def _notes(run: Run, parts: list[_Part], window: Window, was_cut: bool) -> Iterator[str]:
-    if WHOLE not in parts[0].sums and window.is_whole and _is_mostly_outside_steps(run, parts):
+    is_whole = window.is_whole and not any(part.past for part in parts)
+    if WHOLE not in parts[0].sums and is_whole and _is_mostly_outside_steps(run, parts):
         yield (
             "Most operators ran outside the steps, and fail the gate only with "
             "--one-off-tolerance. --per run compares whole runs."

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import statistics
 from typing import Iterator
 
-from ..units import plural
+from ..analysis.iteration_sums import BETWEEN
+from ..analysis.thread_steps import INFERENCE
+from ..analysis.window import OTHER
+from ..units import duration, plural
+from .late_times import describe_cause, late_cause
 from .profile import FORMAT_VERSION, LOADERS, Origin, Profile
 from .settings import Settings, matches
 from .sides import ALTERNATIVES, UNSET
 
-_TESTS_NAMED = 3
+_NAMED = 3
+_NOTABLY_SLOWER = 1.25
+_UNMEASURED = {
+    INFERENCE: "inference",
+    BETWEEN: "the work between two entries of the loop",
+    OTHER: "one-off work after start-up",
+}
 
 
 def notes_on(base: Profile | None, head: Profile, settings: Settings) -> Iterator[str]:
@@ -45,16 +56,39 @@ def notes_on(base: Profile | None, head: Profile, settings: Settings) -> Iterato
         yield f"Figures for a step are the mean of {capture.processes} processes."
     for side in sides:
         yield from side.notes
+    yield from _about_full_files(sides)
     for pattern in settings.ignore:
         if not any(matches(pattern, site) for side in sides for site in _sites(side)):
             yield f"The pattern {pattern!r} of `ignore` matches nothing."
+
+
+def _about_full_files(sides: list[Profile]) -> Iterator[str]:
+    keys = {key for side in sides for key in side.unmeasured}
+    if names := [name for key, name in _UNMEASURED.items() if key in keys]:
+        yield f"Not compared, since a full file has too little of it: {'; '.join(names)}."
+    works = [work for side in sides if side.capture.per == "step" for work in side.phases.values()]
+    if lines := sorted({src for work in works for src in work.changed if src}):
+        named = ", ".join(lines[:_NAMED]) + ", ..." * (len(lines) > _NAMED)
+        yield f"Work differs after the size limit, so allocations are not compared at {named}."
+    runs = sides[-1].main.times
+    if runs and sides[-1].capture.per == "step" and all(run.early_step for run in runs):
+        early, whole = (
+            statistics.median(getattr(r, k) for r in runs) for k in ("early_step", "step")
+        )
+        if whole > _NOTABLY_SLOWER * early:
+            cause = late_cause([], runs, whole - early)
+            yield (
+                f"The head slowed down: a step took {duration(early)} in its timeline, and "
+                f"{duration(whole)} over the whole run."
+                + (f" {describe_cause(cause, runs)}." if cause else "")
+            )
 
 
 def _uncompared(base: Profile, head: Profile) -> Iterator[str]:
     for side, other, name in ((head, base, "head"), (base, head, "base")):
         own = [key for key in side.phases if key not in other.phases]
         if own and side.is_suite:
-            named = ", ".join(own[:_TESTS_NAMED]) + ", ..." * (len(own) > _TESTS_NAMED)
+            named = ", ".join(own[:_NAMED]) + ", ..." * (len(own) > _NAMED)
             yield f"Only the {name} has {plural(len(own), 'test')}, so no comparison: {named}."
         elif other.version == FORMAT_VERSION and set(own).intersection(LOADERS.values()):
             yield f"Only the {name} has batches from a loader's workers, so they are not compared."

@@ -26,7 +26,7 @@ from ..trace.kinds import CUDA_GRAPH
 # The exact measures, as fields of `Work`.
 COUNTS = ("operators", "syncs", "allocated")
 WORK = ("flops", "moved")
-RATES = (*COUNTS, *WORK, "dispatches", "kept")
+RATES = (*COUNTS, *WORK, "dispatches", "kept", "unplaced")
 FORMAT_VERSION = 3
 # A fact of the environment, where a run had operators on a GPU.
 GPU_TIMES, ON_DEVICE, LAUNCH_ONLY = "GPU times", "from the device", "launch only"
@@ -45,6 +45,14 @@ class Origin(NamedTuple):
     def place(self) -> "Origin":
         """A layer is the same layer whichever line calls it."""
         return self._replace(src="") if self.layer else self
+
+
+class LateCost(NamedTuple):
+    """A span or a Python function at its line, and the kind of change that its rise is."""
+
+    kind: str
+    name: str
+    src: str
 
 
 class Line(NamedTuple):
@@ -136,6 +144,9 @@ class Times(Struct):
     the Unix time, which a baseline does not keep. `ignored` is the part of `step` that the
     setting `ignore` covers. `functions` are by name and first line, and come from samples.
     `waiting` is the time in which threads were ready and had no core.
+
+    Of a full file, `step` and `operator_total` are of the whole run, and the two `early` ones and
+    all parts are of the timeline. `late` has what costs' growth since then adds to the mean step.
     """
 
     run: str
@@ -153,6 +164,9 @@ class Times(Struct):
     ignored: float = 0.0
     functions: Dict[Origin, float] = {}
     waiting: float = 0.0
+    early_step: float = 0.0
+    early_operators: float = 0.0
+    late: Dict[LateCost, float] = {}
 
 
 class Work(Struct):
@@ -165,7 +179,9 @@ class Work(Struct):
     `moved` is bytes. `dispatches` has each hybridized block, and all other calls that queue work
     as one. `kept` is the bytes that a line holds more after each step, and is not `erratic` where
     that goes on throughout. `dtypes` leaves out float32, and `conversions` has the operators that
-    make a type that none of their inputs has. `peak` is a test's.
+    make a type that none of their inputs has. `peak` is a test's. Of a file that `is_full`,
+    `allocated` is of the timeline, and is unknown for the lines whose work `changed` after that.
+    `unplaced` are spans from then that may be this phase's, by the keys that they have kept.
     """
 
     steps: List[int]
@@ -184,6 +200,9 @@ class Work(Struct):
     conversions: Dict[Origin, str] = {}
     load: Load = Load()
     peak: Optional[Peak] = None
+    unplaced: Dict[Origin, Rate] = {}
+    is_full: bool = False
+    changed: FrozenSet[str] = frozenset()
 
     def with_tables(self, change: Callable[[Dict[Origin, Any]], Dict[Origin, Any]]) -> "Work":
         """A copy in which `change` has been applied to each table that is by origin."""
@@ -197,6 +216,7 @@ class Profile(Struct):
 
     Of a test suite, `phases` has each test, and `as_program` is what the budgets apply to.
     `peaks` are as the engine's scheduling made them, and `held` in the program's own order.
+    `unmeasured` has the phases that a full file has no figures for.
 
     `version` is that of the baseline which it would give. Version 1 has one phase, whose steps
     went from one update to the next. Neither it nor version 2 has work, loaders or tests.
@@ -214,6 +234,7 @@ class Profile(Struct):
     version: int = FORMAT_VERSION
     held: Dict[str, Peak] = {}
     as_program: Optional["Profile"] = None
+    unmeasured: List[str] = []
 
     @property
     def is_of_first_release(self) -> bool:
@@ -243,7 +264,7 @@ class Profile(Struct):
 
     def origins(self) -> Iterator[Origin]:
         for work in self.phases.values():
-            for table in (*COUNTS, "dispatches", "kept"):
+            for table in (*COUNTS, "dispatches", "kept", "unplaced"):
                 yield from getattr(work, table)
 
 
@@ -252,10 +273,10 @@ def lines_used(profile: Profile) -> List[str]:
     used = {site.src for peak in peaks for site in peak.owners}
     used.update(site.src for site in profile.origins())
     for work in profile.phases.values():
-        used |= work.copying
+        used |= work.copying | work.changed
         used.update(site.src for site in (work.peak.owners if work.peak else ()))
         for times in work.times:
-            used.update(times.fetches, *times.gaps)
+            used.update(times.fetches, *times.gaps, (cost.src for cost in times.late))
     return sorted(used - {""})
 
 

@@ -9,7 +9,7 @@ from ..analysis.memory import curves_of, memory_of_process
 from ..analysis.run import ROUNDING_US, ProcessRun
 from ..analysis.span_table import SpanTable
 from ..analysis.window import Selection
-from ..trace.events import Owner
+from ..trace.events import Interval, Owner
 from .profile import Origin, Peak
 from .results import sums
 
@@ -81,3 +81,12 @@ def _held_in_steps(selection: Selection) -> Iterator[tuple[str, Peak]]:
     for device, curve in process.held.peaks.items() if whole else ():
         peak = int(max(curve.at(end + ROUNDING_US) for end in whole))
         yield device, Peak(peak, peak)
+
+
+def with_late_peaks(held: dict[str, Peak], intervals: Iterable[Interval]) -> dict[str, Peak]:
+    later = (
+        (device, Peak(own.peak_bytes, own.peak_bytes))
+        for interval in intervals
+        for device, own in interval.held.items()
+    )
+    return _highest([*held.items(), *later])

@@ -101,6 +101,7 @@ def combine(profiles: Sequence[Profile], whole_run: bool = False) -> Profile:
         held=_peaks([run.held for run in runs]),
         as_program=_as_program(runs),
         notes=list(dict.fromkeys(note for run in runs for note in run.notes)),
+        unmeasured=list(dict.fromkeys(key for run in runs for key in run.unmeasured)),
         version=min(run.version for run in runs),
     )
 
@@ -111,6 +112,8 @@ def _work(runs: list[Work]) -> Work:
         [steps for run in runs for steps in run.steps],
         **{table: _rates([getattr(run, table) for run in runs], counts) for table in RATES},
         copying=frozenset().union(*(run.copying for run in runs)),
+        is_full=any(run.is_full for run in runs),
+        changed=frozenset().union(*(run.changed for run in runs)),
         shapes=_shapes(runs),
         times=[times for run in runs for times in run.times],
         recurs=all(run.recurs for run in runs),

@@ -73,15 +73,11 @@ def rolled_layers(sums: PhaseSums, has_buckets: bool) -> LayerName:
     return name
 
 
-def flops_by_step(sums: PhaseSums, sites: dict[Site, Series]) -> dict[int, float]:
-    return _by_step(sums, sites, lambda site: site.work.flops if site.work else 0)
-
-
 def bytes_by_step(sums: PhaseSums, sites: dict[Site, Series]) -> dict[int, float]:
-    return _by_step(sums, sites, _bytes_moved)
+    return by_step(sums, sites, bytes_moved)
 
 
-def _by_step(
+def by_step(
     sums: PhaseSums, sites: dict[Site, Series], amount: Callable[[Site], int]
 ) -> dict[int, float]:
     totals: dict[int, float] = collections.defaultdict(float)
@@ -92,7 +88,11 @@ def _by_step(
     return totals
 
 
-def _bytes_moved(site: Site) -> int:
+def flops_of(site: Site) -> int:
+    return site.work.flops if site.work else 0
+
+
+def bytes_moved(site: Site) -> int:
     """An operator without a formula is taken to read or write each dense array once.
 
     So is a GPU's copy, whose own count of bytes is missing where its time is.

@@ -24,12 +24,16 @@ def check_whole(trace: Trace) -> None:
             f"the capture dropped {plural(trace.dropped_events, 'event')}, so its figures are too "
             "low; record the run again, to a faster disk with free space",
         )
-    if trace.totals or any(process.truncated for process in trace.processes.values()):
-        raise TraceError(
-            trace.path,
-            "part of the timeline is missing, because of MXPROF_MAX_SIZE or a stalled disk; "
-            "record fewer steps (MXPROF_STEPS=:50) or raise the limit",
-        )
+    summed = {total.pid for total in trace.totals}
+    is_crowded = any(process.is_shared for process in trace.processes.values())
+    for pid, process in trace.processes.items():
+        has_history = process.truncated_ts is not None or (is_crowded and process.truncated)
+        if (process.truncated or pid in summed) and not has_history:
+            raise TraceError(
+                trace.path,
+                "part of the timeline is missing, because of a stalled disk, or of MXPROF_MAX_SIZE "
+                "in an earlier mxprof; record the run again",
+            )
 
 
 def check_ends(trace: Trace, measured: Container[int]) -> None:

@@ -15,6 +15,7 @@ from .. import units
 from ..analysis.window import OTHER
 from . import significance
 from .functions import largest_rise, name_function
+from .late_times import describe_cause, late_cause
 from .profile import Origin, Times, Work
 from .results import MIN_RUNS, Change, Outcome, Pair, TimeVerdict, at, from_to
 from .settings import Settings
@@ -278,7 +279,7 @@ class _Comparison:
         slowness = None if subject == _STEP else self._slowness(sites)
         if not slowness:
             slowness = [0.0] * len(ms)
-            tolerance += 0.0 if self._interleaved else _UNSEEN_DRIFT
+            tolerance += 0.0 if self._interleaved or subject == _STEP else _UNSEEN_DRIFT
         logs = [math.log(value) for value in raw]
         estimate = significance.estimate(logs, slowness, self._split, sum(ms) / sum(raw))
         adjusted = [
@@ -292,7 +293,25 @@ class _Comparison:
             and _are_apart(adjusted[: self._split], adjusted[self._split :])
             and self._rose(raw, floor / 4, tolerance if is_marginal else tolerance / 4)
         )
+        is_suspect = is_suspect and (subject == _STEP or self._holds_for_whole_runs(ms))
         return _Test(subject, ms, sites, estimate, is_suspect)
+
+    def _holds_for_whole_runs(self, ms: list[float]) -> bool:
+        """Of a full file, a part's time is that in the timeline. Where the run changed its pace
+        after that, the same program would have other times under another limit."""
+        changes = list(map(_change_of_pace, self._runs))
+        rise, change = self._rise(ms), max(self._of_base(changes), self._of_head(changes))
+        wholes = (list(map(_wall_ms, self._runs)), [run.operator_total for run in self._runs])
+        return rise > 2 * change or 2 * max(map(self._rise, wholes)) > rise
+
+    def _slowed_after_limit(self, steps: list[float]) -> bool:
+        """Within each run, and by most of the rise. That is no drift between the sides."""
+        later = [
+            run.step - run.early_step if run.step and run.early_step else 0.0 for run in self._runs
+        ]
+        waited = self._rise([run.waiting for run in self._runs])
+        least = max(self._rise(steps) / 2, self._settings.time_tolerance * self._step_ms)
+        return self._rise(later) > max(least, 2 * waited)
 
     def _operator_floor(self) -> float:
         return max(self._settings.time_floor, _LEAST_SHARE * self._operator_ms)
@@ -333,7 +352,7 @@ class _Comparison:
             waited = 0.0 if self._interleaved else self._rise([run.waiting for run in runs])
             is_own = waited < self._rise(ms) / 2
             tests.append(test._replace(is_suspect=test.is_suspect and is_new and is_own))
-        if self._interleaved and all(run.step for run in runs):
+        if all(run.step for run in runs) and (self._interleaved or self._slowed_after_limit(steps)):
             test = self._test(_STEP, steps, [], floor)
             # The mean has the occasional work, of which a longer run may have more.
             medians = [run.median_step for run in runs]
@@ -395,7 +414,13 @@ class _Comparison:
             self._phase.kind,
             self._phase.test,
         )
-        if kind != "time":
+        runs = self._pair.base.times, self._pair.head.times
+        if subject == _STEP and (cause := late_cause(*runs, head - base)):
+            change.kind, change.src = cause.kind, cause.src or None
+            change.name = cause.name if cause.kind == "time" else cause.kind
+            change.function = cause.name if cause.kind == "python" and cause.src else None
+            change.message = f"{message}; {describe_cause(cause, runs[1])}{doubt}"
+        elif kind != "time":
             name_function(change, self._pair)
         return change
 
@@ -414,6 +439,14 @@ def _wall_ms(run: Times) -> float:
     wall = run.step or run.median_step
     # Ignored work may have overlapped the rest, and so be longer than the step.
     return max(wall - run.ignored, wall / 100)
+
+
+def _change_of_pace(run: Times) -> float:
+    if not run.early_step:
+        return 0.0
+    return max(
+        abs((run.step or 0.0) - run.early_step), abs(run.operator_total - run.early_operators)
+    )
 
 
 def _part_of(site: Origin) -> Origin:

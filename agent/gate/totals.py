@@ -48,7 +48,8 @@ def _totals(profile: Profile, keys: Sequence[str]) -> dict[tuple[str, str], floa
         "syncs": profile.capture.python_calls,
         "flops": profile.has_work and not profile.has_cuda_graphs,
         "moved": profile.has_work and not profile.has_cuda_graphs,
-        "allocated": any(work.allocated for work in works),
+        "allocated": any(work.allocated for work in works)
+        and not any(work.changed for work in works),
     }
     totals = {
         name: sum(rate.mean for work in works for rate in getattr(work, table).values())

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import collections
-from typing import Callable
+import functools
+import statistics
+from typing import Callable, Sequence
+
+from msgspec.structs import replace
 
 from ..analysis.iteration_sums import BETWEEN, WHOLE, PhaseSums, Series
 from ..analysis.operators import describe_shapes
@@ -13,9 +17,13 @@ from ..trace import kinds
 from ..trace.kinds import Kind
 from ..work.call import ELEMENT_BYTES
 from . import rates, sites
+from .late_leaks import kept_to_the_end
+from .late_rates import LateRates
+from .late_times import Part, carry_on_run, carry_on_steps
 from .leaks import kept_by_line
 from .load import Given, given_to
 from .profile import FORMAT_VERSION, LOADERS, Inputs, Origin, Rate, Work
+from .results import sums as added
 from .run_times import function_times, times_of
 from .sites import Grouped, LayerName, grouped, is_operator
 
@@ -27,13 +35,18 @@ MAX_SHAPES_OF_ORIGIN = 64
 _ByStep = Callable[[PhaseSums, "dict[Site, Series]"], "dict[int, float]"]
 
 
-def work_of(run: Run, phase: str, processes: list[PhaseSums], version: int) -> Work:
-    """`phase` is its key, or TEST."""
+def work_of(
+    run: Run, phase: str, processes: list[PhaseSums], version: int, full: Sequence[Part] = ()
+) -> Work:
+    """`phase` is its key, or TEST. `full` has the processes that went on past the size limit."""
     # Processes that step together are averaged, so that a step is still one step.
     weight = 1.0 if phase == WHOLE else 1 / len(processes)
     is_current, first = version == FORMAT_VERSION, processes[0]
     given = given_to(first) if is_current and phase in LOADERS else Given()
     layer = _layer_name(phase, first, given, is_current)
+    sizes = given.sizes if is_current else None
+    steps = statistics.fmean(own.iterations for own in processes)
+    late = LateRates([part.late for part in full], steps) if full and phase != WHOLE else None
 
     def origin(site: Site) -> Origin:
         return Origin(site.name, "" if site.kind is Kind.WAIT else layer(site), site.args.src or "")
@@ -44,13 +57,16 @@ def work_of(run: Run, phase: str, processes: list[PhaseSums], version: int) -> W
     def dispatcher(site: Site) -> Origin:
         return origin(site) if site.name == kinds.HYBRID_CALL else Origin()
 
-    def chosen(
-        is_wanted: Callable[[Site], bool], key: Callable[[Site], Origin] = origin
-    ) -> Grouped:
+    @functools.lru_cache(maxsize=None)
+    def chosen(is_wanted: Callable[[Site], bool], key: Callable[[Site], Origin]) -> Grouped:
         return [(own, grouped(own.spans, key, is_wanted)) for own in processes]
 
-    def rates_of(groups: Grouped, by_step: _ByStep = _counts) -> dict[Origin, Rate]:
-        return _rates(groups, weight, by_step, given.sizes if is_current else None)
+    def rates_of(
+        is_wanted: Callable[[Site], bool], amount: Callable[[Site], int] = lambda _: 1
+    ) -> dict[Origin, Rate]:
+        by_step = functools.partial(sites.by_step, amount=amount)
+        table = _rates(chosen(is_wanted, origin), weight, by_step, sizes)
+        return late.carried_on(table, is_wanted, origin, amount) if late else table
 
     def is_counted(site: Site) -> bool:
         # oneDNN's workers queue these whenever they get to a weight.
@@ -59,32 +75,53 @@ def work_of(run: Run, phase: str, processes: list[PhaseSums], version: int) -> W
         is_shared = phase == TEST and site.name.startswith("Resource")
         return is_operator(site) and not (is_engines or is_shared)
 
-    operators = chosen(is_counted)
-    copies = rates_of(chosen(lambda site: site.kind is Kind.WAIT and not is_read(site)))
+    operators = chosen(is_counted, origin)
+    copies = rates_of(lambda site: site.kind is Kind.WAIT and not is_read(site))
     work = Work(
         [min(own.iterations for own in processes)],
-        operators=rates_of(operators),
-        syncs=rates_of(chosen(is_read)),
+        operators=rates_of(is_counted),
+        syncs=rates_of(is_read),
         shapes=_shapes(operators) if phase in (*LOADERS, WHOLE) else {},
         recurs=any(own.recurs for own in processes),
     )
     if phase != TEST:  # What is made once for all is made in whichever test comes first.
         allocations = [(own, grouped(own.allocations, allocator)) for own in processes]
-        work.allocated = rates_of(allocations, _bytes)
+        work.allocated = _rates(allocations, weight, _bytes, sizes)
         work.copying = frozenset(s.src for s, rate in copies.items() if rate.usual and s.src)
     if is_current or phase not in NOT_LOOPS:
         work.times = [times_of(run, operators, weight, phase == WHOLE, bool(given.sizes))]
     if is_current:
-        work.flops = rates_of(operators, sites.flops_by_step)
-        work.moved = rates_of(operators, sites.bytes_by_step)
-        work.dispatches = rates_of(chosen(lambda site: site.kind is Kind.DISPATCH, dispatcher))
+        work.flops = rates_of(is_counted, amount=sites.flops_of)
+        work.moved = rates_of(is_counted, amount=sites.bytes_moved)
+        dispatches = chosen(lambda site: site.kind is Kind.DISPATCH, dispatcher)
+        work.dispatches = _rates(dispatches, weight, _counts, sizes)
         work.load = given.load
         work.times[0].functions = function_times(run, first)
         _add_dtypes(work, operators)
         for pid in first.periods if first.ends else ():
             ends = first.ends[: first.iterations]
             work.kept = kept_by_line(run.processes[pid].held, ends, given.sizes)
+    if late:
+        _carry_on(work, late, full, is_current)
+    elif full:
+        carry_on_run(work.times[0], full)
+        lines = (site.args.src or "" for part in full for site in part.late.spans)
+        work.shapes, work.changed = {}, frozenset(["", *lines])
     return work
+
+
+def _carry_on(work: Work, late: LateRates, full: Sequence[Part], is_current: bool) -> None:
+    """What the totals do not count."""
+    work.steps = [min(part.sums.iterations + part.late.steps for part in full)]
+    work.is_full = True
+    unplaced = added(pair for part in full for pair in part.late.unplaced.items())
+    work.unplaced = {site: Rate(n / len(full) / work.steps[0]) for site, n in unplaced.items()}
+    work.load = replace(work.load, size=late.from_timeline(work.load.size))
+    # Bytes that no span covers have no line.
+    work.changed = frozenset(late.changed and {"", *late.changed})
+    carry_on_steps(work.times[0], full)
+    if is_current:
+        work.kept = kept_to_the_end(work.kept, full[0])
 
 
 def _layer_name(phase: str, sums: PhaseSums, given: Given, is_current: bool) -> LayerName:

@@ -29,7 +29,7 @@ class Profiling:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._runs: collections.Counter[str] = collections.Counter()
-        self._tests: list[int] = []
+        self._tests: list[int] = []  # the latest, and those whose operators are still queued
         self._meter = Meter()
         self._blind_spot: str | None = None
         self._rows: list[list[Any]] = []
@@ -38,6 +38,8 @@ class Profiling:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+        while self._tests and not lib.mxp_test_pending(self._tests[0]):
+            self._settle(self._tests.pop(0))
         name = item.nodeid[:_MAX_NAME]
         self._runs[name] += 1
         again = f" (run {self._runs[name]})" if self._runs[name] > 1 else ""
@@ -69,11 +71,16 @@ class Profiling:
             raise ValueError(f"the budgets cannot be checked: {self._blind_spot or _NO_END}")
         return list(costs.overruns(costs.by_line(self._tests[-1]), budgets))
 
+    def _settle(self, test: int) -> None:
+        if lines := costs.by_line(test):
+            row = [*(costs.total(lines, field) for field in _FIELDS), native.text_of(test)]
+            self._rows = sorted([*self._rows, row])[-_TESTS_SHOWN:]
+        lib.mxp_forget_test(test)
+
     def pytest_sessionfinish(self) -> None:
         costs.wait_for_operators(self._tests)
         for test in self._tests:
-            if lines := costs.by_line(test):
-                self._rows.append([*(costs.total(lines, f) for f in _FIELDS), native.text_of(test)])
+            self._settle(test)
         if session.current:
             session.current.flush()
             self._files += session.current.output.paths()

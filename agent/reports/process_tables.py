@@ -6,7 +6,8 @@ from typing import Iterator
 
 from ..analysis.memory import HOST
 from ..analysis.notes import describe_end
-from ..analysis.results import Summary
+from ..analysis.results import ExcerptRow, Summary
+from ..units import duration
 from . import wording
 from .table import (
     UNKNOWN,
@@ -57,6 +58,36 @@ def errors(summary: Summary) -> Iterator[Section]:
     yield Section("errors", "Errors", "", ["Raised in", "Line", "Count", "Message"], "Count", rows)
 
 
+def excerpts(summary: Summary) -> Iterator[Section]:
+    several_processes = len({row.pid for row in summary.excerpts}) > 1
+    rows = [
+        Row(
+            [
+                text(_describe_excerpt(row, summary)),
+                text(str(row.pid) if several_processes else ""),
+                Cell(f"{row.start_ms / 1000:,.3f}", row.start_ms),
+                time_ms(row.end_ms - row.start_ms),
+                text(row.flags),
+            ]
+        )
+        for row in summary.excerpts
+    ]
+    lead = "Past the size limit, the file has every event of these times."
+    columns = ["Why", "Process", "From s", "Kept ms", "Show with"]
+    yield Section("excerpts", "Kept in detail", lead, columns, "From s", rows)
+
+
+def _describe_excerpt(row: ExcerptRow, summary: Summary) -> str:
+    length = f", {duration(row.length_ms)}" if row.length_ms else ""
+    step = "" if row.step is None else f" {row.step:,}"
+    return {
+        "last": "The last moments",
+        "error": "Before an error",
+        "stall": f"A stall{length}",
+        "slow": f"Slow {wording.iteration_noun(summary.steps)}{step}{length}",
+    }.get(row.why, row.why)
+
+
 def resources(summary: Summary) -> Iterator[Section]:
     memory, cores = summary.process_memory, summary.core_use
     pool = summary.memory[HOST].peak_reserved_bytes if HOST in summary.memory else None
@@ -86,11 +117,11 @@ def resources(summary: Summary) -> Iterator[Section]:
 def processes(summary: Summary) -> Iterator[Section]:
     if len(summary.processes) < 2:
         return
-    several_hosts = len({row.host for row in summary.processes}) > 1
+    several_hosts = len({row.host for row in summary.processes if row.host}) > 1
     rows = [
         Row(
             [
-                text(f"{row.label} on {row.host}" if several_hosts else row.label),
+                text(f"{row.label} on {row.host}" if several_hosts and row.host else row.label),
                 count(row.operators),
                 total_ms(row.operator_ms),
                 count(row.steps),

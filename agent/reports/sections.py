@@ -26,6 +26,7 @@ BUILDERS: dict[str, Callable[[Summary], Iterator[Section]]] = {
     "steps": phase_tables.breakdown,
     "gpus": gpu_tables.gpus,
     "phases": phase_tables.phases,
+    "excerpts": process_tables.excerpts,
     "models": phase_tables.models,
     "operators": operator_tables.operators,
     "layers": operator_tables.layers,

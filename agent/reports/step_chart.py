@@ -41,13 +41,15 @@ def step_chart(steps: Steps) -> StepChart | None:
     x, y = Axis(0, len(groups)), Axis(0, 1.05 * slowest.max_ms)
     caption = f"The slowest is {noun} {slowest.slowest:,}, at {units.duration(slowest.max_ms)}."
     caption += " Warm-up is left out." if steps.warmup else ""
-    if groups[0].count > 1:
-        caption += f" A bar has the mean of {groups[0].count:,} {noun}s, and their maximum."
+    counts = [group.count for group in groups[:-1] or groups]
+    if max(counts) > 1:
+        size = f"{min(counts):,} to " * (min(counts) < max(counts)) + f"{max(counts):,}"
+        caption += f" A bar has the mean of {size} {noun}s, and their maximum."
     labelled = range(0, len(groups), math.ceil(len(groups) / _MAX_LABELS))
     return StepChart(
         "Latency" if steps.serving else "Step time",
         caption,
-        is_grouped=groups[0].count > 1,
+        is_grouped=any(group.count > 1 for group in groups),
         bars=[_bar(group, steps, y) for group in groups],
         slowest=groups.index(slowest),
         x_ticks=[Tick(x.place(place + 0.5), f"{groups[place].first:,}") for place in labelled],

@@ -31,7 +31,8 @@ def write_summary(summary: Summary, sections: list[Section], out: TextIO) -> Non
         console.print(_plain(summary.run.path, "bold") + _plain(f": {facts}", "dim"))
         console.print()
         for label, text in wording.opening(summary):
-            console.print(_plain(f"{label}: ", _LABEL_STYLES.get(label, "bold")) + _plain(text))
+            line = _plain(f"{label}: ", _LABEL_STYLES.get(label, "bold")) + _plain(text)
+            console.print(line, soft_wrap="`mxprof " in text)  # a command is to be pasted whole
         _print_findings(console, summary)
         for section in sections:
             _print_section(console, section)
@@ -49,7 +50,8 @@ def table_text(section: Section, cell_characters: int) -> str:
 
 
 def _console(out: TextIO) -> Console:
-    return Console(file=out, width=None if out.isatty() else _PIPE_WIDTH, highlight=False)
+    width = None if out.isatty() else _PIPE_WIDTH
+    return Console(file=out, width=width, highlight=False, force_jupyter=False)
 
 
 def _plain(text: str, style: str = "", limit: int = _SENTENCE_CHARACTERS) -> Text:

@@ -10,6 +10,7 @@ from ..analysis.memory import HOST
 from ..analysis.notes import was_stopped
 from ..analysis.results import PhaseRow, Steps, Summary
 from ..analysis.stacks import short_label
+from ..trace.events import SHARED_ROLE, UNKNOWN_END
 
 PART_NAMES = {
     "compute": "Compute",
@@ -35,7 +36,11 @@ def describe_run(summary: Summary) -> list[str]:
     if run.cores:
         facts.append(units.plural(run.cores, "core"))
     if len(summary.processes) > 1:
-        facts.append(f"{len(summary.processes):,} processes")
+        # One that shares a row may have one of its own too, for what the timeline has of it.
+        known = (
+            row for row in summary.processes if row.role == SHARED_ROLE or row.ended != UNKNOWN_END
+        )
+        facts.append(f"{sum(row.processes for row in known):,} processes")
     if run.engine == "builtin":
         facts.append("operator times from MXNet's built-in profiler")
     return [*filter(None, facts), units.plural(run.events, "event")]
@@ -83,7 +88,8 @@ def describe_loop(summary: Summary) -> str:
     """Of a main loop with measured steps."""
     steps, phase = summary.steps, main_phase(summary)
     place = f" at {phase.src}" if phase and phase.src else ""
-    threads = f" on {steps.threads:,} threads" if steps.threads > 1 else ""
+    at_least = "at least " * (summary.run.timeline_ms is not None)
+    threads = f" on {at_least}{steps.threads:,} threads" if steps.threads > 1 else ""
     median, p95, p99 = (
         units.duration(ms or 0) for ms in (steps.median_ms, steps.p95_ms, steps.p99_ms)
     )

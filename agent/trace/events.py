@@ -11,6 +11,9 @@ from msgspec import UNSET, Struct, UnsetType, ValidationError, convert, field
 
 FORMAT_VERSION = 1
 NO_STACK = -1
+SHARED_ROLE = "others"
+# How a process ended that shares the row of that role, which does not say.
+UNKNOWN_END = "unknown"
 RUNNING, GIL, ASLEEP = STATES = ("running", "gil", "asleep")
 
 Shapes = Tuple[Optional[Tuple[int, ...]], ...]
@@ -244,9 +247,13 @@ class Recording(Struct):
     dropped_events: int = 0
     lost_names: int = 0
     lost_stacks: bool = False
+    shared_layers: bool = False
     skipped_operators: int = 0
     pending_operators: int = 0
     truncated: bool = False
+    truncated_ts: Optional[float] = None
+    shared_rows: bool = False
+    processes: int = 1
     memory: Dict[str, DeviceMemory] = {}
 
 
@@ -273,7 +280,14 @@ class SpanSum(Struct):
     signature: int = 0
     launch_only: bool = False
     communication: bool = False
+    error: Optional[str] = None
     pid: int = 0
+
+    @classmethod
+    def of(cls, cat: str, name: str, args: Args, **more: Any) -> "SpanSum":
+        """Of none yet of such spans."""
+        keys = {key: getattr(args, key) for key in _KEYS_OF_SUM}
+        return cls(cat, name, 0, 0.0, kind=args.kind if cat == "step" else None, **keys, **more)
 
     def like(self) -> Span:
         """One of the spans, without its times."""
@@ -363,6 +377,99 @@ class Sample(Struct, gc=False):
     start: Optional[float] = field(default=None, name="from")
 
 
+class Times(Struct, frozen=True):
+    """Each bin is a mean time, and how many steps took about that. `slowest` is an index."""
+
+    bins: Tuple[Tuple[float, int], ...] = ()
+    max_us: float = 0.0
+    slowest: int = 0
+
+
+class LoopSums(Struct, frozen=True):
+    """One loop's steps in one interval."""
+
+    kind: str = "train"
+    src: Optional[str] = None
+    loop: Optional[str] = None
+    count: int = 0
+    first: int = 0
+    last: int = 0
+    entries: int = 0
+    threads: bool = False
+    us: float = 0.0
+    times: Times = Times()
+    latencies: Times = Times()
+    busy_us: float = 0.0
+    dispatch_us: float = 0.0
+    data_us: float = 0.0
+    python_us: float = 0.0
+    asleep_us: float = 0.0
+    compute_us: float = 0.0
+    communication_us: float = 0.0
+    copy_us: float = 0.0
+    unexplained_us: float = 0.0
+
+
+class Cost(Struct, frozen=True, gc=False):
+    """One of an interval's largest sums. `cat` is a span's category, or one of STATES."""
+
+    cat: str = ""
+    name: str = ""
+    src: Optional[str] = None
+    count: int = 0
+    us: float = 0.0
+
+
+class Level(Struct, frozen=True, gc=False, array_like=True):
+    """A counter in one interval."""
+
+    low: float
+    mean: float
+    high: float
+
+
+class Holder(Struct, frozen=True, gc=False):
+    src: Optional[str] = None
+    bytes: int = 0
+    growth: int = 0
+
+
+class HeldSums(Struct, frozen=True):
+    """What one device held in one interval."""
+
+    peak_bytes: int = 0
+    bytes: int = 0
+    lines: Tuple[Holder, ...] = ()
+
+
+class Interval(Struct):
+    """An `mxprof_interval` event."""
+
+    start: float = field(name="from")
+    until: float
+    recorded_us: float = 0.0
+    busy_us: float = 0.0
+    in_calls_us: float = 0.0
+    calls_us: float = 0.0
+    loops: Tuple[LoopSums, ...] = ()
+    costs: Tuple[Cost, ...] = ()
+    counters: Dict[str, Level] = {}
+    held: Dict[str, HeldSums] = {}
+
+
+class Excerpt(Struct, frozen=True):
+    """An `mxprof_excerpt` event. `why` is `last`, `slow`, `error` or `stall`."""
+
+    start: float = field(name="from")
+    until: float
+    why: str = ""
+    at: Optional[float] = None
+    us: float = 0.0
+    kind: Optional[str] = None
+    src: Optional[str] = None
+    index: int = 0
+
+
 class Process(Struct):
     """What the metadata says of one pid. `recordings` is empty where the file's tail is lost."""
 
@@ -376,6 +483,8 @@ class Process(Struct):
     frames: Dict[int, Frame] = {}
     has_unread_frames: bool = False
     sample_sums: List[Sample] = []
+    intervals: List[Interval] = []  # in order, and without overlap
+    excerpts: List[Excerpt] = []  # by start
 
     @property
     def last_recording(self) -> Recording:
@@ -405,3 +514,18 @@ class Process(Struct):
     @property
     def truncated(self) -> bool:
         return any(recording.truncated for recording in self.recordings.values())
+
+    @property
+    def truncated_ts(self) -> Optional[float]:
+        """Where the unbroken timeline ends. None if it does not, or the release did not say."""
+        times = (own.truncated_ts for own in self.recordings.values() if own.truncated)
+        return min((time for time in times if time is not None), default=None)
+
+    @property
+    def shared_rows(self) -> bool:
+        return any(recording.shared_rows for recording in self.recordings.values())
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it stands for the processes that found no room."""
+        return self.info.role == SHARED_ROLE

@@ -16,7 +16,7 @@ import msgspec
 
 from .. import __version__
 from .clocks import Alignment, Anchors, Clock, align
-from .events import FORMAT_VERSION
+from .events import FORMAT_VERSION, SHARED_ROLE
 from .reader import Trace, open_parser
 from .source import Source, TraceError
 
@@ -27,6 +27,8 @@ Batches = Iterator[List[RawEvent]]
 PID_STRIDE = 10_000_000
 _MAX_PID = 2**31 - 1
 _MAX_OPEN_FLOWS = 100_000
+# The processes that found no room share one pid, whichever file they are from.
+_SHARED: tuple[object, ...] = ()
 
 
 class Input:
@@ -46,7 +48,8 @@ class Input:
 
     def raw_events(self) -> Batches:
         source = Source(self.trace.path, self._advance)
-        return open_parser(source, source.chunks(), salvage=True).objects()
+        for events in open_parser(source, source.chunks(), salvage=True).objects():
+            yield [event for event in events if not _is_checksum(event)]
 
     def translated_events(self) -> Batches:
         """A built-in trace in mxprof's form, in which it can stand beside others."""
@@ -77,17 +80,18 @@ class Merge:
 
     def _assign_pids(self) -> None:
         """A process that wrote several files stays one process. Others never share a pid."""
-        real = {pid for part in self.inputs for pid in part.trace.processes}
         assigned: dict[tuple[object, ...], int] = {}
-        taken: set[int] = set()
+        pids = _Pids({pid for part in self.inputs for pid in part.trace.processes})
+        if any(own.is_shared for part in self.inputs for own in part.trace.processes.values()):
+            assigned[_SHARED] = pids.take(0)
         count = 0
         for part in self.inputs:
             header = part.trace.header
             for pid, process in part.trace.processes.items():
-                identity = (header.host, process.info.host, header.run or id(part), pid)
+                own = (header.host, process.info.host, header.run or id(part), pid)
+                identity = _SHARED if process.is_shared else own
                 if identity not in assigned:
-                    assigned[identity] = _free_pid(pid, taken | real) if pid in taken else pid
-                    taken.add(assigned[identity])
+                    assigned[identity] = pids.take(pid)
                 if assigned[identity] != pid:
                     part.new_pids[pid] = assigned[identity]
             part.recording_offset = count
@@ -95,10 +99,11 @@ class Merge:
                 (n for p in part.trace.processes.values() for n in p.recordings), default=0
             )
 
-    def as_trace(self) -> Trace:
+    def as_trace(self, cut: Callable[[Batches], Batches]) -> Trace:
         """The merged events, to be read without writing them to a file."""
-        name = " + ".join(part.trace.path for part in self.inputs)
-        return _StreamedTrace(name, self.text(lambda batches: batches))
+        paths = [part.trace.path for part in self.inputs]
+        name = " + ".join(paths if len(paths) <= 3 else [paths[0], f"{len(paths) - 1:,} more"])
+        return _StreamedTrace(name, self.text(cut))
 
     def text(self, cut: Callable[[Batches], Batches] | None = None) -> Iterator[bytes]:
         """`cut` chooses among the events, which it gets in mxprof's form."""
@@ -163,6 +168,11 @@ class Merge:
         return new_id
 
 
+def _is_checksum(event: RawEvent) -> bool:
+    """It is of text that is about to change."""
+    return event.get("name") == "mxprof_checksum" and event.get("ph") == "M"
+
+
 def _renumber_frames(event: RawEvent, new_ids: dict[tuple[int, int], int]) -> None:
     """Files use the same ids, even those of one process. A viewer finds a stack by its id alone."""
     for record, key in frame_references(event):
@@ -205,9 +215,22 @@ def forget_stale_flows(open_flows: dict[str, Any]) -> None:
             del open_flows[stale]
 
 
-def _free_pid(pid: int, taken: set[int]) -> int:
-    candidates = itertools.chain(range(pid, _MAX_PID, PID_STRIDE), itertools.count(PID_STRIDE))
-    return next(candidate for candidate in candidates if candidate not in taken)
+class _Pids:
+    """Hands out each pid once. No search starts over, since thousands of files may have one pid."""
+
+    def __init__(self, real: set[int]) -> None:
+        self._taken = real
+        self._spare = itertools.count(PID_STRIDE)
+        self._stand_ins: dict[int, Iterator[int]] = {}
+
+    def take(self, wanted: int) -> int:
+        if wanted not in self._stand_ins:
+            self._stand_ins[wanted] = iter(range(wanted + PID_STRIDE, _MAX_PID, PID_STRIDE))
+            return wanted
+        candidates = itertools.chain(self._stand_ins[wanted], self._spare)
+        pid = next(candidate for candidate in candidates if candidate not in self._taken)
+        self._taken.add(pid)
+        return pid
 
 
 def _shift(record: object, key: str, part: Input) -> None:
@@ -231,7 +254,7 @@ def _move(event: RawEvent, part: Input) -> None:
 
 def _move_metadata(name: object, args: dict[str, Any], part: Input, several_hosts: bool) -> None:
     host = part.trace.header.host
-    if name == "process_name" and several_hosts and host:
+    if name == "process_name" and several_hosts and host and args.get("name") != SHARED_ROLE:
         args["name"] = f"{args.get('name')} on {host}"
     elif name == "mxprof_info" and isinstance(args.get("parent_pid"), int):
         args["parent_pid"] = part.new_pids.get(args["parent_pid"], args["parent_pid"])
@@ -242,12 +265,13 @@ def _move_metadata(name: object, args: dict[str, Any], part: Input, several_host
     elif name == "mxprof_child":
         _shift(args, "at", part)
         args["child"] = part.new_pids.get(args["child"], args["child"])
-    elif name == "mxprof_paused":
-        _shift(args, "from", part)
-        _shift(args, "until", part)
+    elif name in ("mxprof_paused", "mxprof_interval", "mxprof_excerpt"):
+        for key in ("from", "until", "at"):
+            _shift(args, key, part)
     elif name == "mxprof_process":
         args["stay"] = args.get("stay", 0) + part.recording_offset
         _shift(args, "last_ts", part)
+        _shift(args, "truncated_ts", part)
         for memory in args.get("memory", {}).values():
             _shift(memory, "peak_ts", part)
 

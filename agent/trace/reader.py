@@ -11,14 +11,17 @@ import msgspec
 from .events import (
     MALFORMED,
     STATES,
+    UNKNOWN_END,
     Batch,
     ChildDeath,
     Counter,
     Event,
+    Excerpt,
     Frame,
     Header,
     HeldStep,
     Info,
+    Interval,
     LayerType,
     Metadata,
     OutOfMemory,
@@ -46,13 +49,14 @@ MAX_UNFINISHED = 10_000
 # Of one process. That is three times what capture writes for one recording.
 MAX_FRAMES = 250_000
 MAX_SIGNATURES = 50_000
+_ROUNDING_US = 1.0
 
 
 def open_parser(source: Source, chunks: Iterator[bytes], salvage: bool = False) -> Parser:
     """The parser that suits the file's first bytes."""
     head, chunks = peek(chunks, HEAD_BYTES)
     if is_line_layout(head):
-        return LineParser(source, chunks, salvage)
+        return LineParser(source, chunks, salvage, _is_sound)
     start = head.lstrip(b" \t\r\n\0")
     if start.startswith((b"{", b"[")):
         return DocumentParser(source, chunks, salvage)
@@ -109,6 +113,11 @@ class Trace:
         return sum(process.dropped_events for process in self.processes.values())
 
     @property
+    def text_bytes(self) -> int:
+        """What has been read, once it is unpacked."""
+        return self._source.text_bytes
+
+    @property
     def is_builtin(self) -> bool:
         """Known from the first batch on, unlike the header, which may come last."""
         return self._builtin.seen
@@ -139,6 +148,14 @@ class Trace:
             yield self._sort_out(events)
         self.header, self.torn = parser.header, parser.torn
         self.damaged_lines = parser.damaged_lines
+        has_shared_row = any(process.is_shared for process in self.processes.values())
+        for process in self.processes.values():
+            _put_history_in_order(process)
+            if process.intervals and not process.recordings:  # a tear has taken it
+                last_ts = process.intervals[-1].until
+                process.recordings[0] = Recording(truncated=True, last_ts=last_ts)
+            elif has_shared_row and not process.recordings:
+                process.recordings[0] = Recording(ended=UNKNOWN_END, truncated=True)
         if self.is_builtin:
             origin = self._builtin.origin_us
             known = origin is not None and 0 < origin < MAX_NUMBER
@@ -214,7 +231,7 @@ class Trace:
                 self._is_of_mxnet = True
             elif event.name == "mxprof_process":
                 recording = msgspec.convert(event.args, Recording)
-                self._check_range(event.name, recording.last_ts)
+                self._check_range(event.name, recording.last_ts, recording.truncated_ts or 0.0)
                 for memory in recording.memory.values():
                     sizes = (
                         owner.bytes for owner in (*memory.at_peak, *(memory.held_at_peak or ()))
@@ -230,6 +247,14 @@ class Trace:
                 self._check_range(event.name, total.count, total.total_us)
                 self._process(event.pid)
                 self.totals.append(total)
+            elif event.name == "mxprof_interval":
+                interval = msgspec.convert(event.args, Interval)
+                self._check_period(event.name, interval)
+                self._process(event.pid).intervals.append(interval)
+            elif event.name == "mxprof_excerpt":
+                excerpt = msgspec.convert(event.args, Excerpt)
+                self._check_period(event.name, excerpt)
+                self._process(event.pid).excerpts.append(excerpt)
             elif event.name == "mxprof_paused":
                 pause = msgspec.convert(event.args, Pause)
                 self._check_range(event.name, pause.start, pause.until or 0.0)
@@ -285,8 +310,43 @@ class Trace:
             if not -MAX_NUMBER < number < MAX_NUMBER:
                 raise self._out_of_range(name)
 
+    def _check_period(self, name: str, period: Interval | Excerpt) -> None:
+        self._check_range(name, *_numbers_in(period))
+        loops = period.loops if isinstance(period, Interval) else ()
+        if period.until < period.start or min(_numbers_in(loops), default=0) < 0:
+            raise self._out_of_range(name)
+
     def _out_of_range(self, name: str) -> TraceError:
         return malformed(self._source, _describe(name), "a time or a size is out of range")
+
+
+def _is_sound(raw: dict[str, Any]) -> bool:
+    trace = Trace("")
+    trace._on_sample, trace._on_held = lambda *_: None, lambda *_: None
+    try:
+        trace._sort_out(trace._convert([raw]))
+    except TraceError:
+        return False
+    return True
+
+
+def _numbers_in(value: object) -> Iterator[float]:
+    if isinstance(value, (int, float)):
+        yield value
+    elif isinstance(value, msgspec.Struct):
+        yield from _numbers_in(msgspec.structs.astuple(value))
+    elif isinstance(value, (tuple, dict)):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _numbers_in(part)
+
+
+def _put_history_in_order(process: Process) -> None:
+    intervals = sorted(process.intervals, key=lambda own: (own.start, -own.until))
+    process.intervals = intervals[:1]
+    for interval in intervals[1:]:
+        if interval.start >= process.intervals[-1].until - _ROUNDING_US:
+            process.intervals.append(interval)
+    process.excerpts.sort(key=lambda own: own.start)
 
 
 def _describe(name: object) -> str:

@@ -29,6 +29,8 @@ class Source:
     def __init__(self, path: str, advance: Callable[[int], None] | None = None) -> None:
         self.path = path
         self.cut_short = False
+        self.bytes_left = 0  # of a file as it was opened, and no more than 0 of a pipe
+        self.text_bytes = 0
         self._advance = advance
         self._stamp_at_open: tuple[int, int] | None = None
 
@@ -48,10 +50,13 @@ class Source:
         try:
             with open(self.path, "rb") as file:
                 self._stamp_at_open = self._stamp()
+                self.bytes_left = self._stamp_at_open[0]
                 head, chunks = peek(self._read(file), len(GZIP_MAGIC))
                 if head.startswith(GZIP_MAGIC):
                     chunks = self._gunzip(chunks)
-                yield from _as_utf8(chunks)
+                for chunk in _as_utf8(chunks):
+                    self.text_bytes += len(chunk)
+                    yield chunk
         except FileNotFoundError:
             raise self.error(
                 "no such file; record a trace with `MXNET_PROFILER_AUTOSTART=1 python script.py`"
@@ -67,6 +72,7 @@ class Source:
 
     def _read(self, file: BinaryIO) -> Iterator[bytes]:
         while chunk := file.read(CHUNK_BYTES):
+            self.bytes_left -= len(chunk)
             if self._advance:
                 self._advance(len(chunk))
             yield chunk

@@ -29,4 +29,10 @@ static inline void buffer_add_text(struct buffer *buffer, const char *text) {
     buffer_add(buffer, text, strlen(text));
 }
 
+static inline void buffer_add_spaces(struct buffer *buffer, size_t count) {
+    if (!count || !buffer_reserve(buffer, count)) return;
+    memset(buffer->bytes + buffer->length, ' ', count);
+    buffer->length += count;
+}
+
 #endif

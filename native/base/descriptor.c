@@ -36,6 +36,10 @@ bool descriptors_make_private(unsigned first_closed) {
     return has_private_table;
 }
 
+void descriptors_note_private(void) {
+    has_private_table = true;
+}
+
 struct descriptor descriptor_of(int number) {
     struct stat status = {0};
     fstat(number, &status);
@@ -56,8 +60,7 @@ static void replace_entry(struct descriptor *old, struct descriptor *new) {
 }
 
 /* In a private table too, a low number is unsafe: libc writes its last words to number 2. */
-static int open_high(const char *path, int flags) {
-    int number = open(path, flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+static int move_high(int number) {
     /* ThreadSanitizer takes equal numbers in two tables for one descriptor. */
     int lowest = HIGH_NUMBER + (has_private_table ? MAX_OPEN : 0);
     int high = number < 0 ? -1 : fcntl(number, F_DUPFD_CLOEXEC, lowest);
@@ -66,8 +69,16 @@ static int open_high(const char *path, int flags) {
     return high;
 }
 
+static int open_low(const char *path, int flags) {
+    return open(path, flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+}
+
 bool descriptor_open(struct descriptor *descriptor, const char *path, int flags) {
-    *descriptor = (struct descriptor){.number = open_high(path, flags)};
+    return descriptor_adopt(descriptor, open_low(path, flags));
+}
+
+bool descriptor_adopt(struct descriptor *descriptor, int number) {
+    *descriptor = (struct descriptor){.number = move_high(number)};
     if (descriptor->number < 0) return false;
     *descriptor = descriptor_of(descriptor->number);
     replace_entry(NULL, descriptor);
@@ -75,7 +86,7 @@ bool descriptor_open(struct descriptor *descriptor, const char *path, int flags)
 }
 
 bool descriptor_reopen(struct descriptor *descriptor, const char *path) {
-    if ((descriptor->number = open_high(path, O_RDWR)) < 0) return false;
+    if ((descriptor->number = move_high(open_low(path, O_RDWR))) < 0) return false;
     if (descriptor_is_same_file(descriptor)) return true;
     close(descriptor->number);
     descriptor->number = -1;

@@ -8,6 +8,8 @@
 /* Gives the calling thread a table of descriptors that no other thread can reach, with copies of
  * those below `first_closed`. False where the kernel or a container's filter refuses. */
 bool descriptors_make_private(unsigned first_closed);
+/* For a thread that was started by one with such a table, and so shares it. */
+void descriptors_note_private(void);
 
 /* A number, and the file that it had. That is the only guard in a table that is not private. */
 struct descriptor {
@@ -21,6 +23,8 @@ bool descriptor_is_same_file(const struct descriptor *descriptor);
 
 /* `descriptor` must stay where it is until it is closed. False, with errno set, on a failure. */
 bool descriptor_open(struct descriptor *descriptor, const char *path, int flags);
+/* The same for a number that is open already, or negative. */
+bool descriptor_adopt(struct descriptor *descriptor, int number);
 /* Fails with ENOENT where `path` has become another file. */
 bool descriptor_reopen(struct descriptor *descriptor, const char *path);
 void descriptor_close(struct descriptor *descriptor);

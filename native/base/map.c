@@ -9,15 +9,26 @@ static struct map_slot *slot_for(const struct map *map, uint64_t key) {
     return &map->slots[index];
 }
 
-static bool grow(struct map *map) {
-    struct map larger = {NULL, map->capacity ? map->capacity * 2 : 16, map->count};
-    larger.slots = heap_take(larger.capacity * sizeof *larger.slots);
-    if (!larger.slots) return false;
+enum { LEAST_CAPACITY = 16, KEPT_CAPACITY = 4096 };
+
+static bool resize(struct map *map, size_t capacity) {
+    struct map other = {heap_take(capacity * sizeof *other.slots), capacity, map->count};
+    if (!other.slots) return false;
     for (size_t i = 0; i < map->capacity; i++)
-        if (map->slots[i].key) *slot_for(&larger, map->slots[i].key) = map->slots[i];
+        if (map->slots[i].key) *slot_for(&other, map->slots[i].key) = map->slots[i];
     heap_free(map->slots);
-    *map = larger;
+    *map = other;
     return true;
+}
+
+static bool grow(struct map *map) {
+    return resize(map, map->capacity ? map->capacity * 2 : LEAST_CAPACITY);
+}
+
+bool map_trim(struct map *map) {
+    size_t capacity = map->capacity;
+    while (capacity > KEPT_CAPACITY && capacity > 8 * map->count) capacity /= 2;
+    return capacity < map->capacity && resize(map, capacity);
 }
 
 void *map_get(const struct map *map, uint64_t key) {
@@ -66,6 +77,13 @@ void *map_next(const struct map *map, size_t *position) {
         if (slot->key) return slot->value;
     }
     return NULL;
+}
+
+void map_remove_if(struct map *map, bool (*dispose)(void *value, void *context), void *context) {
+    for (size_t i = 0; i < map->capacity; i++) /* another may move into a place that is freed */
+        while (map->slots[i].key && dispose(map->slots[i].value, context))
+            map_remove(map, map->slots[i].key);
+    map_trim(map);
 }
 
 size_t map_largest(const struct map *map, uint64_t (*size_of)(const void *), const void **largest,

@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { MAX_OURS = 8 };
+enum { MAX_OURS = 16 };
 
 static _Atomic unsigned permanent_threads, our_tids[MAX_OURS], our_count;
 static atomic_bool first_thread_has_ended;
@@ -65,6 +65,10 @@ bool thread_is_ours(unsigned tid) {
 
 void threads_watch_program(void) {
     if (syscall(SYS_gettid) == getpid()) pthread_setspecific(first_thread_key, &first_thread_key);
+}
+
+bool threads_may_outlive_program(void) {
+    return first_thread_has_ended;
 }
 
 /* The folder has two links of its own, and the first thread stays in it until the process ends. */

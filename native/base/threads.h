@@ -33,6 +33,8 @@ bool thread_is_ours(unsigned tid);
 
 /* Call this on a process's first thread, to learn later that the program's threads are gone. */
 void threads_watch_program(void);
+/* Whether that thread has ended. */
+bool threads_may_outlive_program(void);
 /* Whether only the agent's permanent threads keep the process alive. */
 bool threads_outlive_program(void);
 

@@ -11,12 +11,13 @@ enum { SLOTS = 256 };
 static struct signal_log {
     struct {
         _Atomic uint64_t time, what;
+        _Atomic unsigned unread; /* a bit for each reader */
     } slots[SLOTS];
     _Atomic unsigned count;
 } sent, deaths;
 
 static void forget_in_child(void) {
-    for (size_t i = 0; i < SLOTS && i < deaths.count; i++) deaths.slots[i].what = 0;
+    for (size_t i = 0; i < SLOTS && i < deaths.count; i++) deaths.slots[i].unread = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void) {
@@ -27,6 +28,7 @@ static void note(struct signal_log *log, int pid, int signal_number) {
     size_t slot = log->count++ % SLOTS;
     log->slots[slot].time = clock_now();
     log->slots[slot].what = (uint64_t)(pid > 0 ? pid : 0) << 8 | (uint8_t)signal_number;
+    log->slots[slot].unread = ~0u;
 }
 
 void children_note_signal_sent(int pid, int signal_number) {
@@ -56,11 +58,13 @@ static bool was_sent(uint64_t what, uint64_t time) {
     return false;
 }
 
-void children_report(struct sink *sink) {
+void children_report(struct sink *sink, uint64_t window_start) {
+    unsigned reader = window_start ? 2 : 1;
     note_zombie();
     for (size_t i = 0; i < SLOTS && i < deaths.count; i++) {
-        uint64_t what = atomic_exchange(&deaths.slots[i].what, 0), time = deaths.slots[i].time;
-        if (what)
+        if (!(atomic_fetch_and(&deaths.slots[i].unread, ~reader) & reader)) continue;
+        uint64_t what = deaths.slots[i].what, time = deaths.slots[i].time;
+        if (time >= window_start)
             sink->child_death(sink, &(struct child_death){time, (int)(what >> 8), what & 0xff,
                                                           was_sent(what, time)});
     }

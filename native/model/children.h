@@ -9,7 +9,8 @@
 void children_note_signal_sent(int pid, int signal_number);
 void children_note_death(int pid, int signal_number);
 
-/* Hands over the deaths since the last call, and that of a child which nobody has waited for. */
-void children_report(struct sink *sink);
+/* Hands over the deaths since the last call, and that of a child which nobody has waited for. A
+ * window gets them too, from its start on. That is 0 for the program's own timeline. */
+void children_report(struct sink *sink, uint64_t window_start);
 
 #endif

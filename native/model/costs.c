@@ -25,6 +25,14 @@ void costs_add_span(struct map *tests, const struct span *span, bool is_executio
     }
 }
 
+void costs_free(void *costs_or_null) {
+    struct costs *costs = costs_or_null;
+    if (!costs) return;
+    map_clear(&costs->lines, heap_free);
+    map_clear(&costs->memory.owners, heap_free);
+    heap_free(costs);
+}
+
 size_t costs_copy(struct costs *costs, struct mxp_line_cost *rows, size_t capacity) {
     const struct owner *owner;
     for (size_t position = 0; (owner = map_next(&costs->memory.owners, &position));) {

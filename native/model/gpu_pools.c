@@ -46,3 +46,17 @@ void gpu_runs_out_of_memory(struct timeline *timeline, struct track *track,
                                       .usage = &device->usage,
                                   });
 }
+
+void gpu_pools_copy(struct memory *memory, const struct memory *other) {
+    for (size_t slot = 0; slot < other->pool_blocks.capacity; slot++) {
+        struct map_slot entry = other->pool_blocks.slots[slot];
+        if (!entry.key) continue;
+        const struct pool_block *block = entry.value;
+        struct device *device = memory_same_device(memory, other, block->device);
+        struct pool_block *copy =
+            device ? map_obtain(&memory->pool_blocks, entry.key, sizeof *copy) : NULL;
+        if (!copy) continue;
+        *copy = (struct pool_block){device, block->size};
+        device->reserved += block->size;
+    }
+}

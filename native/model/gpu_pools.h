@@ -7,5 +7,6 @@
 void gpu_pool_changes(struct timeline *timeline, struct track *track, const struct record *record);
 void gpu_runs_out_of_memory(struct timeline *timeline, struct track *track,
                             const struct record *record, uint64_t free_bytes);
+void gpu_pools_copy(struct memory *memory, const struct memory *other);
 
 #endif

@@ -2,12 +2,14 @@
 
 #include "base/heap.h"
 
-/* Kept for good, since its array may be freed long after its last operator. MXNet takes variables
- * from a pool, so there are only as many as ever lived at once. */
+/* Kept until its array is freed, which may be long after its last operator. */
 struct variable {
     uint64_t writer, last_use;
     struct id_list readers; /* since that write */
+    bool is_freed;          /* and MXNet has not used it for another array yet */
 };
+
+enum { MAX_FREED_VARIABLES = 4096 };
 
 void id_list_add(struct id_list *list, uint64_t id) {
     if (list->count && list->ids[list->count - 1] == id) return;
@@ -64,8 +66,19 @@ static void need(const struct graph *graph, struct op *op, uint64_t id) {
     if (id != op->id && is_pending(graph, id)) id_list_add(&op->needs, id);
 }
 
-static struct variable *use(struct graph *graph, struct op *op, uint64_t address) {
+static void set_freed(struct graph *graph, struct variable *variable, bool is_freed) {
+    graph->freed_variables += (size_t)(is_freed - variable->is_freed);
+    variable->is_freed = is_freed;
+}
+
+static struct variable *live_variable(struct graph *graph, uint64_t address) {
     struct variable *variable = map_obtain(&graph->variables, address, sizeof *variable);
+    if (variable && variable->is_freed) set_freed(graph, variable, false);
+    return variable;
+}
+
+static struct variable *use(struct graph *graph, struct op *op, uint64_t address) {
+    struct variable *variable = live_variable(graph, address);
     if (!variable) return NULL;
     /* A CustomOp's body runs at the engine's pace, and not at the program's. */
     if (!op->span.origin.custom) variable->last_use = later(variable->last_use, op->span.pushed);
@@ -97,14 +110,33 @@ void graph_link(struct graph *graph, struct op *op, const uint64_t *reads, size_
 }
 
 void graph_note_use(struct graph *graph, uint64_t address, uint64_t time) {
-    struct variable *variable =
-        address ? map_obtain(&graph->variables, address, sizeof *variable) : NULL;
+    struct variable *variable = address ? live_variable(graph, address) : NULL;
     if (variable) variable->last_use = later(variable->last_use, time);
 }
 
-uint64_t graph_last_use(const struct graph *graph, uint64_t address) {
-    const struct variable *variable = address ? map_get(&graph->variables, address) : NULL;
-    return variable ? variable->last_use : 0;
+uint64_t graph_free_variable(struct graph *graph, uint64_t address) {
+    struct variable *variable = map_get(&graph->variables, address);
+    if (!variable) return 0;
+    set_freed(graph, variable, true);
+    return variable->last_use;
+}
+
+static bool trim_variable(void *value, void *graph) {
+    struct variable *variable = value;
+    drop_finished_readers(graph, &variable->readers);
+    if (variable->readers.count) return false;
+    heap_free(variable->readers.ids);
+    variable->readers = (struct id_list){0};
+    if (!variable->is_freed || is_pending(graph, variable->writer)) return false;
+    set_freed(graph, variable, false);
+    heap_free(variable);
+    return true;
+}
+
+void graph_trim(struct graph *graph) {
+    bool had_long_queue = map_trim(&graph->ops);
+    if (had_long_queue || graph->freed_variables > graph->variables.count / 2 + MAX_FREED_VARIABLES)
+        map_remove_if(&graph->variables, trim_variable, graph);
 }
 
 uint64_t graph_first_pending_push(const struct graph *graph, uint64_t now) {
@@ -114,12 +146,16 @@ uint64_t graph_first_pending_push(const struct graph *graph, uint64_t now) {
     return now;
 }
 
-static void destroy(struct graph *graph, struct op *op) {
-    map_remove(&graph->ops, op->id);
+static void free_op(void *value) {
+    struct op *op = value;
     signature_release(op->span.signature);
     heap_free(op->needs.ids);
     heap_free(op->preparation);
     heap_free(op);
+}
+
+static void destroy(struct graph *graph, struct op *op) {
+    free_op(map_remove(&graph->ops, op->id));
 }
 
 static void forget_oldest(struct graph *graph) {
@@ -150,4 +186,16 @@ uint64_t graph_end_of_oldest(const struct graph *graph, size_t count) {
     for (const struct op *op = graph->first_finished; op && count--; op = op->next_finished)
         end = later(end, op->span.end);
     return end;
+}
+
+static void free_variable(void *variable) {
+    heap_free(((struct variable *)variable)->readers.ids);
+    heap_free(variable);
+}
+
+void graph_clear(struct graph *graph) {
+    map_clear(&graph->ops, free_op);
+    map_clear(&graph->variables, free_variable);
+    map_clear(&graph->scratch, NULL);
+    map_clear(&graph->signatures.by_id, signature_release);
 }

@@ -44,7 +44,7 @@ struct graph {
     struct map ops, variables;
     struct map scratch; /* the set of variables that guard scratch space */
     struct signatures signatures;
-    size_t finished_count;
+    size_t finished_count, freed_variables;
     struct op *first_finished, *last_finished;
     uint64_t last_made_id, last_mark;
     uint64_t forgotten_until;         /* though a wait was open then */
@@ -59,8 +59,8 @@ void op_set_signature(struct graph *graph, struct op *op, const uint64_t *words,
 void graph_link(struct graph *graph, struct op *op, const uint64_t *reads, size_t read_count,
                 const uint64_t *writes, size_t write_count);
 
-/* When the program last queued an operator on a variable, or let go of its array. 0 if unknown. */
-uint64_t graph_last_use(const struct graph *graph, uint64_t address);
+/* Returns when the program last queued an operator on it, or let go of its array, or else 0. */
+uint64_t graph_free_variable(struct graph *graph, uint64_t address);
 void graph_note_use(struct graph *graph, uint64_t address, uint64_t time);
 /* Or else `now`. */
 uint64_t graph_first_pending_push(const struct graph *graph, uint64_t now);
@@ -79,9 +79,13 @@ static inline bool op_is_real(const struct op *op) {
 /* Fills `shown` with the span as it appears in the trace. False for bookkeeping. */
 bool op_is_shown(const struct op *op, struct span *shown);
 
+/* Gives back what a long queue, or many arrays, have left behind. */
+void graph_trim(struct graph *graph);
+
 void graph_finish(struct graph *graph, struct op *op, bool keep);
 void graph_forget_before(struct graph *graph, uint64_t time);
 /* When the first `count` of the finished operators had all ended. */
 uint64_t graph_end_of_oldest(const struct graph *graph, size_t count);
+void graph_clear(struct graph *graph);
 
 #endif

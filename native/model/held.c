@@ -2,7 +2,8 @@
 
 #include "base/heap.h"
 
-enum { FIRST_CAPACITY = 256, MAX_QUEUED = 1 << 17 };
+/* A change comes late by as many as there are queued operators. */
+enum { FIRST_CAPACITY = 256, MAX_QUEUED = 1 << 15, MAX_BEHIND_LONG_QUEUE = 1 << 17 };
 
 static bool is_before(const struct held_change *one, const struct held_change *other) {
     return one->time != other->time ? one->time < other->time : one->serial < other->serial;
@@ -93,12 +94,23 @@ static void apply(struct held *held, struct sink *sink, struct held_change chang
     }
 }
 
+static void resize(struct held *held, size_t capacity) {
+    struct held_change *queue = heap_resize(held->queue, capacity * sizeof *queue);
+    if (queue) held->queue = queue, held->capacity = capacity;
+}
+
+void held_trim(struct held *held) {
+    if (held->capacity > MAX_QUEUED && held->count <= MAX_QUEUED) resize(held, MAX_QUEUED);
+}
+
 void held_add(struct held *held, struct sink *sink, struct held_change change) {
-    if (held->count == held->capacity && held->capacity < MAX_QUEUED) {
-        size_t capacity = held->capacity ? 2 * held->capacity : FIRST_CAPACITY;
-        struct held_change *queue = heap_resize(held->queue, capacity * sizeof *queue);
-        if (queue) held->queue = queue, held->capacity = capacity;
+    if (held->is_resting) {
+        apply(held, sink, change);
+        return;
     }
+    size_t limit = held->has_long_queue ? MAX_BEHIND_LONG_QUEUE : MAX_QUEUED;
+    if (held->count == held->capacity && held->capacity < limit)
+        resize(held, held->capacity ? 2 * held->capacity : FIRST_CAPACITY);
     if (!held->capacity) return;
     if (held->count == held->capacity) apply(held, sink, take_first(held));
     change.serial = ++held->last_serial;

@@ -30,16 +30,19 @@ struct held_change {
 struct held {
     struct held_change *queue; /* a binary heap */
     size_t count, capacity;
+    bool has_long_queue; /* of operators */
     uint64_t last_serial;
     struct held_device *devices;
     /* Until then a worker ran operators that were queued in a pause, at unknown times. No peak
      * counts before the next step or test has ended. */
     uint64_t unordered_until;
+    bool is_resting; /* in a pause, once all that was recorded is applied: order has no effect */
     uint32_t test;
     struct usage of_test; /* the arrays that it made */
 };
 
 void held_add(struct held *held, struct sink *sink, struct held_change change);
+void held_trim(struct held *held);
 /* Applies the changes up to `time`. */
 void held_settle(struct held *held, struct sink *sink, uint64_t time);
 

@@ -3,11 +3,11 @@
 #include "base/heap.h"
 
 #define COALESCE_WITHIN MILLISECOND
-enum { MAX_STACK_OWNERS = 16384 };
+enum { MAX_STACK_OWNERS = 16384, MAX_IDLE_OWNERS = 2048 };
 
 struct block {
     struct device *device;
-    struct owner *owner, *stack_owner, *test_owner, *held_owner;
+    struct owner *owner, *stack_owner, *held_owner;
     uint64_t size, asked;
     uint32_t late_frees, test;
 };
@@ -85,9 +85,13 @@ static void change(struct memory *memory, const struct block *block, int64_t byt
     owner_change(block->owner, bytes);
     owner_change(block->stack_owner, bytes);
     observe(memory, block->device, now);
-    if (!block->test_owner) return;
-    owner_change(block->test_owner, bytes);
-    usage_observe(block->test_owner->usage);
+    struct costs *costs = map_get(&memory->tests, block->test);
+    struct owner *line =
+        costs ? usage_owner(&costs->memory, (struct owner_key){.src = block->owner->key.src})
+              : NULL;
+    if (!line) return;
+    owner_change(line, bytes);
+    usage_observe(line->usage);
 }
 
 static struct owner *owner_by_stack(struct usage *usage, const struct origin *origin,
@@ -95,15 +99,16 @@ static struct owner *owner_by_stack(struct usage *usage, const struct origin *or
     struct owner_key key = {
         .layer = origin->layer, .stack = origin->stack, .operator_name = operator_name};
     /* Stacks alone are bounded, but not their products with layers. */
-    if (usage->owners.count >= MAX_STACK_OWNERS) key = (struct owner_key){.stack = origin->stack};
+    if (usage->owners.count >= MAX_STACK_OWNERS && !map_get(&usage->owners, owner_hash(key)))
+        key = (struct owner_key){.stack = origin->stack};
     return usage_owner(usage, key);
 }
 
 void memory_allocate(struct memory *memory, const struct record *record,
-                     const struct origin *origin, uint32_t operator_name, struct usage *test,
-                     uint64_t asked) {
-    struct device *device = memory_device(memory, record->device);
+                     const struct origin *origin, uint32_t operator_name, uint64_t asked) {
+    struct device *device = record->value ? memory_device(memory, record->device) : NULL;
     if (!device) return;
+    costs_of(&memory->tests, origin->test);
     struct owner *owner =
         usage_owner(&device->usage, (struct owner_key){.src = origin->src, .layer = origin->layer});
     struct owner *stack_owner = owner_by_stack(&device->by_stack, origin, operator_name);
@@ -113,18 +118,18 @@ void memory_allocate(struct memory *memory, const struct record *record,
     /* MXNet reports a free after the fact, so another thread may get the address first. */
     if (block->size) change(memory, block, -(int64_t)block->size, record->time, asked);
     struct owner_key line = {.src = origin->src};
+    bool may_have_lost_free = memory->lost_records_at && block->asked <= memory->lost_records_at;
     *block = (struct block){
         .device = device,
         .owner = owner,
         .stack_owner = stack_owner,
-        .test_owner = test ? usage_owner(test, line) : NULL,
         /* Scratch space is the engine's. Which of its copies grows depends on all earlier work.
          * What a CustomOp's body makes has no place in the program's order. */
         .held_owner =
             record->detail || origin->custom ? NULL : usage_owner(&device->held.usage, line),
         .size = record->value,
         .asked = asked,
-        .late_frees = block->late_frees + (block->size != 0),
+        .late_frees = block->size && !may_have_lost_free ? block->late_frees + 1 : 0,
         .test = origin->test,
     };
     change(memory, block, (int64_t)block->size, record->time, asked);
@@ -163,11 +168,34 @@ void memory_set_recorded(struct memory *memory, bool is_recorded, uint64_t now) 
     for (size_t position = 0; (device = map_next(&memory->devices, &position));)
         accrue_stats(memory, device, now);
     memory->is_recorded = is_recorded;
+    memory->held.is_resting = false;
     memory->recorded_until = is_recorded ? UINT64_MAX : now;
     for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
         observe(memory, device, now);
         memory_observe_pool(memory, device, now);
         count_held(memory, device, now, false);
+    }
+}
+
+static bool dispose_if_idle(void *value, void *unused) {
+    const struct owner *owner = value;
+    (void)unused;
+    if (owner->live || owner_at_peak(owner)) return false;
+    heap_free(value);
+    return true;
+}
+
+static void forget_idle_owners(struct usage *usage) {
+    if (usage->owners.count < 2 * usage->owners_kept + MAX_IDLE_OWNERS) return;
+    map_remove_if(&usage->owners, dispose_if_idle, NULL);
+    usage->owners_kept = usage->owners.count;
+}
+
+void memory_forget_idle_owners(struct memory *memory) {
+    struct device *device;
+    for (size_t position = 0; (device = map_next(&memory->devices, &position));) {
+        forget_idle_owners(&device->usage);
+        forget_idle_owners(&device->by_stack);
     }
 }
 
@@ -216,4 +244,50 @@ void memory_reset_totals(struct memory *memory, uint64_t now) {
         memset(&device->stats, 0, sizeof device->stats);
         device->stats.until = now;
     }
+}
+
+static uint32_t packed_device(const struct memory *memory, const struct device *device) {
+    size_t slot = 0;
+    while (!memory->devices.slots[slot].key || memory->devices.slots[slot].value != device) slot++;
+    return (uint32_t)(memory->devices.slots[slot].key - 1);
+}
+
+struct device *memory_same_device(struct memory *memory, const struct memory *other,
+                                  const struct device *device) {
+    return memory_device(memory, packed_device(other, device));
+}
+
+void memory_copy_blocks(struct memory *memory, const struct memory *other, uint64_t now) {
+    for (size_t slot = 0; slot < other->blocks.capacity; slot++) {
+        if (!other->blocks.slots[slot].key) continue;
+        const struct block *block = other->blocks.slots[slot].value;
+        struct owner_key line = block->owner->key, stack = block->stack_owner->key;
+        struct record record = {.time = now,
+                                .id = other->blocks.slots[slot].key,
+                                .value = block->size,
+                                .detail = !block->held_owner,
+                                .device = packed_device(other, block->device)};
+        struct origin origin = {.src = line.src, .layer = line.layer, .stack = stack.stack};
+        memory_allocate(memory, &record, &origin, stack.operator_name, now);
+        held_settle(&memory->held, memory->sink, now);
+        struct block *copy = map_get(&memory->blocks, record.id);
+        if (copy) copy->late_frees = block->late_frees;
+    }
+}
+
+static void free_device(void *value) {
+    struct device *device = value;
+    map_clear(&device->usage.owners, heap_free);
+    map_clear(&device->by_stack.owners, heap_free);
+    map_clear(&device->held.usage.owners, heap_free);
+    heap_free(device);
+}
+
+void memory_clear(struct memory *memory) {
+    map_clear(&memory->devices, free_device);
+    map_clear(&memory->tests, costs_free);
+    map_clear(&memory->blocks, heap_free);
+    map_clear(&memory->pool_blocks, heap_free);
+    map_clear(&memory->held.of_test.owners, heap_free);
+    heap_free(memory->held.queue);
 }

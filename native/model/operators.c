@@ -3,6 +3,8 @@
 #include "base/heap.h"
 #include "model/waits.h"
 
+#define LOST_AFTER (10 * SECOND)
+
 /* Inside a CustomOp's body, MXNet names an operator "MyOp::name". */
 static void name_operator(struct span *span, uint32_t name) {
     span->name = name;
@@ -18,8 +20,10 @@ static void name_operator(struct span *span, uint32_t name) {
 }
 
 static void count_pending(struct timeline *timeline, const struct op *op, int change) {
-    struct costs *costs = op_is_real(op) ? costs_of(&timeline->tests, op->span.origin.test) : NULL;
+    struct costs *costs =
+        op_is_real(op) ? costs_of(&timeline->memory.tests, op->span.origin.test) : NULL;
     if (op_is_real(op)) timeline->pending += (uint64_t)change;
+    if (op_is_real(op)) step_times_count_pending(timeline, op->span.origin.step, change);
     if (costs) costs->pending_operators += (uint64_t)change;
 }
 
@@ -300,8 +304,43 @@ void operator_skipped(struct timeline *timeline, const struct record *record) {
     graph_finish(&timeline->graph, op, false);
 }
 
+void operator_lost(struct timeline *timeline, struct op *op) {
+    if (map_remove(&timeline->async_ops, op->id))
+        lane_release(&timeline->lanes, op->span.tid, timeline->now);
+    timeline->dropped += op_is_real(op);
+    timeline->has_changed = true;
+    count_pending(timeline, op, -1);
+    graph_finish(&timeline->graph, op, false);
+}
+
+/* A slice of a CustomOp's Python has no category. */
+static bool is_pending_since(const struct op *op, uint64_t time) {
+    return !op->is_done && !op->is_launched && op->span.category && op->span.pushed <= time;
+}
+
+void operators_forget_lost(struct timeline *timeline) {
+    struct gap *gap = &timeline->gap;
+    if (!gap->time) return;
+    struct id_list pending = {0};
+    bool is_running = false;
+    const struct op *op;
+    for (size_t position = 0; (op = map_next(&timeline->graph.ops, &position));) {
+        if (!is_pending_since(op, gap->time)) continue;
+        id_list_add(&pending, op->id);
+        is_running |= op->track != NULL;
+    }
+    if (is_running || pending.count != gap->operators) gap->moved_at = timeline->now;
+    gap->operators = pending.count;
+    if (elapsed(gap->moved_at, timeline->now) >= LOST_AFTER) {
+        for (uint32_t i = 0; i < pending.count; i++)
+            operator_lost(timeline, graph_get(&timeline->graph, pending.ids[i]));
+        gap->time = 0;
+    }
+    heap_free(pending.ids);
+}
+
 uint64_t operators_abandoned(const struct timeline *timeline, enum ending ending) {
-    if (ending == END_NONE || ending == END_LEFT) return 0;
+    if (ending == END_NONE || ending == END_LEFT || ending == END_WINDOW) return 0;
     uint64_t count = 0;
     const struct op *op;
     for (size_t position = 0; (op = map_next(&timeline->graph.ops, &position));)

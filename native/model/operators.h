@@ -18,6 +18,10 @@ void operator_done(struct timeline *timeline, struct track *track, const struct 
 void operator_leaves_device(struct timeline *timeline, const struct record *record,
                             const uint64_t *payload);
 void operator_skipped(struct timeline *timeline, const struct record *record);
+/* Its end will never be known. It is on no stack. */
+void operator_lost(struct timeline *timeline, struct op *op);
+/* After records were dropped, gives up on the operators from before, once they stand still. */
+void operators_forget_lost(struct timeline *timeline);
 /* The operators that are still queued when the process ends, and so will never run. */
 uint64_t operators_abandoned(const struct timeline *timeline, enum ending ending);
 

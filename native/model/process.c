@@ -83,5 +83,5 @@ void process_sample(struct process_use *use, struct sink *sink, uint64_t now) {
     process_set_gauge(use, sink, GAUGE_AGENT, now, heap_size() / MEGABYTE * MEGABYTE);
     if (bytes[2]) process_set_gauge(use, sink, GAUGE_FILES, now, bytes[2] / MEGABYTE * MEGABYTE);
     if (use->pool_blocks.capacity) process_set_gauge(use, sink, GAUGE_POOL, now, use->pool_bytes);
-    children_report(sink);
+    children_report(sink, use->window_start);
 }

@@ -10,7 +10,8 @@
 
 struct process_use {
     struct descriptor statm;
-    uint64_t sampled_at; /* 0 after a pause, and in a new recording */
+    uint64_t sampled_at;   /* 0 after a pause, and in a new recording */
+    uint64_t window_start; /* 0 in the program's own timeline */
     uint64_t cpu_ns, rss, percent;
     uint64_t percent_written_at, active_at; /* the second is the time of the latest record */
     uint64_t gauges[GAUGES]; /* one more than each value that was written last, or 0 */

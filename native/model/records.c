@@ -40,6 +40,7 @@ static void begin_call(struct timeline *timeline, struct track *track,
     struct open_span *open = track_push(track, record->id);
     if (!open) return;
     open->call = span_from(record, track->tid);
+    step_times_begin_call(timeline, track, &open->call, track->depth > 1 ? &open[-1].call : NULL);
     if (record->category == CAT_API || record->category == CAT_SETUP) return;
     adopt_unclaimed_bytes(timeline, track, &open->call);
     if (record->category == CAT_CUSTOM) {
@@ -70,8 +71,13 @@ static void end_call(struct timeline *timeline, struct track *track, const struc
     if (is_python_call(span->category))
         track->asleep = record->flags & FLAG_DISCARD ? span->asleep : 0;
     if (span->category == CAT_CUSTOM) slice_end(timeline, track, record->time);
-    if (!(record->flags & FLAG_DISCARD) && !waits_keep_call(track, &track->stack[depth]))
+    if (span->category == CAT_LAYER && !depth && span->start > timeline->resumed_at)
+        track->is_in_mid_step = false;
+    step_times_end_call(timeline, track, span, record->flags & FLAG_DISCARD);
+    if (!(record->flags & FLAG_DISCARD) && !waits_keep_call(track, &track->stack[depth])) {
+        if (span->category == CAT_BLOCKING) step_times_explain(track, span);
         timeline_finish_span(timeline, track->name, span, false);
+    }
     track_unwind(timeline, track, depth);
 }
 
@@ -94,7 +100,7 @@ static void delete_variable(struct timeline *timeline, struct track *track,
 }
 
 static void release(struct timeline *timeline, struct track *track, const struct record *record) {
-    uint64_t last_use = graph_last_use(&timeline->graph, record->value);
+    uint64_t last_use = graph_free_variable(&timeline->graph, record->value);
     memory_free(&timeline->memory, record, last_use ? last_use : time_asked(track, record));
 }
 
@@ -113,9 +119,7 @@ static void allocate(struct timeline *timeline, struct track *track, const struc
     }
     uint32_t operator_name =
         in_operator && op_is_real(track->stack[track->depth - 1].op) ? span->name : NO_TEXT;
-    struct costs *costs = costs_of(&timeline->tests, owner->test);
-    memory_allocate(&timeline->memory, record, owner, operator_name, costs ? &costs->memory : NULL,
-                    time_asked(track, record));
+    memory_allocate(&timeline->memory, record, owner, operator_name, time_asked(track, record));
 }
 
 static void set_mode(struct timeline *timeline, const struct record *record) {
@@ -132,8 +136,19 @@ static void set_mode(struct timeline *timeline, const struct record *record) {
     memory_set_recorded(&timeline->memory, record->value & MODE_MEMORY, record->time);
 }
 
-static void add_step(struct timeline *timeline, const struct track *track,
-                     const struct record *record) {
+/* A window begins at any moment, and the rest of a step would pass for a fast one. A request is
+ * whole with its model's call, while training has also the time since the step before. */
+static bool is_cut_by_window(const struct timeline *timeline, const struct track *track,
+                             const struct record *record) {
+    if (!timeline->is_window || record->value >= timeline->resumed_at) return false;
+    return track->is_in_mid_step || (record->value && !(record->flags & FLAG_INFERENCE));
+}
+
+static void add_step(struct timeline *timeline, struct track *track, const struct record *record) {
+    if (is_cut_by_window(timeline, track, record)) {
+        timeline->unclaimed_bytes = 0;
+        return;
+    }
     struct span span = span_from(record, 0);
     uint64_t start = record->value ? record->value : track->first_call;
     span.start = start ? earlier(later(start, timeline->resumed_at), record->time) : record->time;
@@ -150,12 +165,14 @@ static void add_step(struct timeline *timeline, const struct track *track,
     span.tid = lane_take(&timeline->lanes, LANE_STEPS, span.start);
     lane_release(&timeline->lanes, span.tid, span.end);
     timeline_finish_span(timeline, NULL, &span, false);
+    step_times_add_step(timeline, track, &span);
 }
 
 static void add_past_span(struct timeline *timeline, struct track *track,
                           const struct record *record) {
     struct span span = span_from(record, track->tid);
     span.start = earlier(record->id, record->time);
+    if (timeline->is_window) span.start = later(span.start, timeline->resumed_at);
     span_end_at(&span, earlier(record->value, record->time));
     if (!track->name) track->name = "Python";
     timeline_finish_span(timeline, track->name, &span, false);
@@ -183,7 +200,8 @@ static void end_task(struct timeline *timeline, const struct record *record) {
 }
 
 static void add_counter(struct timeline *timeline, const struct record *record) {
-    totals_add_sample(&timeline->totals, record->detail, record->name, (int64_t)record->value);
+    if (!timeline->is_window)
+        totals_add_sample(&timeline->totals, record->detail, record->name, (int64_t)record->value);
     struct counter counter = {record->detail, record->name, text_fixed("value")};
     timeline->sink->counter(timeline->sink, &counter, record->time, (int64_t)record->value);
 }
@@ -215,9 +233,26 @@ static void add_foreign_span(struct timeline *timeline, const struct record *rec
     timeline_finish_span(timeline, NULL, &span, false);
 }
 
-static void begin_thread(struct timeline *timeline, struct track *track, uint32_t tid) {
-    track_unwind(timeline, track, 0);
+/* The ends of the thread's open spans will never come, or may have been lost. */
+static void abandon_open_spans(struct timeline *timeline, struct track *track, uint64_t now) {
+    while (track->depth) {
+        struct op *op = track->stack[track->depth - 1].op;
+        track_unwind(timeline, track, track->depth - 1);
+        if (op) operator_lost(timeline, op);
+    }
+    slice_end(timeline, track, now);
     if (track->wait.start) wait_close(timeline, track);
+}
+
+static void resume_after_gap(struct timeline *timeline, struct track *track, uint64_t now) {
+    abandon_open_spans(timeline, track, now);
+    timeline->memory.lost_records_at = now;
+    timeline->gap = (struct gap){.time = now};
+}
+
+static void begin_thread(struct timeline *timeline, struct track *track, uint32_t tid) {
+    abandon_open_spans(timeline, track, timeline->now);
+    step_times_end_thread(timeline, track);
     *track = (struct track){.tid = tid, .stack = track->stack, .capacity = track->capacity};
     if (tid == timeline->pid) track->name = "main";
 }
@@ -243,6 +278,7 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     switch ((enum record_kind)record->kind) {
         // clang-format off
     case REC_THREAD: begin_thread(timeline, track, (uint32_t)record->id); break;
+    case REC_GAP: resume_after_gap(timeline, track, record->time); break;
     case REC_MODE: set_mode(timeline, record); break;
     case REC_BEGIN: begin_call(timeline, track, record); break;
     case REC_END: end_call(timeline, track, record); break;

@@ -4,7 +4,7 @@
 #include "base/heap.h"
 
 /* An id is exact as a double, which is how many readers of JSON hold numbers. */
-enum { ID_BITS = 50, MAX_TABLE_BYTES = 2 << 20 };
+enum { ID_BITS = 50, MAX_TABLE_BYTES = 512 << 10 };
 
 struct signature *signature_obtain(struct signatures *table, const uint64_t *words, size_t count) {
     if (!count) return NULL;

@@ -26,7 +26,11 @@ struct span {
                         operator that a preparation is for */
     uint32_t extra;  /* an operator's device, a step's index, or a primitive's problem */
     struct origin origin;
-    uint8_t category, observed;
+    uint8_t category;
+    union {
+        uint8_t observed; /* of an operator */
+        uint8_t within;   /* of a call: the category of the one that has its time otherwise */
+    };
     uint16_t flags;
     struct signature *signature;
     struct map *causes;

@@ -5,6 +5,16 @@
 
 enum { MAX_DEPTH = 4096 };
 
+bool timeline_has_open_spans(const struct timeline *timeline) {
+    for (size_t i = 0; i < timeline->track_count; i++)
+        for (size_t depth = 0; depth < timeline->tracks[i].depth; depth++)
+            /* A program that runs inside an import must find its file still while it is paused. */
+            if (timeline->tracks[i].stack[depth].call.category != CAT_SETUP || !timeline->paused_at)
+                return true;
+    return timeline->tasks.count || timeline->async_ops.count || timeline->suspended.count ||
+           timeline->launched.count;
+}
+
 struct open_span *track_push(struct track *track, uint64_t id) {
     if (track->depth == track->capacity) {
         size_t capacity = track->capacity ? 2 * track->capacity : 4;
@@ -44,12 +54,16 @@ void timeline_finish_span(struct timeline *timeline, const char *thread_name,
     bool is_launch = is_execution && span->flags & FLAG_LAUNCH_ONLY;
     uint32_t category =
         is_launch ? text_fixed("operator launch") : category_text(span->category, span->detail);
-    /* A user's domain may have such a category's name, and dumps() would show both. */
-    if (span->category != CAT_SETUP && span->category != CAT_PROCESS)
-        totals_add_span(&timeline->totals, category, span->name, span->end - span->start);
-    if (!is_launch) run_totals_add_span(span);
+    /* Nobody reads the totals of these, and dumps() would mix them with a domain of their name. */
+    uint32_t unread = 1u << CAT_SETUP | 1u << CAT_PROCESS | 1u << CAT_LAYER | 1u << CAT_TEST;
+    if (!timeline->is_window && !(unread & 1u << span->category))
+        totals_add_span(&timeline->totals,
+                        is_users_category(span->category) ? TEXT_MARK : TEXT_OPERATOR, category,
+                        span->name, span->end - span->start);
+    if (!is_launch && !timeline->is_window) run_totals_add_span(span);
     timeline->launches += is_launch;
-    costs_add_span(&timeline->tests, span, is_execution);
+    if (is_execution) step_times_add_execution(&timeline->steps, span);
+    costs_add_span(&timeline->memory.tests, span, is_execution);
     const char *name = thread_name ? thread_name : "engine";
     if (span->tid >= FIRST_LANE_TID) name = lane_name(span->tid);
     if (span->tid) timeline->sink->span(timeline->sink, span, name);

@@ -3,11 +3,11 @@
 #ifndef MXPROF_TIMELINE_H
 #define MXPROF_TIMELINE_H
 
-#include "model/costs.h"
 #include "model/graph.h"
 #include "model/lanes.h"
 #include "model/memory.h"
 #include "model/process.h"
+#include "model/step_times.h"
 #include "model/totals.h"
 #include "record/rings.h"
 
@@ -22,7 +22,7 @@ struct wait {
 struct late_call {
     struct late_call *next;
     struct span span;
-    const char *track_name;
+    struct track *track;
     bool has_ended, is_abandoned;
     size_t wait_count;
     struct wait *waits;
@@ -45,14 +45,16 @@ struct track {
     uint64_t first_call, last_run, last_end;
     uint64_t last_unowned_allocation; /* in neither a call nor a recorded operator */
     bool has_just_pushed_bulk, runs_custom_ops;
-    uint64_t asleep;           /* before a span that does not show it, so it is kept for the next */
-    struct wait wait;          /* its start is 0 where none is open */
+    bool is_in_mid_step; /* as far as is known: a window began, and it has called no model since */
+    uint64_t asleep;     /* before a span that does not show it, so it is kept for the next */
+    struct wait wait;    /* its start is 0 where none is open */
     uint64_t bytes_given_back; /* to a GPU by a pool, in the records just before */
     struct unclaimed_bytes {
         uint32_t src, step;
         uint64_t bytes;
     } unclaimed;                /* the latest allocation outside any span */
     uint64_t slice, last_slice; /* of a CustomOp's Python, between its waits */
+    struct thread_times times;
 };
 
 /* The open calls of a greenlet that has yielded to another. */
@@ -67,7 +69,7 @@ struct timeline {
     struct memory memory;
     struct graph graph;
     struct process_use process;
-    struct map totals, tests, tasks, async_ops, suspended;
+    struct map totals, tasks, async_ops, suspended;
     struct map samples;                               /* the latest of each thread */
     struct map launched;                              /* operators by ticket */
     uint64_t last_tickets[MAX_GPUS * STREAMS_OF_GPU]; /* that were answered */
@@ -78,10 +80,18 @@ struct timeline {
     size_t longest_queue;           /* since no wait was open */
     uint64_t now;                   /* records are applied up to this time */
     uint64_t resumed_at, paused_at; /* the second is 0 unless it is paused now */
+    uint64_t trimmed_at;
+    struct gap {
+        uint64_t time;      /* of the last dropped record, or 0 once all before it is settled */
+        uint64_t operators; /* that were pushed before it, and are still pending */
+        uint64_t moved_at;  /* when one of them was last seen to run */
+    } gap;
     uint64_t unclaimed_bytes;
     uint64_t pending;                    /* operators that are queued or running */
     uint64_t skipped, dropped, launches; /* over all recordings */
     bool has_changed;
+    bool is_window; /* of `mxprof record`, beside the program's own timeline */
+    struct step_times steps;
     struct track tracks[MAX_RINGS];
     struct lanes lanes;
 };
@@ -89,6 +99,9 @@ struct timeline {
 static inline bool timeline_is_running(const struct timeline *timeline) {
     return timeline->resumed_at && !timeline->paused_at;
 }
+
+/* Whether a call, a task or an operator has begun and not ended. */
+bool timeline_has_open_spans(const struct timeline *timeline);
 
 struct open_span *track_push(struct track *track, uint64_t id);
 /* Takes the spans above `depth` off the stack, unwritten: their ends never came. */

@@ -11,6 +11,7 @@
 struct usage {
     uint64_t live, peak, epoch;
     struct map owners;
+    size_t owners_kept; /* when the idle ones were last forgotten */
 };
 
 /* `stack` is a stack, and the rest are text ids. Each usage tells owners apart by some of them. */
@@ -28,10 +29,14 @@ struct owner {
     bool is_changed;
 };
 
+static inline uint64_t owner_hash(struct owner_key key) {
+    return hash_pair((uint64_t)key.src << 32 | key.layer,
+                     (uint64_t)key.stack << 32 | key.operator_name) |
+           1;
+}
+
 static inline struct owner *usage_owner(struct usage *usage, struct owner_key key) {
-    uint64_t hash = hash_pair((uint64_t)key.src << 32 | key.layer,
-                              (uint64_t)key.stack << 32 | key.operator_name);
-    struct owner *owner = map_obtain(&usage->owners, hash | 1, sizeof *owner);
+    struct owner *owner = map_obtain(&usage->owners, owner_hash(key), sizeof *owner);
     if (!owner) return NULL;
     owner->usage = usage;
     owner->key = key;

@@ -5,7 +5,7 @@
 
 /* By which a GPU's time may be late on the host's clock. */
 #define CLOCK_ERROR (20 * MICROSECOND)
-enum { MIN_HISTORY = 32768 };
+enum { MIN_HISTORY = 4096 };
 
 /* Operators that were queued took as much memory before they finished, so they are all kept. Only
  * what is pushed during a wait, as by other threads, could grow without bound. */
@@ -123,11 +123,11 @@ void waits_note_finished(struct timeline *timeline, const struct op *op) {
     }
 }
 
-bool waits_keep_call(const struct track *track, struct open_span *open) {
+bool waits_keep_call(struct track *track, struct open_span *open) {
     struct late_call *call = open->late;
     if (!call) return false;
     call->span = open->call;
-    call->track_name = track->name;
+    call->track = track;
     call->has_ended = true;
     open->late = NULL;
     open->call.causes = NULL;
@@ -137,7 +137,8 @@ bool waits_keep_call(const struct track *track, struct open_span *open) {
 static void write_late_call(struct timeline *timeline, struct late_call *call) {
     for (size_t i = 0; i < call->wait_count; i++)
         critical_path_explain(&timeline->graph, &call->span, &call->waits[i]);
-    timeline_finish_span(timeline, call->track_name, &call->span, false);
+    step_times_explain(call->track, &call->span);
+    timeline_finish_span(timeline, call->track->name, &call->span, false);
     span_free_causes(&call->span);
 }
 

@@ -14,7 +14,7 @@ void wait_close(struct timeline *timeline, struct track *track);
 /* Call it as each real operator finishes. */
 void waits_note_finished(struct timeline *timeline, const struct op *op);
 /* Whether the call that ends here is kept, to be written when its waits can be explained. */
-bool waits_keep_call(const struct track *track, struct open_span *open);
+bool waits_keep_call(struct track *track, struct open_span *open);
 /* All that the GPUs had finished by `time` is in the graph now. */
 void waits_explain_late(struct timeline *timeline, uint64_t time);
 

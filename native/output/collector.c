@@ -8,39 +8,39 @@
 #include "device/resolver.h"
 #include "messages.h"
 #include "model/operators.h"
-#include "model/records.h"
+#include "model/pauses.h"
 #include "model/run_totals.h"
+#include "model/upkeep.h"
 #include "model/waits.h"
+#include "model/window_timeline.h"
 #include "output/file/flusher.h"
-#include "output/json_sink.h"
+#include "output/recording.h"
 #include "record/calls.h"
 
 #define WRITE_PERIOD (100 * MILLISECOND)
-#define IDLE_WRITE_PERIOD (900 * MILLISECOND) /* keeps `last_ts` within a second */
+#define RESTING_PERIOD SECOND
 /* A bulk frees its arrays at its end, well after the operators that last used them. */
 #define LATEST_FREE (500 * MILLISECOND)
 #define FLUSH_TIMEOUT (3 * SECOND)
-enum {
-    BATCH_BYTES = 512 * 1024,
-    MAX_BACKLOG = 10 * 1024 * 1024,
-    TAIL_ALLOWANCE = 256 * 1024, /* of the size limit */
-    USUAL_COMPRESSION = 8,
+
+/* A timeline, and the file that it goes to. */
+struct writer {
+    uint64_t dropped_before, skipped_before; /* in earlier recordings */
+    uint64_t dropped_in_files;               /* by their sinks and their writes */
+    struct recording recording;
+    struct timeline timeline;
 };
 
 /* A forked child starts a new one, and leaves its parent's as it was. */
 static struct collector {
     pthread_mutex_t mutex;
     struct mxp_run run;
-    struct trace_file *file;
     struct buffer description;
     sigset_t holders_signals; /* the mask to restore at collector_unlock */
-    uint64_t flush, events_submitted, submitted_at;
-    uint64_t body_limit; /* the length at which to look at the size limit and the backlog again */
-    uint64_t dropped_before, skipped_before; /* in earlier recordings */
-    uint64_t dropped_in_files;               /* by their sinks and their writes */
-    bool warned_of_stall;
-    struct json_sink json;
-    struct timeline timeline;
+    uint64_t flush;
+    record_handler *apply; /* the first window changes it */
+    struct writer *window; /* of `mxprof record`, or NULL */
+    struct writer program;
 } *collector;
 
 static _Atomic pid_t owner; /* a forked child has no writer until it starts its own */
@@ -48,129 +48,118 @@ static _Atomic uint64_t last_flush, abandoned_at, abandoned_claim;
 static _Atomic int ending, ending_status;
 static atomic_bool is_frozen;
 
-static uint64_t dropped_so_far(void) {
-    return collector->dropped_in_files + collector->json.dropped + collector->timeline.dropped +
-           rings_dropped() + (collector->file ? collector->file->lost_events : 0);
+static uint64_t dropped_so_far(const struct writer *writer) {
+    return writer->dropped_in_files + recording_dropped(&writer->recording) +
+           writer->timeline.dropped + rings_dropped();
 }
 
-static uint64_t skipped_so_far(enum ending how) {
-    return collector->timeline.skipped + operators_abandoned(&collector->timeline, how);
+static uint64_t skipped_so_far(const struct writer *writer, enum ending how) {
+    return writer->timeline.skipped + operators_abandoned(&writer->timeline, how);
 }
 
-static void submit(bool is_last) {
-    struct timeline *timeline = &collector->timeline;
-    struct buffer tail = {0};
+static void submit(struct writer *writer, bool is_last) {
+    struct timeline *timeline = &writer->timeline;
     memory_flush(&timeline->memory);
-    enum ending how = is_last ? END_LEFT : (enum ending)ending;
+    enum ending how = (enum ending)ending;
+    if (is_last && !timeline->is_window) how = END_LEFT;
+    if (is_last && how == END_NONE) how = END_WINDOW;
     if (how != END_NONE) waits_explain_late(timeline, UINT64_MAX);
+    step_times_settle(timeline, how != END_NONE && how != END_LEFT);
     /* Once it is paused, the file must soon be still. */
-    if (how != END_NONE || (timeline->paused_at && !timeline->pending))
+    timeline->memory.held.is_resting = timeline->paused_at && !timeline->pending;
+    if (how != END_NONE || timeline->memory.held.is_resting)
         held_settle(&timeline->memory.held, timeline->sink, UINT64_MAX);
-    struct process_report report = {dropped_so_far(), skipped_so_far(how), texts_lost(),
-                                    ending != END_NONE};
-    run_totals_report(report);
-    struct process_state state = {.recording = collector->json.recording,
-                                  .ending = how,
-                                  .status = is_last ? -1 : ending_status,
-                                  .now = collector->timeline.now,
-                                  .dropped = report.dropped - collector->dropped_before,
-                                  .skipped = report.skipped - collector->skipped_before,
-                                  .pending = timeline->pending,
-                                  .is_truncated = collector->json.state == SINK_FULL};
-    if (collector->file) json_sink_write_tail(&collector->json, timeline, &state, &tail);
-    struct write_request request = {collector->file, is_last, collector->flush,
-                                    collector->json.events - collector->events_submitted};
-    flusher_submit(&request, &collector->json.body, &tail);
-    buffer_free(&tail);
-    collector->events_submitted = collector->json.events;
-    collector->submitted_at = timeline->now;
+    struct process_report report = {dropped_so_far(writer), skipped_so_far(writer, how),
+                                    texts_lost(), ending != END_NONE};
+    if (!timeline->is_window) run_totals_report(report);
+    struct process_state state = {.ending = how,
+                                  .status = how == END_LEFT ? -1 : ending_status,
+                                  .now = timeline->now,
+                                  .dropped = report.dropped - writer->dropped_before,
+                                  .skipped = report.skipped - writer->skipped_before,
+                                  .pending = timeline->pending};
+    recording_submit(&writer->recording, timeline, state, collector->flush, is_last);
     timeline->has_changed = false;
 }
 
-/* Decides whether events still go into the timeline, and when to decide again. */
-static void update_sink_state(void) {
-    struct json_sink *json = &collector->json;
-    const struct trace_file *file = collector->file;
-    collector->body_limit = BATCH_BYTES;
-    if (!file || json->state == SINK_FULL) return;
-    uint64_t backlog = flusher_backlog(), ratio = file->compressed ? USUAL_COMPRESSION : 1;
-    uint64_t limit =
-        file->max_size - earlier(file->max_size / 4, TAIL_ALLOWANCE) - json_sink_tail_room(file);
-    uint64_t size = file->size + (backlog + json->body.length) / ratio;
-    if (size >= limit) {
-        if (json->events)
-            warn_user("%s has reached MXPROF_MAX_SIZE, so its timeline stops here; totals stay "
-                      "exact. Raise the limit, or record less with MXPROF_STEPS",
-                      file->path);
-        json->state = SINK_FULL;
-        return;
-    }
-    bool is_stalled = backlog + json->body.length > MAX_BACKLOG;
-    if (is_stalled && !is_frozen && !collector->warned_of_stall) {
-        collector->warned_of_stall = true;
-        warn_user("writing %s has fallen behind, so events are dropped from its timeline, and "
-                  "counted; totals stay exact. Set MXPROF_OUTPUT to a faster disk",
-                  file->path);
-    }
-    json->state = is_stalled || file->has_failed ? SINK_BLOCKED : SINK_OPEN;
-    uint64_t rest_of_batch = BATCH_BYTES - json->body.length % BATCH_BYTES;
-    collector->body_limit = json->body.length + earlier(rest_of_batch, limit - size);
+static void update_recording(struct writer *writer) {
+    recording_update(&writer->recording, &writer->timeline, is_frozen);
 }
 
-static void handle(void *timeline, size_t ring_number, const struct record *record,
+static void apply(struct writer *writer, size_t ring_number, const struct record *record,
+                  const uint64_t *payload) {
+    collector->apply(&writer->timeline, ring_number, record, payload);
+    if (!recording_has_batch(&writer->recording)) return;
+    writer->timeline.now = later(writer->timeline.now, record->time);
+    if (!is_frozen) submit(writer, false);
+    update_recording(writer);
+}
+
+static void handle(void *unused, size_t ring_number, const struct record *record,
                    const uint64_t *payload) {
-    records_apply(timeline, ring_number, record, payload);
-    if (collector->json.body.length < collector->body_limit) return;
-    collector->timeline.now = later(collector->timeline.now, record->time);
-    if (!is_frozen) submit(false);
-    update_sink_state();
+    (void)unused;
+    apply(&collector->program, ring_number, record, payload);
+    if (collector->window) apply(collector->window, ring_number, record, payload);
 }
 
-static void add_description(void) {
-    struct timeline *timeline = &collector->timeline;
-    if (collector->file)
-        buffer_add(&collector->json.body, collector->description.bytes,
-                   collector->description.length);
-    timeline->has_changed = true;
+static void add_description(struct writer *writer) {
+    recording_describe(&writer->recording, &collector->description);
+    writer->timeline.has_changed = true;
+}
+
+static void begin_recording(struct writer *writer, struct trace_file *file) {
+    struct timeline *timeline = &writer->timeline;
+    recording_begin(&writer->recording, file, timeline);
+    writer->dropped_before = dropped_so_far(writer);
+    writer->skipped_before = timeline->skipped;
+    update_recording(writer);
 }
 
 static void move_to(struct trace_file *file) {
-    struct timeline *timeline = &collector->timeline;
+    struct writer *writer = &collector->program;
+    struct timeline *timeline = &writer->timeline;
     /* The last submission closes the file, so this comes before it. */
-    uint64_t lost = collector->file ? collector->file->lost_events : 0;
-    if (collector->file) submit(true);
-    collector->dropped_in_files += collector->json.dropped + lost;
-    collector->events_submitted = timeline->process.sampled_at = 0;
-    collector->file = file;
-    json_sink_begin(&collector->json, file, collector->timeline.now);
-    collector->dropped_before = dropped_so_far();
-    collector->skipped_before = timeline->skipped;
-    update_sink_state();
-    memory_forget_peaks(&timeline->memory, collector->timeline.now);
-    add_description();
+    uint64_t dropped = recording_dropped(&writer->recording);
+    if (writer->recording.file) submit(writer, true);
+    writer->dropped_in_files += dropped;
+    timeline->process.sampled_at = 0;
+    begin_recording(writer, file);
+    memory_forget_peaks(&timeline->memory, timeline->now);
+    add_description(writer);
 }
 
 static void drain(void) {
     struct trace_file *claimed;
-    update_sink_state();
-    collector->timeline.now = rings_drain(handle, &collector->timeline);
+    update_recording(&collector->program);
+    if (collector->window) update_recording(collector->window);
+    uint64_t now = collector->program.timeline.now = rings_drain(handle, NULL);
+    if (collector->window) collector->window->timeline.now = now;
     if (flusher_take_claimed(&claimed)) move_to(claimed);
 }
 
-static bool has_open_spans(const struct timeline *timeline) {
-    for (size_t i = 0; i < timeline->track_count; i++)
-        for (size_t depth = 0; depth < timeline->tracks[i].depth; depth++)
-            /* A program that runs inside an import must find its file still while it is paused. */
-            if (timeline->tracks[i].stack[depth].call.category != CAT_SETUP || !timeline->paused_at)
-                return true;
-    return timeline->tasks.count || timeline->async_ops.count || timeline->suspended.count ||
-           timeline->launched.count;
+static bool needs_writing(const struct writer *writer) {
+    const struct timeline *timeline = &writer->timeline;
+    return recording_is_due(&writer->recording, timeline,
+                            timeline->has_changed || timeline_has_open_spans(timeline));
 }
 
-static bool has_news(const struct timeline *timeline) {
-    return timeline->has_changed || collector->json.body.length || has_open_spans(timeline) ||
-           (timeline_is_running(timeline) &&
-            elapsed(collector->submitted_at, timeline->now) >= IDLE_WRITE_PERIOD);
+static void write_if_needed(struct writer *writer, bool is_due, bool is_asked) {
+    struct timeline *timeline = &writer->timeline;
+    if (timeline_is_running(timeline) && (is_due || (is_asked && ending != END_NONE)))
+        process_sample(&timeline->process, timeline->sink, timeline->now);
+    if (is_due) upkeep_run(timeline);
+    if (is_due && timeline->memory.held.count)
+        held_settle(
+            &timeline->memory.held, timeline->sink,
+            elapsed(LATEST_FREE, graph_first_pending_push(&timeline->graph, timeline->now)));
+    if (is_asked || (is_due && needs_writing(writer))) submit(writer, false);
+}
+
+/* A resumption, a flush and a ring that fills all wake the collector. */
+static bool is_at_rest(void) {
+    const struct writer *writer = &collector->program;
+    return writer->timeline.paused_at && !writer->timeline.pending && !collector->window &&
+           !needs_writing(writer) && !threads_may_outlive_program();
 }
 
 /* A process ends with its last thread, as a child forked from a thread does. Ours are not to count.
@@ -187,21 +176,15 @@ static void collect(void) {
         pthread_mutex_lock(&collector->mutex);
         uint64_t flush = last_flush;
         drain();
-        bool is_due = !is_frozen && collector->timeline.now - period_began >= WRITE_PERIOD;
+        uint64_t now = collector->program.timeline.now;
+        bool is_due = !is_frozen && now - period_began >= WRITE_PERIOD;
         bool is_asked = flush != collector->flush;
-        if (is_due) period_began = collector->timeline.now;
-        struct timeline *timeline = &collector->timeline;
-        if (timeline_is_running(timeline) && (is_due || (is_asked && ending != END_NONE)))
-            process_sample(&timeline->process, timeline->sink, collector->timeline.now);
-        if (is_due && timeline->memory.held.count)
-            held_settle(
-                &timeline->memory.held, timeline->sink,
-                elapsed(LATEST_FREE, graph_first_pending_push(&timeline->graph, timeline->now)));
-        if (is_asked || (is_due && has_news(timeline))) {
-            collector->flush = flush;
-            submit(false);
-        }
-        sleep = WRITE_PERIOD - (collector->timeline.now - period_began) % WRITE_PERIOD;
+        if (is_due) period_began = now;
+        /* The flush counts as served with the first write that has its number. */
+        if (collector->window) write_if_needed(collector->window, is_due, is_asked);
+        collector->flush = flush;
+        write_if_needed(&collector->program, is_due, is_asked);
+        sleep = is_at_rest() ? RESTING_PERIOD : WRITE_PERIOD - (now - period_began) % WRITE_PERIOD;
         pthread_mutex_unlock(&collector->mutex);
         /* Starting a thread takes malloc's locks, which a dying thread may hold. */
         if (is_frozen) continue;
@@ -230,10 +213,12 @@ bool collector_start(const struct mxp_run *run) {
     if (!(collector = calloc(1, sizeof *collector))) return false;
     pthread_mutex_init(&collector->mutex, NULL);
     if (!copy_run(&collector->run, run)) return false;
-    struct timeline *timeline = &collector->timeline;
-    timeline->sink = timeline->memory.sink = &collector->json.sink;
+    collector->apply = records_apply;
+    struct timeline *timeline = &collector->program.timeline;
+    timeline->sink = timeline->memory.sink = recording_sink(&collector->program.recording);
     timeline->pid = (uint32_t)getpid();
-    json_sink_begin(&collector->json, NULL, clock_now());
+    timeline->now = clock_now();
+    recording_begin(&collector->program.recording, NULL, timeline);
     descriptor_open(&timeline->process.statm, "/proc/self/statm", O_RDONLY);
     last_flush = abandoned_claim = 0;
     abandoned_at = UINT64_MAX;
@@ -283,7 +268,7 @@ struct timeline *collector_lock(void) {
     pthread_mutex_lock(&collector->mutex);
     collector->holders_signals = signals;
     drain();
-    return &collector->timeline;
+    return &collector->program.timeline;
 }
 
 void collector_unlock(void) {
@@ -311,11 +296,16 @@ bool mxp_use_file(const char *path) {
     return true;
 }
 
+void mxp_set_run_start(uint64_t unix_ns) {
+    if (collector_is_running()) collector->run.start_unix_ns = unix_ns;
+}
+
 void mxp_describe_process(const char *events) {
     if (!collector_lock()) return;
     collector->description.length = 0;
     buffer_add_text(&collector->description, events);
-    add_description();
+    add_description(&collector->program);
+    if (collector->window) add_description(collector->window);
     collector_unlock();
 }
 
@@ -323,13 +313,72 @@ void mxp_health(struct mxp_health *health) {
     const struct timeline *timeline = collector_lock();
     *health = (struct mxp_health){0};
     if (!timeline) return;
-    const struct trace_file *file = collector->file;
-    health->dropped = dropped_so_far();
-    health->skipped = skipped_so_far((enum ending)ending);
+    const struct trace_file *file = collector->program.recording.file;
+    health->dropped = dropped_so_far(&collector->program);
+    health->skipped = skipped_so_far(&collector->program, (enum ending)ending);
     health->launches = timeline->launches;
     health->lost_names = texts_lost();
-    health->truncated = collector->json.state == SINK_FULL;
+    health->truncated = recording_is_full(&collector->program.recording);
     health->replaced_another = file && file->replaced_another;
     snprintf(health->path, sizeof health->path, "%s", file ? file->path : "");
+    collector_unlock();
+}
+
+const struct mxp_run *collector_run(void) {
+    return &collector->run;
+}
+
+static void set_windows_mode(uint32_t mode) {
+    struct timeline *timeline = &collector->window->timeline;
+    struct record record = {.time = timeline->now, .kind = REC_MODE, .value = mode};
+    records_apply(timeline, 0, &record, NULL);
+}
+
+bool collector_open_window(struct trace_file *file) {
+    struct writer *window = heap_take(sizeof *window);
+    const struct timeline *program = window ? collector_lock() : NULL;
+    if (!program) {
+        heap_free(window);
+        return false;
+    }
+    collector->window = window;
+    collector->apply = pauses_apply_if_wanted;
+    struct timeline *timeline = &window->timeline;
+    timeline->sink = timeline->memory.sink = recording_sink(&window->recording);
+    window_timeline_begin(timeline, program, file->origin);
+    begin_recording(window, file);
+    add_description(window);
+    set_windows_mode(calls_set_window(true));
+    process_sample(&timeline->process, timeline->sink, timeline->now);
+    collector_unlock();
+    return true;
+}
+
+void collector_pause_window(void) {
+    if (!collector_lock()) return;
+    calls_set_window(false);
+    set_windows_mode(0);
+    collector_unlock();
+}
+
+struct window_state collector_window_state(void) {
+    if (!collector_lock()) return (struct window_state){0};
+    const struct writer *window = collector->window;
+    struct window_state state = {.pending = window->timeline.pending,
+                                 .dropped = dropped_so_far(window) - window->dropped_before,
+                                 .has_open_spans = timeline_has_open_spans(&window->timeline),
+                                 .is_full = recording_is_full(&window->recording)};
+    collector_unlock();
+    return state;
+}
+
+void collector_close_window(void) {
+    if (!collector_lock()) return;
+    struct writer *window = collector->window;
+    submit(window, true);
+    collector->window = NULL;
+    recording_begin(&window->recording, NULL, &window->timeline);
+    window_timeline_clear(&window->timeline);
+    heap_free(window);
     collector_unlock();
 }

@@ -17,4 +17,18 @@ bool collector_flush(void);
 struct timeline *collector_lock(void);
 void collector_unlock(void);
 
+const struct mxp_run *collector_run(void);
+
+/* A window is a second recording, which the program's own does not feel. One thread calls these, in
+ * this order. Once it is paused, only what has begun is followed. Closing it closes the file. */
+struct trace_file;
+struct window_state {
+    uint64_t pending, dropped;
+    bool has_open_spans, is_full;
+};
+bool collector_open_window(struct trace_file *file);
+void collector_pause_window(void);
+struct window_state collector_window_state(void);
+void collector_close_window(void);
+
 #endif

@@ -3,30 +3,15 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/heap.h"
-#include "base/json.h"
 #include "model/lanes.h"
+#include "output/json_members.h"
 #include "stacks/tree.h"
 
-enum { MAX_OWNERS = 50, PEAK_TO_SMALLEST_OWNER = 1000, KEPT_PLACES = 61 };
+enum { KEPT_PLACES = 61 };
 
 static const char OPENING[] =
     "{\"displayTimeUnit\":\"ms\",\"otherData\":{\"format\":\"mxprof\",\"format_version\":1,";
 static const char CURSOR_KEY[] = "\"cursor\":\"";
-
-static inline void add_text(struct buffer *out, uint32_t id) {
-    const struct text *text = text_get(id);
-    buffer_add(out, text->json, text->json_length);
-}
-
-/* A rank may have started before the run whose file it shares. */
-static inline uint64_t since_origin(const struct json_out *to, uint64_t time) {
-    return (int64_t)(time - to->origin) > 0 ? time - to->origin : 0;
-}
-
-static void add_time(const struct json_out *to, uint64_t time) {
-    json_microseconds(to->text, since_origin(to, time));
-}
 
 /* Every event has these two numbers, so their text is kept. The collector's mutex guards it. */
 static inline void add_place(const struct json_out *to, uint32_t tid) {
@@ -35,16 +20,20 @@ static inline void add_place(const struct json_out *to, uint32_t tid) {
         char text[sizeof ",\"pid\":4294967295,\"tid\":4294967295"];
     } places[KEPT_PLACES];
     struct place *place = &places[tid % KEPT_PLACES];
-    if (place->pid != to->pid || place->tid != tid) {
-        int length =
-            snprintf(place->text, sizeof place->text, ",\"pid\":%u,\"tid\":%u", to->pid, tid);
-        place->length = (uint32_t)length;
-        place->tid = tid;
-        place->pid = to->pid;
+    struct buffer *out = to->text;
+    if (!buffer_reserve(out, 2 * sizeof place->text)) return;
+    char *start = out->bytes + out->length;
+    if (place->pid == to->pid && place->tid == tid) {
+        memcpy(start, place->text, sizeof place->text);
+        out->length += place->length;
+        return;
     }
-    if (!buffer_reserve(to->text, sizeof place->text)) return;
-    memcpy(to->text->bytes + to->text->length, place->text, sizeof place->text);
-    to->text->length += place->length;
+    /* Two busy threads may share a place, so this must be quick too. */
+    add_number_member(out, ",\"pid\":", to->pid);
+    buffer_add_text(out, "\"tid\":");
+    json_unsigned(out, tid);
+    *place = (struct place){to->pid, tid, (uint32_t)(out->bytes + out->length - start), ""};
+    memcpy(place->text, start, place->length);
 }
 
 static inline void add_head(const struct json_out *to, const char *opening, uint32_t category,
@@ -56,41 +45,6 @@ static inline void add_head(const struct json_out *to, const char *opening, uint
     add_place(to, tid);
     buffer_add_text(to->text, ",\"ts\":");
     add_time(to, time);
-}
-
-/* Members of objects and arrays are each followed by a comma. This takes back the last. */
-static inline void close_list(struct buffer *out, const char *closing) {
-    if (out->length && out->bytes[out->length - 1] == ',') out->length--;
-    buffer_add_text(out, closing);
-}
-
-static inline void add_text_member(struct buffer *out, const char *key, uint32_t text) {
-    if (!text) return;
-    buffer_add_text(out, key);
-    add_text(out, text);
-    buffer_add_text(out, ",");
-}
-
-static inline void add_number_member(struct buffer *out, const char *key, uint64_t value) {
-    buffer_add_text(out, key);
-    json_unsigned(out, value);
-    buffer_add_text(out, ",");
-}
-
-static inline void add_duration_member(struct buffer *out, const char *key, uint64_t ns) {
-    buffer_add_text(out, key);
-    json_microseconds(out, ns);
-    buffer_add_text(out, ",");
-}
-
-static inline void add_member(struct buffer *out, const char *key, const char *json) {
-    buffer_add_text(out, key);
-    buffer_add_text(out, json);
-    buffer_add_text(out, ",");
-}
-
-static inline void add_stack_member(const struct json_out *to, const char *key, uint32_t stack) {
-    if (stack) add_number_member(to->text, key, to->first_frame_id + stack);
 }
 
 /* Returns the word after the array's last. */
@@ -115,9 +69,7 @@ static void add_signature_members(struct buffer *out, const struct signature *si
     close_list(out, "],");
 }
 
-static void add_causes(struct buffer *out, const struct map *causes) {
-    struct cause rows[MAX_CAUSES];
-    size_t count = causes_list(causes, rows);
+static void add_causes(struct buffer *out, const struct cause *rows, size_t count) {
     buffer_add_text(out, "\"waited_for\":[");
     for (size_t i = 0; i < count; i++) {
         const struct cause *cause = &rows[i];
@@ -164,7 +116,8 @@ static void add_device_members(struct buffer *out, const struct device_time *tim
     add_number_member(out, "\"bytes\":", time->bytes);
 }
 
-static void add_particulars(struct buffer *out, const struct span *span) {
+static void add_particulars(struct buffer *out, const struct event *event) {
+    const struct span *span = event->span;
     static const char *const users[] = {"\"Task\"", "\"Frame\"", "\"Event\"", "\"Counter\""};
     switch (span->category) {
     case CAT_OPERATOR:
@@ -186,7 +139,7 @@ static void add_particulars(struct buffer *out, const struct span *span) {
     case CAT_BLOCKING:
         add_text_member(out, "\"via\":", span->detail);
         add_duration_member(out, "\"cpu\":", span->cpu);
-        if (span->causes) add_causes(out, span->causes);
+        if (event->causes) add_causes(out, event->causes, event->count);
         break;
     case CAT_STEP:
         add_number_member(out, "\"index\":", span->extra);
@@ -206,7 +159,8 @@ static void add_particulars(struct buffer *out, const struct span *span) {
     }
 }
 
-void json_span(const struct json_out *to, const struct span *span) {
+void json_span(const struct json_out *to, const struct event *event) {
+    const struct span *span = event->span;
     struct buffer *out = to->text;
     add_head(to, "{\"ph\":\"X\",\"cat\":", category_text(span->category, span->detail), span->name,
              span->tid, span->start);
@@ -214,7 +168,7 @@ void json_span(const struct json_out *to, const struct span *span) {
     json_microseconds(out, elapsed(since_origin(to, span->start), since_origin(to, span->end)));
     buffer_add_text(out, ",\"args\":{");
     add_identity(to, span);
-    add_particulars(out, span);
+    add_particulars(out, event);
     if (is_python_call(span->category) && span->asleep)
         add_duration_member(out, "\"asleep\":", span->asleep);
     if (span->origin.step) add_number_member(out, "\"step\":", span->origin.step);
@@ -261,11 +215,13 @@ void json_marker(const struct json_out *to, const struct record *record, uint32_
     buffer_add_text(to->text, "\"},\n");
 }
 
-static void open_metadata(const struct json_out *to, const char *name, uint32_t tid) {
+void open_metadata(const struct json_out *to, const char *name, uint32_t tid) {
     buffer_add_text(to->text, "{\"ph\":\"M\",\"name\":");
     json_string(to->text, name, strlen(name));
-    add_place(to, tid);
-    buffer_add_text(to->text, ",\"args\":");
+    /* The flusher comes here too, so it cannot use the places that are kept. */
+    add_number_member(to->text, ",\"pid\":", to->pid);
+    add_number_member(to->text, "\"tid\":", tid);
+    buffer_add_text(to->text, "\"args\":");
 }
 
 void json_pause(const struct json_out *to, uint64_t from, uint64_t until) {
@@ -310,14 +266,8 @@ void json_thread_name(const struct json_out *to, uint32_t tid, const char *name)
 
 void json_note(const struct json_out *to, const struct text_note *note) {
     open_metadata(to, mxp_text(note->event), to->pid);
-    buffer_add_text(to->text, note->args_json);
+    text_add_note_json(to->text, note);
     buffer_add_text(to->text, "},\n");
-}
-
-static void add_string_member(struct buffer *out, const char *key, const char *text) {
-    buffer_add_text(out, key);
-    json_string(out, text, strlen(text));
-    buffer_add_text(out, ",");
 }
 
 static const union signature_word *add_arrays(struct buffer *out, const char *key,
@@ -413,153 +363,29 @@ void json_sample(const struct json_out *to, const struct stack_sample *sample) {
     close_list(out, "}},\n");
 }
 
-void json_sum(const struct json_out *to, const struct span_sum *sum) {
+void json_sum(const struct json_out *to, const struct sum *sum) {
     struct buffer *out = to->text;
+    const struct sum_key *key = &sum->key;
+    if (!key->category) {
+        json_sample(to, &(struct stack_sample){0, sum->ns, 0, key->stack, key->detail});
+        return;
+    }
     open_metadata(to, "mxprof_totals", to->pid);
     buffer_add_text(out, "{\"cat\":");
-    add_text(out, category_text(sum->like.category, sum->like.detail));
+    add_text(out, category_text(key->category, key->detail));
     buffer_add_text(out, ",\"name\":");
-    add_text(out, sum->like.name);
+    add_text(out, key->name);
     buffer_add_text(out, ",");
-    add_identity(to, &sum->like);
-    if (sum->signature) add_number_member(out, "\"signature\":", sum->signature);
+    struct origin origin = {key->src, key->layer, .stack = key->stack, .custom = key->custom};
+    add_identity(
+        to,
+        &(struct span){.origin = origin, .category = (uint8_t)key->category, .flags = key->flags});
+    if (key->signature) add_number_member(out, "\"signature\":", key->signature->id);
+    add_text_member(out, "\"error\":", key->error);
     add_number_member(out, "\"count\":", sum->count);
     buffer_add_text(out, "\"total_us\":");
     json_microseconds(out, sum->ns);
     buffer_add_text(out, "}},\n");
-}
-
-static uint64_t known_bytes_at_peak(const void *owner) {
-    return ((const struct owner *)owner)->key.src ? owner_at_peak(owner) : 0;
-}
-
-/* Writes the large owners, and returns their bytes. The others are summed in `small`, by stack. */
-static uint64_t add_large_owners(const struct json_out *to, const struct usage *usage,
-                                 struct usage *small, stack_describer *describe, void *context) {
-    uint64_t written = 0;
-    const struct owner *owner;
-    for (size_t position = 0; (owner = map_next(&usage->owners, &position));) {
-        uint64_t bytes = owner_at_peak(owner);
-        if (!bytes) continue;
-        if (bytes >= usage->peak / PEAK_TO_SMALLEST_OWNER) {
-            written += bytes;
-            add_number_member(to->text, "{\"bytes\":", bytes);
-            if (describe(context, owner->key.stack))
-                add_stack_member(to, "\"stack\":", owner->key.stack);
-            add_text_member(to->text, "\"layer\":", owner->key.layer);
-            add_text_member(to->text, "\"operator\":", owner->key.operator_name);
-            close_list(to->text, "},");
-        } else if (small) {
-            struct owner *sum = usage_owner(small, (struct owner_key){.stack = owner->key.stack});
-            if (sum) sum->live += bytes;
-        }
-    }
-    return written;
-}
-
-static void add_stacks_at_peak(const struct json_out *to, const struct usage *usage,
-                               stack_describer *describe, void *context) {
-    struct usage small = {.peak = usage->peak,
-                          .epoch = 1}; /* in which all that lives is at the peak */
-    buffer_add_text(to->text, "\"stacks_at_peak\":[");
-    uint64_t rest = usage->peak - add_large_owners(to, usage, &small, describe, context);
-    rest -= add_large_owners(to, &small, NULL, describe, context);
-    map_clear(&small.owners, heap_free);
-    if (rest) add_number_member(to->text, "{\"bytes\":", rest);
-    close_list(to->text, rest ? "}]," : "],");
-}
-
-static void add_owners_at_peak(struct buffer *out, const char *key, const struct usage *usage) {
-    buffer_add_text(out, key);
-    const void *largest[MAX_OWNERS + 1];
-    uint64_t rest = usage->peak;
-    /* Without a peak, the owners' shares are those of an earlier file. */
-    size_t count = rest ? map_largest(&usage->owners, known_bytes_at_peak, largest, MAX_OWNERS) : 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct owner *owner = largest[i];
-        rest -= owner_at_peak(owner);
-        add_number_member(out, "{\"bytes\":", owner_at_peak(owner));
-        add_text_member(out, "\"src\":", owner->key.src);
-        add_text_member(out, "\"layer\":", owner->key.layer);
-        close_list(out, "},");
-    }
-    if (rest) add_number_member(out, "{\"bytes\":", rest);
-    close_list(out, rest ? "}]," : "],");
-}
-
-void json_out_of_memory(const struct json_out *to, const struct out_of_memory *failure,
-                        bool has_stack) {
-    struct buffer *out = to->text;
-    open_metadata(to, "mxprof_out_of_memory", to->pid);
-    add_duration_member(out, "{\"at\":", since_origin(to, failure->time));
-    add_text_member(out, "\"device\":", failure->device);
-    add_text_member(out, "\"operator\":", failure->operator_name);
-    add_text_member(out, "\"src\":", failure->origin.src);
-    add_text_member(out, "\"layer\":", failure->origin.layer);
-    if (has_stack) add_stack_member(to, "\"stack\":", failure->origin.stack);
-    add_number_member(out, "\"requested_bytes\":", failure->requested);
-    add_number_member(out, "\"live_bytes\":", failure->usage->live);
-    add_number_member(out, "\"reserved_bytes\":", failure->reserved);
-    add_number_member(out, "\"idle_bytes\":", failure->idle);
-    add_number_member(out, "\"free_bytes\":", failure->free);
-    add_number_member(out, "\"total_bytes\":", failure->total);
-    /* In a new epoch, all that lives is at the peak. */
-    struct usage now = {.peak = failure->usage->live, .epoch = 1};
-    const struct owner *owner;
-    for (size_t position = 0; (owner = map_next(&failure->usage->owners, &position));) {
-        struct owner *line = usage_owner(&now, (struct owner_key){.src = owner->key.src});
-        if (line) line->live += owner->live;
-    }
-    add_owners_at_peak(out, "\"owners\":[", &now);
-    map_clear(&now.owners, heap_free);
-    close_list(out, "}},\n");
-}
-
-static void add_peak(const struct json_out *to, const struct device *device,
-                     stack_describer *describe, void *context) {
-    struct buffer *out = to->text;
-    add_text(out, device->name);
-    add_number_member(out, ":{\"peak_bytes\":", device->usage.peak);
-    buffer_add_text(out, "\"peak_ts\":");
-    add_time(to, device->peak_time);
-    add_number_member(out, ",\"live_bytes\":", device->usage.live);
-    if (device->peak_reserved)
-        add_number_member(out, "\"peak_reserved_bytes\":", device->peak_reserved);
-    add_stacks_at_peak(to, &device->by_stack, describe, context);
-    add_owners_at_peak(out, "\"at_peak\":[", &device->usage);
-    add_owners_at_peak(out, "\"held_at_peak\":[", &device->held.usage);
-    close_list(out, "},");
-}
-
-void json_process(const struct json_out *to, const struct process_state *state,
-                  const struct memory *memory, stack_describer *describe, void *context) {
-    static const char *const endings[] = {[END_NONE] = "null",
-                                          [END_EXIT] = "\"exit\"",
-                                          [END_EXCEPTION] = "\"exception\"",
-                                          [END_OS_EXIT] = "\"os._exit\"",
-                                          [END_EXEC] = "\"exec\"",
-                                          [END_SIGNAL] = "\"signal\"",
-                                          [END_LEFT] = "\"left\""};
-    struct buffer *out = to->text;
-    /* trace_file.c recognises a process's lines by this beginning. */
-    open_metadata(to, "mxprof_process", to->pid);
-    add_number_member(out, "{\"stay\":", state->recording);
-    add_member(out, "\"ended\":", endings[state->ending]);
-    if (state->status < 0) add_member(out, "\"status\":", "null");
-    if (state->status >= 0) add_number_member(out, "\"status\":", (uint64_t)state->status);
-    buffer_add_text(out, "\"last_ts\":");
-    add_time(to, state->now);
-    add_number_member(out, ",\"dropped_events\":", state->dropped);
-    add_number_member(out, "\"lost_names\":", texts_lost());
-    if (tree_is_full()) add_member(out, "\"lost_stacks\":", "true");
-    add_number_member(out, "\"skipped_operators\":", state->skipped);
-    if (state->ending == END_NONE) add_number_member(out, "\"pending_operators\":", state->pending);
-    add_member(out, "\"truncated\":", state->is_truncated ? "true" : "false");
-    buffer_add_text(out, "\"memory\":{");
-    const struct device *device;
-    for (size_t position = 0; (device = map_next(&memory->devices, &position));)
-        if (device->usage.peak) add_peak(to, device, describe, context);
-    close_list(out, "}}},\n");
 }
 
 void json_header(struct buffer *out, const char *cursor, const struct mxp_run *run,

@@ -44,6 +44,40 @@ struct out_of_memory {
     const struct usage *usage;
 };
 
+/* The first two are text ids. */
+struct loop_id {
+    uint32_t src, lines;
+    bool is_inference;
+};
+
+static inline bool is_same_loop(struct loop_id one, struct loop_id other) {
+    return one.src == other.src && one.lines == other.lines &&
+           one.is_inference == other.is_inference;
+}
+
+enum time_part {
+    PART_DISPATCH,
+    PART_DATA,
+    PART_PYTHON,
+    PART_ASLEEP, /* of PART_PYTHON */
+    PART_COMPUTE,
+    PART_COMMUNICATION,
+    PART_COPY,
+    PART_UNEXPLAINED,
+    TIME_PARTS
+};
+
+/* A step at the engine's pace, or the request around it. Either took `ns`, until `end`. */
+struct step_time {
+    enum step_time_kind { STEP_OVER, REQUEST_SO_FAR, REQUEST_OVER } kind;
+    struct loop_id loop;
+    uint32_t index, tid;
+    bool enters_loop;
+    uint64_t marked_at; /* the end of the step's span */
+    uint64_t end, ns, busy;
+    int64_t parts[TIME_PARTS]; /* since the last; a wait that is explained late corrects them */
+};
+
 struct sink {
     /* `track` is the name of the span's thread or lane. */
     void (*span)(struct sink *, const struct span *, const char *track);
@@ -54,6 +88,7 @@ struct sink {
     void (*child_death)(struct sink *, const struct child_death *);
     void (*held)(struct sink *, const struct held_step *);
     void (*out_of_memory)(struct sink *, const struct out_of_memory *);
+    void (*step_time)(struct sink *, const struct step_time *);
 };
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "python/nesting.h"
 #include "python/span.h"
+#include "record/calls.h"
 
 /* Every CPython exports these, though the limited headers leave them out. */
 PyAPI_FUNC(PyObject *) PyMethod_New(PyObject *function, PyObject *instance);
@@ -9,6 +10,8 @@ PyAPI_DATA(PyTypeObject) PyGen_Type;
 
 /* The tuple that a proxy keeps as `_self_parts`. */
 enum part { ORIGINAL, OWN_ATTRIBUTES, SPAN, ADVICE };
+/* Of a Context. */
+enum { SKIPPED_IN_PAUSE = 3 };
 /* The tuple that advice yields. */
 enum order { INNER_SPAN, INNER_CONTEXT, INNER_ARGS, ORDER_LENGTH };
 
@@ -139,13 +142,21 @@ static PyObject *call_with_advice(PyObject *parts, PyObject *args, PyObject *kwa
     return result;
 }
 
+static bool needs_advice(PyObject *advice) {
+    if (advice == Py_None) return false;
+    PyObject *context = current_mode() ? NULL : nesting_context();
+    bool is_skipped = context && PyTuple_GetItem(context, SKIPPED_IN_PAUSE) == advice;
+    Py_XDECREF(context);
+    return !is_skipped;
+}
+
 static PyObject *call(PyObject *self, PyObject *args, PyObject *kwargs) {
     PyObject *parts = PyObject_GenericGetAttr(self, parts_name);
     if (!parts) return NULL;
     interpreter_leave_level();
-    PyObject *result = PyTuple_GetItem(parts, ADVICE) == Py_None
-                           ? call_original(parts, Py_None, args, kwargs)
-                           : call_with_advice(parts, args, kwargs);
+    PyObject *result = needs_advice(PyTuple_GetItem(parts, ADVICE))
+                           ? call_with_advice(parts, args, kwargs)
+                           : call_original(parts, Py_None, args, kwargs);
     interpreter_enter_level();
     Py_DECREF(parts);
     return result;

@@ -4,9 +4,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "base/map.h"
 #include "base/texts.h"
-#include "base/threads.h"
 #include "stacks/layout.h"
 #include "stacks/tree.h"
 
@@ -14,7 +12,7 @@
 struct _frame;
 PyAPI_FUNC(int) PyFrame_GetLineNumber(struct _frame *frame);
 
-enum { MAX_ANSWERS = 65536, MAX_ABANDONED = 64 };
+enum { ANSWER_SLOTS = 32768, MAX_ANSWERS = ANSWER_SLOTS * 3 / 4, MAX_ABANDONED = 64 };
 _Static_assert(MAX_FRAMES <= 1 << ORIGIN_ID_BITS && MAX_TEXTS <= 1 << ORIGIN_ID_BITS, "ids fit");
 
 static PyObject *classify_frame, *describe_line, *identify_function, *f_code, *f_back, *f_lasti;
@@ -22,8 +20,11 @@ static PyObject *classify_frame, *describe_line, *identify_function, *f_code, *f
 static PyObject *(*get_code)(PyObject *frame), *(*get_back)(PyObject *frame);
 
 /* Keyed by the addresses of code objects, which `pinned` keeps from being reused. */
-enum cache { OWNERS, SOURCES, FUNCTIONS, LINES, LOCATIONS, CACHES };
-static struct map caches[CACHES];
+enum cache { OWNERS, SOURCES, FUNCTIONS, LINES, LOCATIONS };
+static struct answer {
+    uint64_t key;
+    long value;
+} known_answers[ANSWER_SLOTS];
 static PyObject *pinned;
 static uint64_t answers, clearings;
 
@@ -41,9 +42,22 @@ bool locate_configure(PyObject *classify, PyObject *describe, PyObject *identify
            (f_back = PyUnicode_InternFromString("f_back")) && (pinned = PyDict_New());
 }
 
+/* The lowest bits of a key say nothing. So they tell the caches apart, and keep it from being 0. */
+static uint64_t key_in(enum cache cache, uint64_t key) {
+    return (key & ~UINT64_C(7)) | (cache + 1);
+}
+
+static struct answer *slot_for(uint64_t key) {
+    size_t slot = hash_word(key) % ANSWER_SLOTS;
+    while (known_answers[slot].key && known_answers[slot].key != key)
+        slot = (slot + 1) % ANSWER_SLOTS;
+    return &known_answers[slot];
+}
+
 /* -1 where it is not known. */
 static long recall(enum cache cache, uint64_t key) {
-    return (long)(uintptr_t)map_get(&caches[cache], key) - 1;
+    const struct answer *answer = slot_for(key_in(cache, key));
+    return answer->key ? answer->value : -1;
 }
 
 /* Code objects that the program has let go of, as one that calls `exec` in a loop does. */
@@ -65,11 +79,10 @@ static long remember(enum cache cache, uint64_t key, PyObject *code, long value)
     bool is_time_to_count = PyDict_Size(pinned) > count && count % MAX_ABANDONED == 0;
     bool clears =
         ++answers > MAX_ANSWERS || (is_time_to_count && count_abandoned() >= MAX_ABANDONED);
-    sigset_t signals = signals_block(); /* for the heap */
-    for (size_t i = 0; clears && i < CACHES; i++) map_clear(&caches[i], NULL);
-    if (!clears) map_put(&caches[cache], key, (void *)(uintptr_t)(value + 1));
-    signals_restore(&signals);
-    if (clears) {
+    if (!clears) {
+        *slot_for(key_in(cache, key)) = (struct answer){key_in(cache, key), value};
+    } else {
+        memset(known_answers, 0, sizeof known_answers);
         answers = 0;
         clearings++;
         PyDict_Clear(pinned);
@@ -168,7 +181,7 @@ __attribute__((noinline)) static size_t search_stack(struct location *location) 
 }
 
 /* A hash of each frame's code and instruction, which takes a few nanoseconds a frame. */
-static uint64_t fingerprint(const struct mxp_python_layout *layout) {
+static uint64_t fingerprint(const struct mxp_python_layout *layout, bool *is_whole) {
     const void *frame = (void *)word_at(PyThreadState_Get(), layout->thread_frame);
     if (layout->cframe_frame) frame = (void *)word_at(frame, layout->cframe_frame);
     uint64_t hash = 0;
@@ -177,7 +190,14 @@ static uint64_t fingerprint(const struct mxp_python_layout *layout) {
         hash = hash_word(hash ^ word_at(frame, layout->frame_code) ^ instruction << 32);
         frame = (void *)word_at(frame, layout->frame_caller);
     }
+    if (is_whole) *is_whole = !frame;
     return hash | 1;
+}
+
+uint64_t locate_stack_key(void) {
+    bool is_whole = false;
+    uint64_t key = python_layout ? fingerprint(python_layout, &is_whole) : 0;
+    return is_whole ? key : 0;
 }
 
 bool locate_caller(struct location *location) {
@@ -187,7 +207,8 @@ bool locate_caller(struct location *location) {
     } found = {.number = 0};
     *location = found.location;
     if (!classify_frame) return true;
-    uint64_t key = python_layout ? fingerprint(python_layout) : 0, clearings_before = clearings;
+    uint64_t key = python_layout ? fingerprint(python_layout, NULL) : 0,
+             clearings_before = clearings;
     if ((found.number = recall(LOCATIONS, key)) < 0) {
         found.number = 0;
         size_t depth = search_stack(&found.location);

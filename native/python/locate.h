@@ -18,4 +18,7 @@ bool locate_configure(PyObject *classify, PyObject *describe, PyObject *identify
 /* False, with a Python error set, where one of those raised. */
 bool locate_caller(struct location *location);
 
+/* Tells the calling stack from any other whose code is alive. 0 where there is no such key. */
+uint64_t locate_stack_key(void);
+
 #endif

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/texts.h"
+#include "record/calls.h"
 
 static PyObject *set_locator(PyObject *module, PyObject *arguments) {
     (void)module;
@@ -20,6 +21,16 @@ static PyObject *caller_src(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     struct location location;
     return locate_caller(&location) ? PyLong_FromUnsignedLong(location.src) : NULL;
+}
+
+static PyObject *stack_key(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyLong_FromUnsignedLongLong(locate_stack_key());
+}
+
+static PyObject *is_capturing(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return PyBool_FromLong(current_mode());
 }
 
 /* cffi would release the GIL, and another thread could fork while this holds the loader's locks. */
@@ -48,6 +59,8 @@ bool mxp_export_calls(void) {
         {"make_span", span_make, METH_VARARGS, NULL},
         {"set_locator", set_locator, METH_VARARGS, NULL},
         {"caller_src", caller_src, METH_NOARGS, NULL},
+        {"stack_key", stack_key, METH_NOARGS, NULL},
+        {"is_capturing", is_capturing, METH_NOARGS, NULL},
         {"configure_hooks", hook_configure, METH_VARARGS, NULL},
         {"follow_greenlets", nesting_follow_greenlets, METH_O, NULL},
         {"follow_libraries", follow_libraries, METH_NOARGS, NULL},

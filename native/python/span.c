@@ -75,6 +75,7 @@ static void end_span(const struct open_call *open, enum category category, bool 
 PyObject *span_call(PyObject *span, PyObject *context, PyObject *function, PyObject *args,
                     PyObject *kwargs) {
     nesting_catch_up();
+    if (!context && !current_mode()) return PyObject_Call(function, args, kwargs);
     struct call_request request = {0};
     if (span != Py_None)
         memcpy(&request, PyBytes_AsString(PyTuple_GetItem(span, 0)), sizeof request);

@@ -114,11 +114,36 @@ void calls_reset_in_child(void) {
     this_call = (struct call){0};
 }
 
+/* The program and a window switch from different threads, so one word holds all that they ask. */
+enum { KINDS_SHIFT = 8, KINDS = 0xff << KINDS_SHIFT, FOR_PROGRAM = 1 << 16, FOR_WINDOW = 1 << 17 };
+
+static uint32_t change_mode(uint32_t bits, uint32_t values) {
+    uint32_t before = capture_mode, asked, mode;
+    do {
+        asked = (before & ~(bits | 0xff)) | values;
+        mode =
+            asked & (FOR_PROGRAM | FOR_WINDOW) ? (asked & KINDS) >> KINDS_SHIFT | MODE_RUNNING : 0;
+        if (mode && !(uint8_t)before) gaps_resume(clock_now());
+    } while (!atomic_compare_exchange_weak(&capture_mode, &before, asked | mode));
+    if (!mode || (uint8_t)before) return mode;
+    for (size_t i = FOR_SAMPLER; i <= FOR_CORES; i++) wakeup_send(&capture_resumed[i]);
+    wakeup_send(&rings_wakeup);
+    return mode;
+}
+
+/* A timeline takes only what lies between its records of the mode. */
 void mxp_set_mode(uint32_t mode) {
-    if (mode && !current_mode()) gaps_resume(clock_now());
-    capture_mode = mode;
+    if (!mode) change_mode(FOR_PROGRAM, 0);
     rings_emit(&(struct record){.kind = REC_MODE, .value = mode}, NULL);
-    for (size_t i = FOR_SAMPLER; mode && i <= FOR_CORES; i++) wakeup_send(&capture_resumed[i]);
+    if (mode) change_mode(FOR_PROGRAM | KINDS, FOR_PROGRAM | mode << KINDS_SHIFT);
+}
+
+void mxp_set_kinds(uint32_t kinds) {
+    change_mode(KINDS, kinds << KINDS_SHIFT);
+}
+
+uint32_t calls_set_window(bool is_open) {
+    return change_mode(FOR_WINDOW, is_open ? FOR_WINDOW : 0);
 }
 
 void mxp_begin_paused(uint64_t start) {

@@ -19,13 +19,17 @@ struct call {
 };
 
 extern _Thread_local struct call this_call;
-extern _Atomic uint32_t capture_mode;
+extern _Atomic uint32_t capture_mode; /* its upper bits are calls.c's own */
 enum { FOR_SAMPLER, FOR_CORES };
 extern struct wakeup capture_resumed[2];
 
+/* What is captured, for the program's own trace or for a window of `mxprof record`. */
 static inline uint32_t current_mode(void) {
-    return atomic_load_explicit(&capture_mode, memory_order_relaxed);
+    return (uint8_t)atomic_load_explicit(&capture_mode, memory_order_relaxed);
 }
+
+/* Returns the mode that the window gets. */
+uint32_t calls_set_window(bool is_open);
 
 static inline bool is_inside(const struct call *call, enum category category) {
     return call->inside & 1u << category;

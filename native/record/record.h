@@ -33,6 +33,7 @@ enum gauge {
 
 enum record_kind {
     REC_THREAD,  /* a new thread owns this ring; id: its tid */
+    REC_GAP,     /* the thread's records before this one were dropped */
     REC_MODE,    /* value: the new mode; id: since when, if not now */
     REC_BEGIN,   /* a nested span; detail: `via` */
     REC_END,     /* detail: the error; value: a blocking call's CPU time */

@@ -16,7 +16,7 @@ struct ring {
     _Alignas(64) _Atomic uint64_t head;
     uint64_t known_tail; /* the producer's copy, which spares it the consumer's cache line */
     _Alignas(64) _Atomic uint64_t tail;
-    _Alignas(64) struct record records[RING_RECORDS];
+    _Alignas(64) struct record *records; /* apart, so that all their pages can be given back */
 };
 
 static inline size_t records_for(size_t words) {

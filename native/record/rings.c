@@ -8,9 +8,16 @@
 /* How long a producer waits for room before it drops. The consumer does no I/O. */
 #define TIMEOUT (500 * MILLISECOND)
 
+/* The first rings keep their memory. The others give each page back once it is read, so that a
+ * program with hundreds of threads pays a page for each, and not a ring. */
+enum { KEPT_RINGS = 8, PAGE_RECORDS = 4096 / sizeof(struct record) };
+enum { RING_BYTES = RING_RECORDS * sizeof(struct record) };
+
 struct slot {
+    struct ring ring;
     atomic_bool taken;
-    _Atomic(struct ring *) ring;
+    /* The consumer's: the next record to read, and that when it last cleared the whole ring. */
+    uint64_t position, cleared_at;
 };
 
 static struct slot slots[MAX_RINGS];
@@ -60,11 +67,13 @@ static bool push(struct producer *producer, const struct record *record, const u
 }
 
 static struct ring *ring_of(struct slot *slot, size_t number) {
-    struct ring *ring = atomic_load_explicit(&slot->ring, memory_order_acquire);
-    if (ring) return ring;
-    ring = mmap(NULL, sizeof *ring, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (ring == MAP_FAILED) return NULL;
-    atomic_store_explicit(&slot->ring, ring, memory_order_release);
+    struct ring *ring = &slot->ring;
+    if (ring->records) return ring;
+    void *pages =
+        mmap(NULL, RING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) return NULL;
+    madvise(pages, RING_BYTES, MADV_NOHUGEPAGE);
+    ring->records = pages;
     size_t used = slots_used;
     while (used <= number && !atomic_compare_exchange_weak(&slots_used, &used, number + 1)) {
     }
@@ -96,7 +105,10 @@ void rings_emit(struct record *record, const uint64_t *payload) {
     struct producer *producer = &this_producer;
     if (producer->ring || take_slot(producer)) {
         record->time = clock_now();
-        if (push(producer, record, payload)) return;
+        if ((!producer->gave_up ||
+             push(producer, &(struct record){.time = record->time, .kind = REC_GAP}, NULL)) &&
+            push(producer, record, payload))
+            return;
     }
     if (atomic_fetch_add_explicit(&dropped, 1, memory_order_relaxed) == 0)
         warn_user("events are being dropped, and counted: the writer is starved of CPU, or more "
@@ -105,15 +117,48 @@ void rings_emit(struct record *record, const uint64_t *payload) {
 }
 
 struct reader {
-    struct ring *ring;
-    size_t number;
-    uint64_t position, end, next_time;
+    struct slot *slot;
+    uint64_t end, next_time;
 };
 
 static bool has_record_by(struct reader *reader, uint64_t horizon) {
-    if (reader->position == reader->end) return false;
-    reader->next_time = ring_at(reader->ring, reader->position)->time;
+    const struct slot *slot = reader->slot;
+    if (slot->position == reader->end) return false;
+    reader->next_time = ring_at(&slot->ring, slot->position)->time;
     return reader->next_time <= horizon;
+}
+
+static void clear_pages(const struct ring *ring, size_t first, size_t records) {
+    if (records) madvise(ring->records + first, records * sizeof *ring->records, MADV_DONTNEED);
+}
+
+/* A page is cleared before the producer may have it again. Each call costs the program's threads an
+ * interrupt, so pages go in batches. */
+static void give_room_back(struct slot *slot, bool is_last_record) {
+    struct ring *ring = &slot->ring;
+    uint64_t until = slot->position;
+    if (slot - slots >= KEPT_RINGS) {
+        uint64_t tail = atomic_load_explicit(&ring->tail, memory_order_relaxed);
+        until -= until % PAGE_RECORDS;
+        if (!is_last_record && until - tail < RING_RECORDS / 4) return;
+        size_t before_end = earlier(until - tail, RING_RECORDS - tail % RING_RECORDS);
+        clear_pages(ring, tail % RING_RECORDS, before_end);
+        clear_pages(ring, 0, until - tail - before_end);
+    }
+    atomic_store_explicit(&ring->tail, until, memory_order_release);
+}
+
+/* The last page of a thread that has ended. */
+static void clear_if_free(struct slot *slot) {
+    if (slot - slots < KEPT_RINGS || slot->cleared_at == slot->position ||
+        atomic_load_explicit(&slot->taken, memory_order_relaxed) ||
+        atomic_exchange_explicit(&slot->taken, true, memory_order_acquire))
+        return;
+    if (slot->position == slot->ring.head) {
+        clear_pages(&slot->ring, 0, RING_RECORDS);
+        slot->cleared_at = slot->position;
+    }
+    atomic_store_explicit(&slot->taken, false, memory_order_release);
 }
 
 uint64_t rings_drain(record_handler *handle, void *context) {
@@ -123,22 +168,25 @@ uint64_t rings_drain(record_handler *handle, void *context) {
     uint64_t horizon = clock_now();
     size_t active = 0, used = slots_used;
     for (size_t number = 0; number < used; number++) {
-        struct ring *ring = atomic_load_explicit(&slots[number].ring, memory_order_acquire);
-        if (!ring) continue;
+        struct slot *slot = &slots[number];
         readers[active] =
-            (struct reader){ring, number, atomic_load_explicit(&ring->tail, memory_order_relaxed),
-                            atomic_load_explicit(&ring->head, memory_order_acquire), 0};
-        active += has_record_by(&readers[active], horizon);
+            (struct reader){slot, atomic_load_explicit(&slot->ring.head, memory_order_acquire), 0};
+        if (has_record_by(&readers[active], horizon))
+            active++;
+        else
+            clear_if_free(slot);
     }
     while (active) {
         struct reader *first = readers;
         for (size_t i = 1; i < active; i++)
             if (readers[i].next_time < first->next_time) first = &readers[i];
-        const struct record *record = ring_at(first->ring, first->position);
-        first->position = ring_read_payload(first->ring, first->position, payload);
-        handle(context, first->number, record, payload);
-        atomic_store_explicit(&first->ring->tail, first->position, memory_order_release);
-        if (!has_record_by(first, horizon)) *first = readers[--active];
+        struct slot *slot = first->slot;
+        const struct record *record = ring_at(&slot->ring, slot->position);
+        slot->position = ring_read_payload(&slot->ring, slot->position, payload);
+        handle(context, (size_t)(slot - slots), record, payload);
+        bool has_more = has_record_by(first, horizon);
+        give_room_back(slot, !has_more);
+        if (!has_more) *first = readers[--active];
     }
     return horizon;
 }
@@ -157,9 +205,9 @@ void rings_reset_in_child(void) {
     dropped = 0;
     for (size_t number = 0; number < MAX_RINGS && (number < slots_used || slots[number].taken);
          number++) {
-        struct ring *ring = slots[number].ring;
-        if (ring) ring->tail = ring->head;
-        slots[number].taken = false;
+        struct record *records = slots[number].ring.records;
+        if (records) clear_pages(&slots[number].ring, 0, RING_RECORDS);
+        slots[number] = (struct slot){.ring.records = records};
     }
     this_producer = (struct producer){0};
     pthread_setspecific(slot_key, NULL);

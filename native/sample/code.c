@@ -16,7 +16,7 @@ enum { STRING_WIDTH_SHIFT = 2, STRING_IS_COMPACT = 32, STRING_IS_ASCII = 64 };
 enum { CO_OPTIMIZED = 1 }; /* a function has this flag */
 
 enum { MAX_HEADER_SIZE = 256, MAX_CHARACTERS = MAX_PATH_SIZE / 4 - 1 };
-enum { MAX_TABLE_SIZE = 1 << 20, MAX_KEPT_BYTES = 2 << 20 };
+enum { MAX_TABLE_SIZE = 1 << 20, MAX_KEPT_BYTES = 512 << 10 };
 
 static struct codes {
     struct map by_address;

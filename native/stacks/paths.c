@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "stacks/cells.h"
+
 enum { MAX_KNOWN_GLOBALS = 8 };
 
 /* Each ends with a slash, or is empty. */
@@ -65,10 +67,16 @@ static void make_absolute(const char *filename, char *path) {
     if (*path == '/') normalize(path);
 }
 
-void mxp_name_file(const char *filename, char *name) {
+uint32_t mxp_name_file(const char *filename, const char *function, char *name) {
+    struct cell cell = cell_of(filename, function);
+    if (cell.number) {
+        snprintf(name, MAX_PATH_SIZE, "In[%u]", cell.number);
+        return cell.lines_before;
+    }
     make_absolute(filename, name);
     const char *rest = below(FOLDER_RUN, name);
     if (rest) memmove(name, rest, strlen(rest) + 1);
+    return 0;
 }
 
 bool mxp_is_library(const char *filename) {
@@ -76,6 +84,17 @@ bool mxp_is_library(const char *filename) {
     return strncmp(filename, "<frozen ", strlen("<frozen ")) == 0 ||
            below(FOLDER_STANDARD_LIBRARY, filename) || strstr(filename, "/site-packages/") ||
            strstr(filename, "/dist-packages/") || (script && !strchr(script, '/'));
+}
+
+/* ipykernel 6 starts each of the program's own threads through `run_closure`. */
+bool path_is_shells_helper(const char *filename, const char *function) {
+    return strstr(filename, "-packages/traitlets/") ||
+           (strstr(filename, "-packages/ipykernel/") && strcmp(function, "run_closure") == 0);
+}
+
+bool mxp_is_shell(const char *filename, const char *function) {
+    return (strstr(filename, "-packages/IPython/") || strstr(filename, "-packages/ipykernel/")) &&
+           !path_is_shells_helper(filename, function);
 }
 
 enum code_owner path_owner(const char *filename, uintptr_t globals) {

@@ -1,14 +1,23 @@
 #include "stacks/tree.h"
 
 #include "base/hash.h"
-#include "base/heap.h"
-#include "base/map.h"
+#include "base/texts.h"
 #include "base/threads.h"
 #include "messages.h"
 #include "stacks/paths.h"
 
-enum { MAX_FUNCTIONS = 32768, MAX_NAME_BYTES = 8 << 20, MAX_NAME_LENGTH = 256 };
-enum { NO_FUNCTION, OUTER_FRAMES, TOO_MANY_STACKS, AGENTS_FUNCTION, FIRST_FUNCTION };
+enum { MAX_FUNCTIONS = 32768, MAX_NAME_LENGTH = 256 };
+enum { FUNCTION_SLOTS = 2 * MAX_FUNCTIONS, FRAME_SLOTS = 1 << 17 };
+_Static_assert(FRAME_SLOTS > MAX_FRAMES * 3 / 2, "a search for a free slot soon ends");
+enum {
+    NO_FUNCTION,
+    OUTER_FRAMES,
+    TOO_MANY_STACKS,
+    AGENTS_FUNCTION,
+    SHELLS_FUNCTION,
+    CELL_MAGIC,
+    FIRST_FUNCTION
+};
 
 static struct function functions[MAX_FUNCTIONS];
 static struct frame frames[MAX_FRAMES];
@@ -16,9 +25,9 @@ static atomic_bool is_full;
 
 /* For adding. Its holder has its signals blocked, and a fork waits for it. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct map function_ids, frame_ids;
+static uint16_t function_ids[FUNCTION_SLOTS];
+static uint32_t frame_ids[FRAME_SLOTS];
 static uint32_t next_function = FIRST_FUNCTION, next_frame = 1;
-static size_t name_bytes;
 static sigset_t holders_signals;
 
 static void lock(void) {
@@ -39,55 +48,88 @@ __attribute__((constructor)) static void begin_tree(void) {
     pthread_atfork(lock, unlock, unlock);
 }
 
-static uint32_t add_function(uint64_t key, struct function function) {
-    size_t name_length = strnlen(function.name, MAX_NAME_LENGTH),
-           path_length = strlen(function.path);
-    bool has_room = next_function < MAX_FUNCTIONS && name_bytes < MAX_NAME_BYTES;
-    char *text = has_room ? heap_take(name_length + path_length + 2) : NULL;
-    if (!text) return NO_FUNCTION;
-    name_bytes += name_length + path_length;
-    function.name = memcpy(text, function.name, name_length);
-    function.path = memcpy(text + name_length + 1, function.path, path_length);
-    functions[next_function] = function;
-    map_put(&function_ids, key, (void *)(uintptr_t)next_function);
-    return next_function++;
+/* NULL where there is no room. */
+static const char *interned(const char *text, size_t length) {
+    uint32_t id = text_try_intern(TEXT_FUNCTION, text, length);
+    return id || !length ? mxp_text(id) : NULL;
+}
+
+/* Its name and path are interned, so their addresses tell them apart. */
+static uint32_t find_function(struct function wanted) {
+    size_t slot =
+        hash_pair(hash_pair((uintptr_t)wanted.name, (uintptr_t)wanted.path), wanted.first_line);
+    for (; function_ids[slot %= FUNCTION_SLOTS]; slot++) {
+        const struct function *old = &functions[function_ids[slot]];
+        if (old->name == wanted.name && old->path == wanted.path &&
+            old->first_line == wanted.first_line && old->owner == wanted.owner &&
+            old->is_generator == wanted.is_generator)
+            return function_ids[slot];
+    }
+    if (next_function == MAX_FUNCTIONS || !room_take(TEXT_FUNCTION, sizeof wanted))
+        return NO_FUNCTION;
+    functions[next_function] = wanted;
+    return function_ids[slot] = (uint16_t)next_function++;
 }
 
 uint32_t mxp_function(const char *name, const char *filename, uint32_t first_line,
                       uint32_t code_flags, uintptr_t globals) {
     enum { CO_GENERATOR = 0x20 };
     char path[MAX_PATH_SIZE];
-    struct function function = {name, path, first_line, path_owner(filename, globals),
-                                code_flags & CO_GENERATOR};
-    if (function.owner == OWNER_AGENT) return AGENTS_FUNCTION;
-    mxp_name_file(filename, path);
-    uint64_t key = (uint64_t)first_line << 8 | function.owner << 1 | function.is_generator;
-    key = hash_bytes(hash_bytes(key, name, strnlen(name, MAX_NAME_LENGTH)), path, strlen(path)) | 1;
+    struct function function = {
+        name, path, first_line, 0, path_owner(filename, globals), code_flags & CO_GENERATOR};
+    if (function.owner == OWNER_AGENT)
+        return strstr(filename, "/notebook/recorder.py") ? CELL_MAGIC : AGENTS_FUNCTION;
+    if (path_is_shells_helper(filename, name)) return AGENTS_FUNCTION;
+    if (mxp_is_shell(filename, name)) return SHELLS_FUNCTION;
+    function.first_line += function.lines_before = mxp_name_file(filename, name, path);
+    function.name = interned(name, strnlen(name, MAX_NAME_LENGTH));
+    function.path = interned(path, strlen(path));
+    if (!function.name || !function.path) return NO_FUNCTION;
     lock();
-    uint32_t id = (uint32_t)(uintptr_t)map_get(&function_ids, key);
-    if (!id) id = add_function(key, function);
+    uint32_t id = find_function(function);
     unlock();
     return id;
 }
 
 /* 0 where the frame is new, and the tree has `limit` frames. */
 static uint32_t child(uint32_t parent, struct code_line at, uint32_t limit) {
-    uint64_t key = (uint64_t)parent << 47 | (uint64_t)at.function << 32 | at.line;
-    uint32_t id = (uint32_t)(uintptr_t)map_get(&frame_ids, key);
-    if (id || !at.function || next_frame >= limit) return id;
-    if (!map_put(&frame_ids, key, (void *)(uintptr_t)next_frame)) return 0;
-    frames[next_frame] = (struct frame){parent, at};
-    return next_frame++;
+    if (at.line) at.line += functions[at.function].lines_before;
+    struct frame frame = {parent, at};
+    size_t slot = hash_word((uint64_t)parent << 47 | (uint64_t)at.function << 32 | at.line);
+    for (; frame_ids[slot %= FRAME_SLOTS]; slot++)
+        if (!memcmp(&frames[frame_ids[slot]], &frame, sizeof frame)) return frame_ids[slot];
+    if (!at.function || next_frame >= limit) return 0;
+    frames[next_frame] = frame;
+    return frame_ids[slot] = next_frame++;
 }
-_Static_assert(MAX_FUNCTIONS <= 1 << 15 && MAX_FRAMES <= 1 << 17, "a frame's key is exact");
+
+static bool is_left_out(struct code_line at) {
+    return at.function == AGENTS_FUNCTION || at.function == SHELLS_FUNCTION;
+}
+
+/* How many of the innermost frames are the program's. Under IPython it begins at the user's code
+ * that the shell has called, and neither a thread that the shell has to itself nor `%%mxprof` is
+ * part of it. */
+static size_t count_programs_frames(const struct code_line *lines, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (lines[i].function == CELL_MAGIC) return 0;
+    bool is_in_shell = false, is_programs = false;
+    for (size_t depth = count; depth; depth--) {
+        uint32_t id = lines[depth - 1].function;
+        enum code_owner owner = id >= FIRST_FUNCTION ? functions[id].owner : OWNER_LIBRARY;
+        if (owner == OWNER_USER && is_in_shell) return depth;
+        is_programs |= owner != OWNER_LIBRARY;
+        is_in_shell |= id == SHELLS_FUNCTION;
+    }
+    return is_in_shell && !is_programs ? 0 : count;
+}
 
 /* False where it does not fit. */
 static bool add_whole(const struct code_line *lines, size_t count, bool is_cut, uint32_t *id) {
     *id = is_cut ? child(0, (struct code_line){OUTER_FRAMES, 0}, MAX_WHOLE_FRAMES) : 0;
     if (is_cut && !*id) return false;
     while (count--)
-        if (lines[count].function != AGENTS_FUNCTION &&
-            !(*id = child(*id, lines[count], MAX_WHOLE_FRAMES)))
+        if (!is_left_out(lines[count]) && !(*id = child(*id, lines[count], MAX_WHOLE_FRAMES)))
             return false;
     return true;
 }
@@ -99,7 +141,7 @@ static uint32_t add_shortened(const struct code_line *lines, size_t count) {
     while (id && count--) {
         size_t innermost = 0;
         while (lines[innermost].function != lines[count].function) innermost++;
-        if (lines[count].function == AGENTS_FUNCTION) continue;
+        if (is_left_out(lines[count])) continue;
         uint32_t deeper = child(id, lines[count = innermost], MAX_FRAMES);
         if (!deeper) break;
         id = deeper;
@@ -109,15 +151,17 @@ static uint32_t add_shortened(const struct code_line *lines, size_t count) {
 
 uint32_t tree_add_stack(const struct code_line *lines, size_t count, bool is_cut) {
     uint32_t id;
+    count = count_programs_frames(lines, count);
     lock();
     bool is_whole = add_whole(lines, count, is_cut, &id);
     if (!is_whole) id = add_shortened(lines, count);
     unlock();
     if (!is_whole && !atomic_exchange(&is_full, true))
-        warn_user("the program's stacks have over %d distinct frames or %d functions, so new ones "
-                  "appear shortened, under \"%s\". Lines and times stay exact. Record less with "
-                  "MXPROF_STEPS",
-                  MAX_WHOLE_FRAMES, MAX_FUNCTIONS, functions[TOO_MANY_STACKS].name);
+        warn_user(
+            "the program's stacks have over %d distinct frames, or too many functions, so new ones "
+            "appear shortened, under \"%s\". Lines and times stay exact. Record less with "
+            "MXPROF_STEPS",
+            MAX_WHOLE_FRAMES, functions[TOO_MANY_STACKS].name);
     return id;
 }
 

@@ -16,6 +16,7 @@ enum {
 struct function {
     const char *name, *path; /* a root that is no function has no path */
     uint32_t first_line;
+    uint32_t lines_before; /* in its cell. `first_line` and the lines of frames include them */
     enum code_owner owner;
     bool is_generator;
 };

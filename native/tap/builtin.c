@@ -7,6 +7,7 @@
 #include "base/texts.h"
 #include "base/threads.h"
 #include "output/collector.h"
+#include "record/calls.h"
 #include "record/rings.h"
 #include "tap/library.h"
 #include "tap/mxnet_abi.h"
@@ -156,27 +157,33 @@ void mxp_builtin_collect(void) {
     pthread_mutex_unlock(&mutex);
 }
 
+static void set_mode(uint32_t mode) {
+    state.mode = mode & (MODE_SYMBOLIC | MODE_IMPERATIVE);
+    state.has_run |= state.mode != 0;
+    if (state.is_on) configure("", state.mode, state.mode);
+}
+
+void mxp_builtin_follow_mode(void) {
+    pthread_mutex_lock(&mutex);
+    uint32_t mode = current_mode() & (MODE_SYMBOLIC | MODE_IMPERATIVE);
+    if (mode != state.mode) set_mode(mode);
+    pthread_mutex_unlock(&mutex);
+}
+
 static void keep_collecting(void) {
     descriptors_make_private(0);
     for (;;) {
         clock_sleep(PERIOD);
+        mxp_builtin_follow_mode(); /* a window changes it without Python */
         mxp_builtin_collect();
     }
 }
 
-void mxp_builtin_set_mode(uint32_t mode) {
-    pthread_mutex_lock(&mutex);
-    state.mode = mode & (MODE_SYMBOLIC | MODE_IMPERATIVE);
-    state.has_run |= state.mode != 0;
-    if (state.is_on) configure("", state.mode, state.mode);
-    pthread_mutex_unlock(&mutex);
-}
-
 void mxp_builtin_stop(void) {
     if (!collector_is_running()) return;
-    mxp_builtin_set_mode(0);
-    mxp_builtin_collect();
     pthread_mutex_lock(&mutex);
+    set_mode(0);
+    if (state.is_on) collect();
     state.is_on = false;
     pthread_mutex_unlock(&mutex);
 }

@@ -7,11 +7,16 @@
 
 static void (*original_enter)(const char *function);
 static void (*original_exit)(void);
+static atomic_bool has_recorded; /* until then, no call needs its thread's state */
 
 static void enter_api(const char *function) {
     original_enter(function);
-    struct call *call = &this_call;
     bool recorded = current_mode() & MODE_API;
+    if (!atomic_load_explicit(&has_recorded, memory_order_relaxed)) {
+        if (!recorded) return;
+        has_recorded = true;
+    }
+    struct call *call = &this_call;
     call->api_recorded = call->api_recorded << 1 | recorded;
     if (recorded)
         rings_emit(&(struct record){.kind = REC_BEGIN,
@@ -21,11 +26,14 @@ static void enter_api(const char *function) {
                    NULL);
 }
 
-static void exit_api(void) {
-    struct call *call = &this_call;
+static void end_call(struct call *call) {
     if (call->api_recorded & 1)
         rings_emit(&(struct record){.kind = REC_END, .id = API_SPAN_ID}, NULL);
     call->api_recorded >>= 1;
+}
+
+static void exit_api(void) {
+    if (atomic_load_explicit(&has_recorded, memory_order_relaxed)) end_call(&this_call);
     original_exit();
 }
 

@@ -74,6 +74,17 @@ struct closure *closure_for_run(struct mx_function *function, struct closure *lo
     return closure;
 }
 
+/* The engine deletes an operator only after its runs, so the function needs no copy. */
+struct closure *closure_borrow(struct mx_function *holder, const struct mx_engine_operator *older) {
+    *holder = older->function;
+    holder->manager = NULL;
+    struct closure *closure = closure_wrap(holder, true);
+    if (!closure) return NULL;
+    closure->segment = segment_new(older->name ? older->name : "", &older->reads, &older->writes,
+                                   older->property, false);
+    return closure->segment ? closure : NULL;
+}
+
 struct closure *closure_of(const struct mx_function *function) {
     return function->manager == manage ? function->storage[0] : NULL;
 }

@@ -41,13 +41,17 @@ extern bool times_gpus;
 
 extern _Thread_local struct running this_running;
 
-/* PushSync calls PushAsync, which calls NewOperator. Only the outermost is wrapped. */
-enum inner_call { NO_INNER_CALL, INNER_PUSH_ASYNC, INNER_NEW_OPERATOR };
+/* PushSync calls PushAsync, which calls NewOperator and Push. Only the outermost is wrapped. */
+enum inner_call { NO_INNER_CALL, INNER_PUSH_ASYNC, INNER_NEW_OPERATOR, INNER_PUSH };
 extern _Thread_local enum inner_call expected_call;
 
 /* These take over `function` in place, or return NULL and leave it where memory ran out. */
 struct closure *closure_wrap(struct mx_function *function, bool asynchronous);
 struct closure *closure_for_run(struct mx_function *function, struct closure *long_lived);
+
+/* A long-lived closure for an operator that was made before the tap came, or NULL. A worker may be
+ * running that operator, so it stays as it is. Destroy `holder` to let go of the closure. */
+struct closure *closure_borrow(struct mx_function *holder, const struct mx_engine_operator *older);
 
 /* The closure in `function`, if it is one of ours. */
 struct closure *closure_of(const struct mx_function *function);

@@ -140,13 +140,15 @@ static void *new_operator(void *engine, struct mx_function *function, const stru
         else
             free(segment);
     }
-    expected_call = NO_INNER_CALL;
+    expected_call = expected_call == INNER_NEW_OPERATOR ? INNER_PUSH : NO_INNER_CALL;
     return original.new_operator(engine, function, reads, writes, property, name, wait);
 }
 
-/* Both engines' operators begin with their function. */
-static struct closure *long_lived_closure(void *operator_handle) {
-    struct closure *closure = closure_of(operator_handle);
+/* NULL for one that PushAsync has made for a single run. */
+static struct closure *long_lived_closure(const struct mx_engine_operator *pushed,
+                                          struct mx_function *borrowed) {
+    struct closure *closure = closure_of(&pushed->function);
+    if (!closure && expected_call == NO_INNER_CALL) return closure_borrow(borrowed, pushed);
     return closure && closure->segment ? closure : NULL;
 }
 
@@ -154,8 +156,9 @@ static struct closure *long_lived_closure(void *operator_handle) {
  * of its own, which tells a skipped run from a late one. */
 static void push(void *engine, void *operator_handle, struct mx_context context, int priority,
                  bool profiling) {
-    struct closure *long_lived = current_mode() ? long_lived_closure(operator_handle) : NULL;
-    __attribute__((cleanup(function_destroy))) struct mx_function function = {0};
+    __attribute__((cleanup(function_destroy))) struct mx_function borrowed = {0}, function = {0};
+    struct closure *long_lived =
+        current_mode() ? long_lived_closure(operator_handle, &borrowed) : NULL;
     struct closure *closure = NULL;
     if (long_lived && wants_operators(this_call.flags))
         closure = closure_for_run(&function, long_lived);
@@ -166,8 +169,11 @@ static void push(void *engine, void *operator_handle, struct mx_context context,
     }
     const struct segment *segment = long_lived->segment;
     bool is_single = segment->node_count == 1;
-    uint32_t name = text_intern(TEXT_OPERATOR, *segment->name ? segment->name : "segment");
-    announce(closure, is_single ? segment->nodes[0].operator_name : name,
+    /* Its own name lists its nodes, and so is new with each model. */
+    bool needs_name = *segment->name && !nodes_are_timed;
+    announce(closure,
+             is_single ? segment->nodes[0].operator_name
+                       : text_intern(TEXT_OPERATOR, needs_name ? segment->name : "segment"),
              &(struct push){NULL, is_single ? 0 : FLAG_SEGMENT, context, &segment->reads,
                             &segment->writes});
     EXPECT(INNER_NEW_OPERATOR, NO_INNER_CALL);

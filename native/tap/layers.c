@@ -6,14 +6,25 @@
 #include "base/hash.h"
 #include "base/texts.h"
 
-/* An entry is one word, a tag above a text id, so that it is read and written whole. */
+/* An entry is one word, so that it is read and written whole: a tag, an epoch and a text id. */
 typedef _Atomic uint64_t entry;
 enum { NODE_SLOTS = 1 << 17, STATE_SLOTS = 1 << 14, RECORDED_SLOTS = 1 << 17, PROBES = 8 };
+/* An epoch lasts for this many new nodes. Of the names that could make way, the oldest does. */
+enum { EPOCH_BITS = 8, NODES_OF_EPOCH = NODE_SLOTS / 16 };
 
 static entry nodes[NODE_SLOTS], states[STATE_SLOTS], recorded[RECORDED_SLOTS];
+static _Atomic uint64_t new_nodes;
+
+uint32_t mxp_node_epoch(void) {
+    return (uint32_t)(atomic_load_explicit(&new_nodes, memory_order_relaxed) / NODES_OF_EPOCH);
+}
 
 static uint64_t tag_of(uint64_t word) {
-    return word >> TEXT_ID_BITS;
+    return word >> (EPOCH_BITS + TEXT_ID_BITS);
+}
+
+static uint8_t age_of(uint64_t word) {
+    return (uint8_t)(mxp_node_epoch() - (word >> TEXT_ID_BITS));
 }
 
 static uint32_t layer_of(uint64_t word) {
@@ -27,11 +38,15 @@ static entry *slot_for(entry *table, size_t size, uint64_t hash) {
         uint64_t word = atomic_load_explicit(slot, memory_order_relaxed);
         if (!word || tag_of(word) == tag_of(hash)) return slot;
     }
-    return &table[(hash + tag_of(hash) % PROBES) % size];
+    entry *oldest = &table[(hash + tag_of(hash) % PROBES) % size];
+    for (size_t i = 0; i < PROBES; i++)
+        if (age_of(table[(hash + i) % size]) > age_of(*oldest)) oldest = &table[(hash + i) % size];
+    return oldest;
 }
 
 static void store(entry *slot, uint64_t tag, uint32_t layer) {
-    atomic_store_explicit(slot, tag << TEXT_ID_BITS | layer, memory_order_relaxed);
+    uint64_t word = (tag << EPOCH_BITS | (uint8_t)mxp_node_epoch()) << TEXT_ID_BITS | layer;
+    atomic_store_explicit(slot, word, memory_order_relaxed);
 }
 
 static uint32_t load(entry *slot, uint64_t tag) {
@@ -41,7 +56,9 @@ static uint32_t load(entry *slot, uint64_t tag) {
 
 void mxp_name_node(uint32_t graph, const char *node, uint32_t layer) {
     uint64_t hash = hash_bytes(graph, node, strlen(node));
-    store(slot_for(nodes, NODE_SLOTS, hash), tag_of(hash), layer);
+    entry *slot = slot_for(nodes, NODE_SLOTS, hash);
+    new_nodes += tag_of(*slot) != tag_of(hash);
+    store(slot, tag_of(hash), layer);
 }
 
 void layers_note_state(const void *state, uint32_t graph) {
@@ -55,13 +72,13 @@ uint32_t layers_find_state(const void *state) {
 }
 
 void layers_note_recorded(uint64_t node_number, uint32_t layer) {
-    store(&recorded[node_number % RECORDED_SLOTS], node_number, layer);
+    store(&recorded[node_number % RECORDED_SLOTS], node_number / RECORDED_SLOTS, layer);
 }
 
 static uint32_t find_recorded(const char *node) {
     if (strncmp(node, "node_", 5) != 0) return 0;
     uint64_t number = strtoull(node + 5, NULL, 10);
-    return load(&recorded[number % RECORDED_SLOTS], number);
+    return load(&recorded[number % RECORDED_SLOTS], number / RECORDED_SLOTS);
 }
 
 static uint32_t find_named(uint32_t graph, const char *node, size_t length) {
@@ -85,11 +102,11 @@ static uint32_t find_in_bound_symbol(uint32_t graph, const char *node, bool back
     uint32_t layer = graph ? find_named(graph, node, length) : 0;
     if (layer) return layer;
     uint32_t suffix = graph ? find_named(graph, "", 0) : 0;
-    if (!suffix) return mxp_intern(TEXT_LAYER, node, length);
+    if (!suffix) return mxp_layer(node, length);
     char name[1024];
     int kept = length < 1000 ? (int)length : 1000;
     snprintf(name, sizeof name, "%.*s%s", kept, node, mxp_text(suffix));
-    return text_intern(TEXT_LAYER, name);
+    return mxp_layer(name, strlen(name));
 }
 
 uint32_t layers_find(uint32_t graph, const char *node, uint32_t flags) {

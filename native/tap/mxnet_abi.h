@@ -43,6 +43,14 @@ struct mx_function {
 
 enum { MANAGER_CLONE = 2, MANAGER_DESTROY = 3 };
 
+/* What NewOperator returns, in both engines. `name` is a std::string after 1.6, or may be NULL. */
+struct mx_engine_operator {
+    struct mx_function function;
+    struct mx_vector reads, writes;
+    int property;
+    const char *name;
+};
+
 /* Both std::string ABIs begin with a pointer to the characters. */
 struct mx_op {
     const char *name;

@@ -129,6 +129,7 @@ typedef void executor_run(struct mx_executor *executor, struct mx_run_context ru
 /* The odd kinds are those that take NDArrays, and so sparse ones too. */
 enum { EXECUTOR_KINDS = 4, EXECUTOR_RUN_SLOT = 3 };
 static executor_run *original_runs[EXECUTOR_KINDS];
+bool nodes_are_timed;
 
 static bool is_mapped(const void *address) {
     uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
@@ -266,5 +267,6 @@ uint32_t nodes_hook_executors(void) {
         }
         return 0;
     }
+    nodes_are_timed = true;
     return HOOK_SEGMENTS;
 }

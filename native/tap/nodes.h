@@ -10,6 +10,8 @@
 /* Return the `enum hook` bits that went in. */
 uint32_t nodes_hook_imperative(void);
 uint32_t nodes_hook_executors(void);
+/* Whether that has succeeded, so that a segment's nodes have spans of their own. */
+extern bool nodes_are_timed;
 
 /* Where this thread is invoking the operator `name`, writes its signature and returns the number of
  * words. */

@@ -191,10 +191,16 @@ def test_each_thread_has_steps_of_its_own(tmp_path):
 
 
 def test_steps_past_the_size_limit_keep_their_line_and_kind(tmp_path):
-    trace = attached(tmp_path, STEPS.replace("COUNT", "100"), MXPROF_MAX_SIZE="10kB").trace
+    trace = attached(tmp_path, STEPS.replace("COUNT", "100"), MXPROF_MAX_SIZE="80kB").trace
     sums = [e["args"] for e in trace.metadata("mxprof_totals") if e["args"]["cat"] == "step"]
     assert {(row["src"], row["kind"]) for row in sums} == {(f"{n}-s", "inference") for n in "ab"}
     assert sum(row["count"] for row in sums) + len(trace.spans("step")) == 200
+
+
+def test_the_smallest_limit_has_room_for_one_process(tmp_path):
+    trace = attached(tmp_path, STEPS.replace("COUNT", "100"), MXPROF_MAX_SIZE="10kB").trace
+    assert list(trace.roles().values()) == ["main"]
+    assert trace.all_counts("step") == {"step": 200}
 
 
 def pauses(trace):

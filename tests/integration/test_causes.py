@@ -492,4 +492,4 @@ def test_a_loader_over_arrays_needs_no_workers(found, workers):
     remedy = row([f for f in warnings if f["phase"] == "inference"], "starved-loader", "kind")[
         "remedy"
     ]
-    assert "Slice whole batches" in remedy and "num_workers" not in remedy
+    assert "slice whole batches" in remedy.lower() and "num_workers" not in remedy

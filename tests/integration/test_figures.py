@@ -29,7 +29,6 @@ def test_a_run_past_the_size_limit(tmp_path):
     run = attached(tmp_path, SCRIPT, 0, MXPROF_MAX_SIZE="300 KB", MXPROF_SAMPLE_RATE=0)
     summary = checked(run)
     assert summary["run"]["truncated"]
-    assert summary["steps"]["measured"] < 11
     assert row(summary["operators"], "Convolution")["count"] == 12
 
 

@@ -16,6 +16,7 @@ SETUP = """
     net = gluon.nn.Dense(4, in_units=4)
     net.initialize()
     trainer = gluon.Trainer(net.collect_params(), "sgd")
+    nd.waitall()  # or a loader would run ahead while the first step waits for the weights
 
     def decode(_=None, seconds=0.04):
         until = time.thread_time() + seconds

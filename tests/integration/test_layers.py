@@ -330,3 +330,28 @@ nd.waitall()
             assert layer in types
     alone = ["HybridSequential", "Stage", "Dense"]
     assert [types[layer] for layer in sorted(types)] == [*alone, "Sequential", *alone]
+
+
+def test_a_model_that_resumes_in_mid_call_keeps_its_paths(tmp_path):
+    """In a pause, the calls of a known model's blocks are skipped."""
+    script = """
+        import mxnet as mx
+        from mxnet.gluon import nn
+
+        def resume(x):
+            if is_time:
+                mx.profiler.resume()
+            return x
+
+        net, inner = nn.Sequential(prefix="net"), nn.Sequential(prefix="inner")
+        inner.add(nn.Lambda(resume), nn.Dense(2, prefix="first"))
+        net.add(inner, nn.Dense(2, prefix="second"))
+        net.initialize()
+        mx.profiler.pause()
+        for is_time in (False, False, False, True, False):
+            net(mx.nd.ones((1, 2))).wait_to_read()
+    """
+    trace = forked(tmp_path, script).trace
+    layers = [span["args"]["layer"] for span in trace.spans("operator", "FullyConnected")]
+    assert layers == ["net/inner/first", "net/second"] * 2
+    assert [span["args"]["index"] for span in trace.spans("step")] == [3, 4]

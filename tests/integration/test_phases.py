@@ -11,7 +11,7 @@ from synthetic import PARTS, row, summary_of
 from harness import forked, profile
 
 # The first is true of these small models, and the second of a machine that runs other tests.
-INCIDENTAL = ("dominant-operator", "cpu-starved")
+INCIDENTAL = ("dominant-operator", "cpu-starved", "slowdown")
 SETUP = """
     import json, queue, threading, time
     import mxnet as mx, numpy as np

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from synthetic import AWKWARD_TEXT, Builder, awkward, summary_of, training
 
 from harness import forked
+from mxprof import summarize
 from mxprof.reports.escape import printable
 from mxprof.reports.phase_summaries import MAX_PHASES
 from mxprof.work.machine import Machine, Peak, cache_path
@@ -313,3 +314,23 @@ def test_a_gpus_pool_is_a_line_above_its_live_bytes(open_report, tmp_path):
     page = open_report(trace.write(tmp_path / "profile.json"))
     expect(page.locator(".memory-chart polyline.pool").first).to_have_css("fill", "none")
     expect(page.locator("#verdict").first).to_contain_text("gpu/0 busy")
+
+
+def test_a_summary_in_a_notebook_keeps_to_itself_and_takes_the_pages_colour(browser, tmp_path):
+    fragment = summarize(awkward().write(tmp_path / "a&b.json"))._repr_html_()
+    own = "<details open><summary>a</summary><table><tr><td class=line>b</table></details>"
+    styles = """() => [...document.querySelectorAll('html, body, #own, #own *')].map(element => {
+        const style = getComputedStyle(element);
+        return [...style].filter(name => !/size|height|width|origin/.test(name))
+            .map(name => style.getPropertyValue(name)).join();
+    })"""
+    page = browser.new_page(offline=True)
+    host = f'<body style="background:#111;color:#eee"><div id="own">{own}</div>'
+    page.set_content(host)
+    before = page.evaluate(styles)
+    page.set_content(host + fragment)
+    assert page.evaluate(styles) == before
+    assert page.locator("img, script").count() == 0
+    cell = page.locator(".mxprof-summary td", has_text=printable(AWKWARD_TEXT)).first
+    expect(cell).to_have_css("color", "rgb(238, 238, 238)")
+    page.close()

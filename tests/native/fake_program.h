@@ -3,6 +3,7 @@
 #define MXPROF_FAKE_PROGRAM_H
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/texts.h"
 #include "record/calls.h"
@@ -13,11 +14,14 @@
     (union signature_word){.head = {1, 0, 3}}.bits, (union signature_word){.array = {1}}.bits,     \
         (length)
 
+/* The variable MAX_SIZE may give a size limit. */
 static inline bool start_writer(void) {
+    const char *limit = getenv("MAX_SIZE");
     mxp_trust_stderr();
+    if (!mxp_can_compress()) return false;
     return mxp_start(&(struct mxp_run){.launcher = getpid(),
                                        .start_unix_ns = clock_read(CLOCK_REALTIME),
-                                       .max_size = UINT64_MAX / 2,
+                                       .max_size = limit ? (uint64_t)atoll(limit) : UINT64_MAX / 2,
                                        .id_json = "\"1-1\"",
                                        .job_json = "\"\"",
                                        .host_json = "\"host\"",

@@ -6,7 +6,8 @@
 
 #include "record/rings.h"
 
-enum { WAVES = 12, THREADS = 6, RECORDS = 10000, PRODUCERS = WAVES * THREADS };
+/* More threads than there are rings that keep their pages. */
+enum { WAVES = 6, THREADS = 12, RECORDS = 10000, PRODUCERS = WAVES * THREADS };
 
 static uint64_t received[PRODUCERS];
 static _Atomic uint64_t published[PRODUCERS];
@@ -68,8 +69,11 @@ static void *flood(void *unused) {
     return unused;
 }
 
+static uint64_t gaps;
+
 static void count(void *total, size_t ring, const struct record *record, const uint64_t *payload) {
     (void)ring, (void)payload;
+    gaps += record->kind == REC_GAP;
     *(uint64_t *)total += record->kind == REC_MARKER;
 }
 
@@ -94,6 +98,15 @@ int main(void) {
     pthread_join(producers[0], NULL);
     rings_drain(count, &kept);
     assert(rings_dropped() > 0 && kept + rings_dropped() == 2 * RING_RECORDS);
+
+    /* Its next record says that there was a gap. */
+    for (size_t i = 0; i < 2 * RING_RECORDS; i++) {
+        if (i == 2 * RING_RECORDS - 1) rings_drain(count, &kept);
+        rings_emit(&(struct record){.kind = REC_MARKER}, NULL);
+    }
+    assert(gaps == 0);
+    rings_drain(count, &kept);
+    assert(gaps == 1);
     printf("%d records\n", PRODUCERS * RECORDS);
     return 0;
 }

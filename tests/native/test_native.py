@@ -8,6 +8,7 @@ import json
 import runpy
 import shutil
 import subprocess
+import sys
 import sysconfig
 
 import pytest
@@ -46,7 +47,7 @@ def compiled(tmp_path_factory):
 def run_program(request, compiled, tmp_path):
     folder = compiled(request.param)
 
-    def run(name, *arguments):
+    def run(name, *arguments, **variables):
         if not (folder / name).exists():
             inputs = [HERE / f"{name}.c", *folder.glob("*.o"), "-ldl", "-pthread"]
             succeed(folder, ["cc", request.param, *FLAGS, *inputs, "-o", name])
@@ -54,7 +55,7 @@ def run_program(request, compiled, tmp_path):
         command = ["setarch", "-R", folder / name, *arguments]
         # The writer's threads have no stderr to report on.
         options = dict.fromkeys(SANITIZER_OPTIONS, f"log_path={tmp_path / 'report'}")
-        done = run_command(folder, command, clean_env(**options))
+        done = run_command(folder, command, clean_env(**options, **variables))
         reports = "".join(path.read_text() for path in tmp_path.glob("report.*"))
         assert done.returncode == 0, done.stdout + done.stderr + reports
         return done
@@ -72,6 +73,16 @@ def test_the_writer_loses_nothing_while_files_change(run_program, tmp_path):
     traces = [Trace(file) for file in files]
     counts = collections.Counter(span["cat"] for trace in traces for span in trace.spans())
     assert counts == {"operator": 20_000, "dispatch": 20_000}
+    assert {end["ended"] for end in Trace(f"{files[0]}.window").recordings()} == {"window"}
+
+
+def test_the_listener_serves_a_window_while_the_program_pauses_and_resumes(run_program, tmp_path):
+    window = tmp_path / "window.json"
+    run_program(
+        "recorded_program", f"{sys.executable} -m mxprof record $PPID --seconds .3 -o {window}"
+    )
+    assert [end["ended"] for end in Trace(window).recordings()] == ["window"]
+    assert len(Trace(window).metadata("mxprof_paused")) == 2, "before it and after it"
 
 
 def test_a_full_batch_is_written_without_waiting_for_the_timer(run_program, tmp_path):
@@ -83,6 +94,10 @@ def test_an_idle_process_shows_life_often_at_first_and_takes_little_room(run_pro
     times = [*map(float, run_program("idle_day").stdout.split()), 24 * 3600]
     assert all(next_ - time <= max(1, 0.012 * next_) for time, next_ in zip(times, times[1:]))
     assert len(times) < 1000
+
+
+def test_the_model_shrinks_after_a_burst_and_recovers_from_dropped_records(run_program):
+    assert run_program("long_run").stdout == "2 operators given up\n"
 
 
 def test_processes_that_share_the_totals_lose_nothing_when_the_table_is_full(run_program):
@@ -100,6 +115,43 @@ def test_the_writer_survives_records_in_any_order(run_program, tmp_path, disorde
     spans = [span for file in files for span in Trace(file).spans()]
     assert len(spans) > 10_000
     assert [span for span in spans if not 0 <= span["dur"] < 1e15] == []
+
+
+@pytest.mark.parametrize("disorder", ["orderly", "chaotic", "late"])
+def test_a_full_file_stays_within_its_limit_and_keeps_its_counts(run_program, tmp_path, disorder):
+    files = [tmp_path / "0.json", tmp_path / "1.json.gz"]
+    run_program("writer_stress", disorder, *files, MAX_SIZE=100_000)
+    assert max(file.stat().st_size for file in files) <= 100_000
+    traces = [Trace(file) for file in files]
+    assert any(recording["truncated"] for trace in traces for recording in trace.recordings())
+    if disorder == "orderly":
+        assert sum(trace.all_counts()["_plus_scalar"] for trace in traces) == 20_000
+
+
+@pytest.mark.parametrize("name, limit", [("a.json", 300_000), ("a.json.gz", 10_000)])
+def test_processes_that_fill_a_file_together_lose_no_count(run_program, tmp_path, name, limit):
+    run_program("crowded_file", tmp_path / name, MAX_SIZE=limit)
+    trace = Trace(tmp_path / name)
+    assert trace.all_counts() == {"_plus_scalar": 24 * 300}
+    assert trace.all_counts("step") == {"step": 12 * 30}
+    assert sum(recording.get("processes", 1) for recording in trace.recordings()) == 24
+
+
+def test_a_week_of_history_is_coarser_with_age_and_sharp_where_it_changes(run_program):
+    lines = run_program("long_week").stdout.splitlines()
+    starts, ends, counts, medians = zip(*(map(float, line.split()) for line in lines))
+    week, day = 7 * 86400, 86400
+    assert starts[1:] == ends[:-1] and ends[-1] == pytest.approx(week, abs=20)
+    assert sum(counts) == 2 * day / 10 + (5 * day - 300) / 20 + 300 / 2
+    assert ends[0] - starts[0] > 3600 and ends[-1] - starts[-1] <= 2
+    changes = [end for end, a, b in zip(ends, medians, medians[1:]) if not 0.7 < a / b < 1.4]
+    assert changes == pytest.approx([2 * day, week - 300], abs=1)
+
+
+def test_blips_do_not_use_up_the_intervals(run_program):
+    lines = run_program("long_week", "blips").stdout.splitlines()
+    periods = [tuple(map(float, line.split()[:2])) for line in lines]
+    assert min(end - start for start, end in periods[1:] if end < 3000) > 10
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
-/* Threads record while another asks for totals, flushes and changes the file.
+/* Threads record while another asks for totals, flushes, changes the file and takes windows.
  * Usage: orderly|chaotic|late FILE... In chaos, any record may follow any other, as after drops.
  * Late records also come out of the order of their times, as from a preempted thread. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -8,6 +9,7 @@
 #include "fake_program.h"
 #include "model/records.h"
 #include "output/collector.h"
+#include "output/file/claim.h"
 #include "output/file/flusher.h"
 #include "stacks/tree.h"
 
@@ -123,6 +125,23 @@ static void flush_however_slowly(void) {
     for (flushes++; flusher_served() < flushes;) clock_sleep(MILLISECOND);
 }
 
+static char window_path[4096];
+static _Atomic(struct trace_file *) window_file;
+
+static void claim_next_window(bool unused) {
+    (void)unused;
+    struct trace_file *file;
+    if (claim_window(open(window_path, O_RDWR | O_CREAT, 0600), collector_run(), &file)) abort();
+    window_file = file;
+}
+
+static void open_window(const char *beside) {
+    snprintf(window_path, sizeof window_path, "%s.window", beside);
+    flusher_call(claim_next_window);
+    while (!window_file) clock_sleep(MILLISECOND);
+    if (!collector_open_window(atomic_exchange(&window_file, NULL))) abort();
+}
+
 int main(int count, char **arguments) {
     pthread_t threads[THREADS];
     static struct mxp_total rows[64];
@@ -132,9 +151,13 @@ int main(int count, char **arguments) {
     void *(*work)(void *) = *arguments[1] == 'o' ? orderly : *arguments[1] == 'c' ? chaotic : late;
     for (uintptr_t i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, work, (void *)i);
     for (int file = 3; working || file < count; file++) {
+        bool has_window = file < count + 3;
+        if (has_window) open_window(arguments[2]);
         mxp_totals(TOTALS_SINCE_RESET, true, rows, 64);
         flush_however_slowly();
+        if (has_window) collector_pause_window();
         if (file < count) write_to(arguments[file]);
+        if (has_window) collector_close_window();
     }
     for (size_t i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     flush_however_slowly();

@@ -27,7 +27,7 @@ def check_uninstall(environment):
 
 def test_sdist(new_environment, sdist):
     environment = new_environment()
-    environment.install(sdist)
+    environment.install("--no-cache-dir", sdist)
     environment.add_mxnet()
     environment.check_main_job()
     check_uninstall(environment)

@@ -24,7 +24,8 @@ def build_wheel(folder, checkout, *launcher, **variables):
 def test_without_a_compiler(new_environment, sdist, check_commands):
     environment = new_environment()
     no_programs = {"PATH": environment.folder, "CC": None, "CXX": None}
-    environment.install(sdist, **no_programs)
+    # pip would reuse the wheel that another test built from the same file.
+    environment.install("--no-cache-dir", sdist, **no_programs)
     assert not list(environment.site_packages.glob("mxprof/_native*.so"))
     check_commands(environment)
 

@@ -396,6 +396,18 @@ def test_python_in_a_custom_op(tmp_path, python_ms, expected):
     assert kinds(trace.summary(tmp_path)) == expected
 
 
+def test_a_custom_op_without_samples_has_the_stack_of_its_longest_call(tmp_path):
+    trace = training()
+    short, long = (trace.stack(f"forward lag.py:3:{line}") for line in (4, 5))
+    for step in range(6):
+        at = 20 * step
+        trace.span("Custom Operator", "Lag::pure_python", at, 15, CUSTOM_THREAD, src="lag.py:3")
+        trace.span("dispatch", "sin", at + 1, 0.1, CUSTOM_THREAD, custom="Lag", stack=short)
+        trace.span("dispatch", "dot", at + 2, 0.2, CUSTOM_THREAD, custom="Lag", stack=long)
+    (finding,) = trace.summary(tmp_path)["findings"]
+    assert (finding["src"], finding["stack"]) == ("lag.py:3", ["forward (lag.py:5)"])
+
+
 @pytest.mark.parametrize(("reorder_ms", "expected"), [(60, ["onednn-reorders"]), (12, [])])
 def test_time_lost_to_reorders(tmp_path, reorder_ms, expected):
     trace = training().span("mkldnn", "reorder", 1, reorder_ms, 900, phase="exec")
@@ -410,3 +422,16 @@ def test_a_bulk_is_explained_by_its_operators_wherever_the_header_stands(tmp_pat
     found = summary_of(path)
     assert found["other_spans"] == [] and found["breakdown"]["wall_ms"] == 8
     assert {**found, "run": None} == {**expected, "run": None}
+
+
+def test_a_queue_from_before_a_window_is_no_part_of_its_steps(tmp_path):
+    trace = Builder().process(ended="window", status=None)
+    trace.head.append(trace._metadata("mxprof_paused", **{"from": 0, "until": 1}))
+    trace.operator("dot", 0.002, 1000, queued=0)
+    for turn in range(10):
+        start, run = 1 + 2 * turn, 1001 + 10 * turn
+        trace.span("dispatch", "dot", start, 1, src="train.py:2", step=40 + turn)
+        trace.step(40 + turn, start, 2, thread=trace.pid, src="train.py:1")
+        trace.operator("dot", run, 10, queued=1000 * (run - start - 0.5), step=40 + turn)
+    steps = trace.summary(tmp_path)["steps"]
+    assert (steps["median_ms"], steps["p99_ms"]) == pytest.approx((10, 10))

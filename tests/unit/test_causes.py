@@ -50,6 +50,16 @@ def test_why_threads_wait_for_a_core(tmp_path, quota, values, kind, words):
     assert finding["at_stake_ms"] == pytest.approx((STEPS - 1) * STEP_MS * share, rel=0.01)
 
 
+def test_a_single_thread_for_operators_is_not_too_many(tmp_path):
+    trace = on_cores(BUSY_THREADS=9, CPU=50, WAITING=600, LOAD=800)
+    trace.infos[trace.pid].update(settings={"OMP_NUM_THREADS": "1"}, cpu_quota=2)
+    assert [finding["kind"] for finding in warnings(trace, tmp_path)] == ["cpu-starved"]
+
+
+def test_a_program_that_mostly_sleeps_is_not_starved(tmp_path):
+    assert warnings(on_cores(BUSY_THREADS=0, CPU=2, WAITING=3, LOAD=800), tmp_path) == []
+
+
 @pytest.mark.parametrize(
     "values",
     [
@@ -250,3 +260,15 @@ def test_no_counter_or_signature_makes_the_reading_fail(tmp_path, seed):
     path = trace.write(tmp_path / "profile.json")
     assert json.dumps(summary_of(path), allow_nan=False)
     assert main(["report", str(path), "-o", str(tmp_path / "report.html")]) == 0
+
+
+def test_receiving_arrays_from_workers_is_not_gathering_samples(tmp_path):
+    trace = training(steps=20, data=30, compute=5)
+    receiving = trace.stack(
+        "<module> train.py:3", "rebuild_ndarray mxnet/gluon/data/dataloader.py:57"
+    )
+    for span in [event for event in trace.body if event.get("cat") == "data"]:
+        trace.samples(span["ts"] / 1000, 30, receiving)
+    assert (
+        "receives each array" in row(warnings(trace, tmp_path), "starved-loader", "kind")["remedy"]
+    )

@@ -1,4 +1,5 @@
 import codecs
+import gc
 import gzip
 import json
 import os
@@ -333,6 +334,7 @@ def test_memory_grows_by_a_fraction_of_the_file(path, monkeypatch):
 
     def peak_and_size(steps):
         training(steps=steps).write(path)
+        gc.collect()  # empties the free lists, whose reuse is not traced
         tracemalloc.start()
         try:
             assert summary_of(path)["steps"]["count"] == steps

@@ -7,6 +7,7 @@ import os
 import random
 
 import pytest
+from full_traces import long_run
 from phased_traces import sampled_loop
 from synthetic import Builder, awkward, compact, training
 
@@ -36,7 +37,7 @@ def sampled_trace():
 
 
 def damage_bytes(rng):
-    trace = rng.choice([seed_trace, awkward])()
+    trace = rng.choice([seed_trace, awkward, long_run])()
     data = rng.choice([trace.text(), json.dumps(trace.document(), indent=1)]).encode()
     data = bytearray(rng.choice([data, data, gzip.compress(data, mtime=0)]))
     for _ in range(rng.choice([1, 1, 2, 8])):
@@ -55,7 +56,7 @@ def slots(value):
 
 
 def damage_values(rng):
-    trace = rng.choice([seed_trace, sampled_trace])()
+    trace = rng.choice([seed_trace, sampled_trace, long_run])()
     events = trace.events()
     for _ in range(rng.choice([1, 1, 3])):
         # Metadata is rare in a trace, and has the most fields.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..native import encode, intern, lib, make_span
+from ..native import encode, intern, intern_layer, lib, make_span
 from .context import Context
 from .layer_numbers import Owner
 from .original_nodes import original_names
@@ -35,7 +35,9 @@ class _Model:
 
 class _Binding:
     model: _Model | None = None
-    graph: int | None = None
+    layers: dict[str, str] | None = None  # of the nodes whose own names are not right
+    graph = 0  # the number by which the tap finds those
+    node_epoch = -1
 
 
 _models = SideTable(_Model)
@@ -70,17 +72,19 @@ def run_executor(name: str, flags: int) -> Advice:
     def advice(context: Context, args: Args, kwargs: Kwargs) -> Around:
         if context.place is None:  # inside a block, that is the layer
             binding = _bindings[args[0]]
-            if binding.graph is None:
-                binding.graph = 0  # a failure is not tried again
-                binding.graph = _name_nodes(args[0], binding.model)
-            if binding.graph:
+            if binding.layers is None:
+                binding.layers = {}  # a failure is not tried again
+                binding.layers = _layers_of_nodes(args[0], binding.model)
+            if binding.layers:
+                if binding.node_epoch != lib.mxp_node_epoch():
+                    binding.graph = _tell_tap(binding.layers)
+                    binding.node_epoch = lib.mxp_node_epoch()
                 yield make_span(lib.CAT_DISPATCH, name, flags, binding.graph), context, args
 
     return advice
 
 
-def _name_nodes(executor: Any, model: _Model | None) -> int:
-    """The number by which the tap finds the names, or 0 where the nodes' own names are right."""
+def _layers_of_nodes(executor: Any, model: _Model | None) -> dict[str, str]:
     originals: dict[str, str] = {}
     for node, original in original_names(executor.get_optimized_symbol()):
         if originals.setdefault(node, original) != original:
@@ -89,10 +93,13 @@ def _name_nodes(executor: Any, model: _Model | None) -> int:
     layers = {node: name + suffix for node, name in originals.items() if name != node}
     if suffix:
         layers[""] = suffix
-    if not layers:
-        return 0
+    return layers
+
+
+def _tell_tap(layers: dict[str, str]) -> int:
     # Equal graphs share their entries, since a program may bind in each step.
     graph = int(lib.BOUND_GRAPH | hash(tuple(layers.items())) % lib.BOUND_GRAPH)
     for node, layer in layers.items():
-        lib.mxp_name_node(graph, encode(node), intern(lib.TEXT_LAYER, layer))
+        text = intern_layer(layer) if node else intern(lib.TEXT_FIXED, layer)
+        lib.mxp_name_node(graph, encode(node), text)
     return graph

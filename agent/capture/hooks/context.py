@@ -15,9 +15,10 @@ class Context(NamedTuple):
     place: Place | None  # the innermost block being called
     tracing: Tracing | None
     is_in_helper: bool  # loading data or inside a CustomOp, where a block's call is no step
+    skipped_in_pause: object = None  # advice that native/python/hook.c then does not run
 
     def in_helper(self) -> Context:
-        return Context(self.place, self.tracing, True)
+        return Context(self.place, self.tracing, True, self.skipped_in_pause)
 
 
 OUTERMOST = Context(None, None, False)

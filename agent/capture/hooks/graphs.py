@@ -25,7 +25,7 @@ class Tracing:
         self._next_number = lib.mxp_node_count() if is_numbered else None
 
     def add(self, node: str, place: Place, leaf: str = "") -> None:
-        _add_node(self.graph.nodes, node, self._below_root(place) + leaf)
+        add_node(self.graph.nodes, node, self._below_root(place) + leaf)
 
     def _below_root(self, place: Place) -> str:
         return place.path[len(self._root.path) :]
@@ -55,7 +55,7 @@ class Tracing:
         self.settle(place)
 
 
-def _add_node(nodes: dict[str, str], node: str, below: str) -> None:
+def add_node(nodes: dict[str, str], node: str, below: str) -> None:
     other = nodes.setdefault(node, below)
     if other != below:  # two blocks use one name, so only what holds both is certain
         nodes[node] = os.path.commonpath([f"{other}/", f"{below}/"]).rstrip("/")
@@ -86,7 +86,7 @@ def build_cache(context: Context, args: Args, kwargs: Kwargs) -> Around:
     if traced and vars(block).get("_backend"):
         optimized: dict[str, str] = {}
         for node, original in original_names(block._cached_graph[1]):
-            _add_node(optimized, node, traced.nodes.get(original, ""))
+            add_node(optimized, node, traced.nodes.get(original, ""))
         layer_paths.set_graph(block, Graph({**traced.nodes, **optimized}, traced.blocks))
 
 

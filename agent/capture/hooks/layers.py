@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from types import ModuleType
 
+from ..._native import is_capturing
 from ..steps import this_thread
-from . import bound_symbols, graphs
+from . import bound_symbols, graphs, older_graphs
 from .context import Context
-from .layer_paths import place_of
+from .layer_paths import only_place_of, place_of
 from .patching import Area, family, is_hooked, patch, patch_everywhere
 from .proxies import Args, Around, Kwargs
+
+
+def _is_symbol(kind: type) -> bool:
+    """A `hasattr` that fails takes a microsecond."""
+    return kind.__name__ not in ("NDArray", "ndarray") and hasattr(kind, "list_arguments")
 
 
 def install(area: Area) -> None:
@@ -23,18 +29,23 @@ def install(area: Area) -> None:
         return enter_block(context, args)
 
     def enter_block(context: Context, args: Args) -> Around:
-        caller, tracing, is_in_helper = context
+        caller, tracing, is_in_helper, has_skipped_callers = context
         if tracing is not None:
             yield from tracing.call(context, args)
             return
-        place = place_of(args[0], caller)
-        yield place.span, Context(place, None, is_in_helper), args
+        block = args[0]
+        place = only_place_of(block, caller) if has_skipped_callers else place_of(block, caller)
+        if place is None:
+            return
+        # In a pause, only a model's first call goes through its blocks, to give them their names.
+        skipped = call_block if place.was_called and not is_capturing() else None
+        yield place.span, Context(place, None, is_in_helper, skipped), args
+        place.was_called = True
         if caller is None and not is_in_helper:
-            is_symbolic = len(args) > 1 and hasattr(type(args[1]), "list_arguments")
             # GluonTS, for one, validates in predict mode with gradients recorded.
             if this_thread.is_recording_gradients and this_thread.is_in_train_mode:
                 steps.trains_model(place.text)
-            elif not is_symbolic:
+            elif len(args) < 2 or not _is_symbol(type(args[1])):
                 steps.predicted(place.block_id, place.text)
 
     @area.on_import("mxnet.gluon.block", "mxnet.gluon")  # some cells have calls of their own
@@ -50,6 +61,8 @@ def install(area: Area) -> None:
     def hybrid_blocks(module: ModuleType) -> None:
         patch(module.HybridBlock, "_get_graph", advice=graphs.get_graph)
         patch(module.HybridBlock, "_build_cache", advice=graphs.build_cache)
+        if area.session.is_late:
+            older_graphs.name_all(module)
 
     @area.on_import("mxnet.module.module")
     def modules(module: ModuleType) -> None:

@@ -6,6 +6,8 @@ replace as a subgraph.
 
 from __future__ import annotations
 
+import sys
+from ctypes import CFUNCTYPE, byref, c_char_p, c_int, c_void_p
 from typing import Any, Dict, Iterator
 
 from ..json_text import from_json
@@ -16,16 +18,19 @@ _CONTROL_FLOW = ("_foreach", "_while_loop", "_cond")  # Their subgraphs are the 
 _MAIN_OPERATORS = ("convolution", "fullyconnected", "dot", "matmul", "rnn")
 _CONVERTS_INPUT = ("_contrib_quantize", "_contrib_quantize_v2", "_contrib_quantize_asym")
 _CONVERTS_OUTPUT = ("_contrib_requantize", "_contrib_dequantize")
+_NO_LAYERS = ("null", "amp_cast", "amp_multicast")
 _QUANTIZED = "quantized_"
+# Looking a function up as the library's attribute would call built-ins that may be replaced.
+_SaveToJson = CFUNCTYPE(c_int, c_void_p, c_void_p)
 
 
 def original_names(symbol: Any) -> list[tuple[str, str]]:
     """Each operator's name and its original's. A conversion goes with the operator it serves."""
-    nodes = from_json(symbol.tojson())["nodes"]  # Inputs come before their readers.
+    nodes = _nodes_of(symbol)  # Inputs come before their readers.
     originals: dict[int, str] = {}
     unread: set[int] = set()
     for index, node in enumerate(nodes):
-        if node["op"] == "null":
+        if node["op"] in _NO_LAYERS:
             continue
         inputs = [entry[0] for entry in node["inputs"]]
         if node["op"] in _CONVERTS_OUTPUT and inputs[0] in originals:
@@ -38,6 +43,13 @@ def original_names(symbol: Any) -> list[tuple[str, str]]:
         if node["op"] in _CONVERTS_INPUT:
             unread.add(index)
     return [(nodes[index]["name"], original) for index, original in originals.items()]
+
+
+def _nodes_of(symbol: Any) -> list[_Node]:
+    """Not by `tojson`, which since MXNet 1.9 leaks a copy of the graph."""
+    base, text = sys.modules["mxnet.base"], c_char_p()
+    base.check_call(_SaveToJson(("MXSymbolSaveToJSON", base._LIB))(symbol.handle, byref(text)))
+    return list(from_json((text.value or b"").decode())["nodes"])
 
 
 def _original_name(node: _Node) -> str:

@@ -41,6 +41,9 @@ def replace_everywhere(module: ModuleType, name: str, replacement: Any) -> None:
     for other in [sys.modules.get(key) for key in list(sys.modules) if key.startswith(package)]:
         if getattr(other, "__dict__", {}).get(name) is original:
             setattr(other, name, replacement)
+    # A notebook may have imported it before the agent came.
+    main = getattr(sys.modules.get("__main__"), "__dict__", {})
+    main.update({key: replacement for key, value in list(main.items()) if value is original})
 
 
 def is_hooked(function: Any) -> bool:

@@ -11,6 +11,7 @@ from ... import _native
 from ...originals import os
 from ..messages import guarded
 from ..native import lib
+from . import cells
 from .context import Context
 from .patching import Area, patch
 from .proxies import Args, Around, Kwargs
@@ -26,6 +27,7 @@ def install(area: Area) -> None:
     session = area.session
     owner = os.getpid()
     gc.callbacks.append(_native.time_collection)
+    cells.install(area)
 
     def restart() -> None:
         nonlocal owner

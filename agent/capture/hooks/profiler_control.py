@@ -109,7 +109,7 @@ class _Control:
             self._session.catch_up()
             statistics = aggregates.gather(
                 native.totals(lib.TOTALS_SINCE_RESET, bool(reset)),
-                profiler_objects.domains,
+                {native.text_of(domain) for domain in (*profiler_objects.domains, lib.LOST_TEXT)},
                 aggregates.SORT_KEYS[sort_by],
                 bool(ascending),
             )

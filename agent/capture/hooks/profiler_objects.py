@@ -5,11 +5,13 @@ MXNet creates and destroys the objects. It is not told of their use, or it would
 
 from __future__ import annotations
 
+from functools import partial
 from sys import _getframe
 from types import ModuleType
 from typing import Any, Callable
+from weakref import ref
 
-from ..native import intern, lib, text_of
+from ..native import intern, lib
 from .context import Context
 from .patching import Area, patch_c_function
 from .proxies import Advice, Args, Around, Kwargs, hook, hook_methods
@@ -17,13 +19,14 @@ from .proxies import Advice, Args, Around, Kwargs, hook, hook_methods
 _MARKER_SCOPES = (b"global", b"process", b"thread", b"task", b"marker")
 _SUCCESS = 0
 
-domains: set[str] = set()
+domains: set[int] = set()
 
 
 class _Object:
     def __init__(self, category: int, domain: int, name: bytes | str) -> None:
         self.category, self.domain, self.name = category, domain, intern(lib.TEXT_MARK, name)
         self.task = self.value = 0
+        self.watch: object = None
 
     def start(self) -> None:
         self.stop()
@@ -50,14 +53,17 @@ _objects: dict[int, _Object] = {}
 
 def _domain(name: bytes | str) -> int:
     domain = intern(lib.TEXT_DOMAIN, name)
-    domains.add(text_of(domain))
+    domains.add(domain)
     return domain
 
 
 def _create_domain(context: Context, args: Args, kwargs: Kwargs) -> Around:
     name, result = args
     if (yield) == _SUCCESS:
-        _objects[result._obj.value] = _Object(lib.CAT_NONE, _domain(name.value), "")
+        handle = result._obj
+        domain = _objects[handle.value] = _Object(lib.CAT_NONE, _domain(name.value), "")
+        # MXNet never destroys a domain, and a server may make one for each request.
+        domain.watch = ref(handle, partial(_objects.pop, handle.value))
 
 
 def _create_event(context: Context, args: Args, kwargs: Kwargs) -> Around:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from typing import Any, Callable, Dict, Iterator, List, TypeVar
 
 import msgspec
 
 from ..events import MALFORMED, Event, describe_problem, typed_event
+from ..source import Source
+from . import torn_tail
 from .json_text import decode_value
 from .parser import MAX_EVENT_BYTES, MAX_NESTING, Parser
 
 T = TypeVar("T")
 
 HEAD_BYTES = 128 * 1024
+# A full file's tail takes up to 4 MB.
+_TAIL_BYTES = 5_000_000
 
 _OPENING = re.compile(rb'\{.*"otherData":\{.*"traceEvents":\[\r?\n(?:\{.*\},?\r?\n|\]\}|.*\Z)')
 _CLOSING = re.compile(rb"\s*\]\s*\}[\s\0]*")
@@ -46,7 +51,41 @@ def _problem_of(event: dict[str, Any] | None) -> str:
     return ""
 
 
+class _Blocks(Iterator[bytes]):
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._length = blocks, 0
+        self._ahead: collections.deque[bytes] = collections.deque()
+
+    def __next__(self) -> bytes:
+        if not self._ahead:
+            return next(self._blocks)
+        self._length -= len(self._ahead[0])
+        return self._ahead.popleft()
+
+    def rest(self) -> bytes | None:
+        """All that is still to come, unless that is more than a tail. It is not used up."""
+        while self._length <= _TAIL_BYTES:
+            if (block := next(self._blocks, None)) is None:
+                return b"".join(self._ahead)
+            self._ahead.append(block)
+            self._length += len(block)
+        return None
+
+
 class LineParser(Parser):
+    """`is_sound` judges an event that may be spliced from two."""
+
+    def __init__(
+        self,
+        source: Source,
+        chunks: Iterator[bytes],
+        salvage: bool,
+        is_sound: Callable[[dict[str, Any]], bool],
+    ) -> None:
+        super().__init__(source, chunks, salvage)
+        self._is_sound = is_sound
+
+    _cursor = ""  # only a writer's own text has one, which ends with "d" while it writes
     _closed = False
     _first_break: tuple[int, str] | None = None
     _body_resumed = False
@@ -66,7 +105,8 @@ class LineParser(Parser):
         convert: Callable[[list[dict[str, Any]]], list[T]],
     ) -> Iterator[list[T]]:
         line_number = 1
-        for block in self._blocks():
+        blocks, may_be_full = _Blocks(self._blocks()), True
+        for block in blocks:
             if line_number == 1:
                 opening, _, block = block.partition(b"\n")
                 self._read_opening(opening)
@@ -74,12 +114,56 @@ class LineParser(Parser):
             brackets = block.translate(_BRACKETS_ALIKE, _NOT_BRACKETS)
             if _MANY_BRACKETS in brackets:
                 self._check_nesting_of_lines(block)
-            events = self._decode_whole(block, decode)
+            is_near_end = may_be_full and self.source.bytes_left <= _TAIL_BYTES
+            starts_tail = is_near_end and b'"truncated":true' in block
+            events = None if starts_tail else self._decode_whole(block, decode)
+            if events is None and is_near_end and (rest := blocks.rest()) is not None:
+                may_be_full = False
+                if (mended := self._mend_full_tail(block + rest, decode)) is not None:
+                    self.torn = True
+                    yield convert(mended)
+                    return
+            if events is None and starts_tail:
+                events = self._decode_whole(block, decode)
             if events is None:
                 events = convert(self._decode_each_line(block, line_number))
             yield events
             line_number += brackets.count(b"\n")
         self.torn = not self._closed or bool(self._first_break) or self.source.cut_short
+
+    def _mend_full_tail(
+        self, text: bytes, decode: Callable[[bytes], list[T]]
+    ) -> list[dict[str, Any]] | None:
+        """`text` runs to the file's end. None unless it has a full file's tail, which is torn."""
+        if self._first_break or self._closed or not torn_tail.is_of_full_file(text):
+            return None
+        self._check_nesting_of_lines(text)
+        is_whole, self._closed = (
+            self._decode_whole(text, decode) is not None and self._closed,
+            False,
+        )
+        is_suspect = self._cursor.endswith(" d") or (
+            self._cursor and self.source.is_being_written()
+        )
+        if is_whole and not is_suspect:
+            return None
+        lines, events, tears = [], [], []
+        for line in text.split(b"\n"):
+            event = self._decode_line(line)
+            if event is not None and not _problem_of(event) and self._is_sound(event):
+                lines.append(line)
+                events.append(event)
+            elif line.strip(b" \t\r\0"):
+                tears.append((len(events), bool(_CLOSING.fullmatch(line))))
+        broken = [place for place, closes in tears if not closes or place < len(events)]
+        is_closed = any(closes for _, closes in tears)
+        tear = broken[0] if broken else None if is_closed else len(events)
+        if tear is None and is_suspect:
+            tear = torn_tail.find_splice(lines, events)
+        if tear is None or len(broken) > 2 or not torn_tail.is_tear(events[:tear], events[tear:]):
+            return None
+        self.damaged_lines += sum(not closes for _, closes in tears)
+        return torn_tail.mend(events[:tear], events[tear:])
 
     def _blocks(self) -> Iterator[bytes]:
         """Runs of whole lines, and then whatever follows the last newline."""
@@ -101,7 +185,9 @@ class LineParser(Parser):
         opening = self._decode_line(line + b"]}")
         if opening is None:
             raise self.source.error("the first line is damaged; record the trace again")
-        self._set_header(opening.get("otherData"))
+        self._set_header(other_data := opening.get("otherData"))
+        cursor = other_data.get("cursor") if isinstance(other_data, dict) else None
+        self._cursor = cursor if isinstance(cursor, str) else ""
 
     def _check_nesting_of_lines(self, block: bytes) -> None:
         for line in block.split(b"\n"):

@@ -137,15 +137,20 @@ static int claim_locked(struct trace_file *file, const struct mxp_run *run, stru
     return 0;
 }
 
-static int claim_at(const char *path, const struct mxp_run *run, struct trace_file **claimed) {
+static struct trace_file *new_file(const char *path, const struct mxp_run *run) {
     struct trace_file *file = heap_take(sizeof *file + strlen(path) + 1);
-    if (!file) return ENOMEM;
+    if (!file) return NULL;
     file->path = strcpy((char *)(file + 1), path);
     file->compressed = ends_with(path, ".gz");
     file->cursor_offset = file->compressed ? sizeof GZIP_OPENING : json_cursor_offset();
     file->max_size = run->max_size;
+    return file;
+}
+
+/* `error` is that of opening it. */
+static int claim_opened(struct trace_file *file, int error, const struct mxp_run *run,
+                        struct trace_file **claimed) {
     struct stat status;
-    int error = descriptor_open(&file->descriptor, path, O_RDWR | O_CREAT) ? 0 : errno;
     if (!error && (fstat(file->descriptor.number, &status) != 0 || !S_ISREG(status.st_mode)))
         error = NOT_A_FILE;
     if (!error) {
@@ -160,6 +165,25 @@ static int claim_at(const char *path, const struct mxp_run *run, struct trace_fi
     else
         *claimed = file;
     return error;
+}
+
+static int claim_at(const char *path, const struct mxp_run *run, struct trace_file **claimed) {
+    struct trace_file *file = new_file(path, run);
+    if (!file) return ENOMEM;
+    bool is_open = descriptor_open(&file->descriptor, path, O_RDWR | O_CREAT);
+    return claim_opened(file, is_open ? 0 : errno, run, claimed);
+}
+
+int claim_window(int number, const struct mxp_run *run, struct trace_file **claimed) {
+    struct trace_file *file = new_file("", run);
+    if (!file) {
+        close(number);
+        return ENOMEM;
+    }
+    file->is_window = true;
+    int error =
+        claim_opened(file, descriptor_adopt(&file->descriptor, number) ? 0 : EBADF, run, claimed);
+    return error == NOT_A_FILE ? EBADF : error;
 }
 
 /* "a/profile.json.gz" becomes "a/profile.RUN.json.gz", or "a/profile.RUN-HOST.json.gz". */

@@ -13,6 +13,7 @@ struct batch {
     struct write_request request;
     struct buffer body, tail;
     const struct mxp_run *run; /* makes it a claim, with the path in `body` */
+    void (*task)(bool);        /* makes it a call of this */
     struct batch *next;
 };
 
@@ -31,7 +32,9 @@ static struct {
 static struct trace_file no_file;
 
 static void report(struct trace_file *file, int error) {
-    if (atomic_exchange(&file->has_failed, true)) return;
+    if (atomic_exchange(&file->has_failed, true) || file->is_window) return;
+    /* `%%mxprof` removes a cell's file, though a child may outlive the cell. */
+    if (error == ENOENT && strstr(file->path, "/mxprof-cell-")) return;
     if (error == EILSEQ || error == ENOENT)
         warn_user("%s was %s while the program ran, so its timeline stops here. Set MXPROF_OUTPUT "
                   "to a file that nothing else touches",
@@ -44,7 +47,7 @@ static void report(struct trace_file *file, int error) {
 
 static void write_batch(struct batch *batch) {
     struct trace_file *file = batch->request.file;
-    int error = file ? trace_file_write(file, &batch->body, &batch->tail) : 0;
+    int error = file ? trace_file_write(&batch->request, &batch->body, &batch->tail) : 0;
     if (error) {
         file->lost_events += batch->request.events;
         /* A program may remove a file that it has finished with. */
@@ -77,7 +80,7 @@ static void claim(const struct batch *batch) {
 }
 
 static void serve(void) {
-    descriptors_make_private(0);
+    bool has_private_table = descriptors_make_private(0);
     pthread_mutex_lock(&flusher.mutex);
     for (;;) {
         while (!flusher.first) pthread_cond_wait(&flusher.has_work, &flusher.mutex);
@@ -87,6 +90,8 @@ static void serve(void) {
 
         if (batch->run)
             claim(batch);
+        else if (batch->task)
+            batch->task(has_private_table);
         else
             write_batch(batch);
 
@@ -118,7 +123,8 @@ static struct batch *new_batch(void) {
 void flusher_submit(const struct write_request *request, struct buffer *body, struct buffer *tail) {
     pthread_mutex_lock(&flusher.mutex);
     struct batch *batch = flusher.first ? flusher.last : NULL;
-    if (!batch || batch->run || batch->request.file != request->file || batch->request.is_last)
+    if (!batch || batch->run || batch->task || batch->request.file != request->file ||
+        batch->request.is_last)
         batch = new_batch();
     if (batch) {
         uint64_t earlier_events = batch->request.events, earlier_bytes = batch->body.length;
@@ -154,6 +160,14 @@ uint64_t flusher_claim(const char *path, const struct mxp_run *run) {
     uint64_t number = flusher.claims_asked;
     pthread_mutex_unlock(&flusher.mutex);
     return number;
+}
+
+void flusher_call(void (*task)(bool has_private_table)) {
+    pthread_mutex_lock(&flusher.mutex);
+    struct batch *batch = new_batch();
+    if (batch) batch->task = task;
+    pthread_cond_signal(&flusher.has_work);
+    pthread_mutex_unlock(&flusher.mutex);
 }
 
 bool flusher_has_claimed(uint64_t number) {

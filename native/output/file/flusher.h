@@ -6,12 +6,6 @@
 #include "api.h"
 #include "output/file/trace_file.h"
 
-struct write_request {
-    struct trace_file *file; /* NULL where only the flush's number matters */
-    bool is_last;            /* closes the file */
-    uint64_t flush, events;
-};
-
 /* Starts afresh, in a forked child too. */
 bool flusher_start(void);
 
@@ -24,6 +18,10 @@ uint64_t flusher_claim(const char *path, const struct mxp_run *run);
 bool flusher_has_claimed(uint64_t number);
 /* Whether a claim has ended since the last call: another file, or NULL for none. */
 bool flusher_take_claimed(struct trace_file **file);
+
+/* Has the flusher's thread run `task`, after what was submitted before. The caller's signals must
+ * be blocked. */
+void flusher_call(void (*task)(bool has_private_table));
 
 /* Bytes submitted and not yet written. */
 uint64_t flusher_backlog(void);

@@ -97,6 +97,10 @@ void gzip_add_ending(struct buffer *out, struct gzip_sum sum, const struct buffe
     buffer_add(out, (uint32_t[]){sum.crc, (uint32_t)sum.length}, 8);
 }
 
+size_t gzip_ending_overhead(size_t length) {
+    return (length / MAX_STORED + 1) * STORED_HEADER + 2 * sizeof(uint32_t);
+}
+
 void gzip_read_ending(struct buffer *text, const struct buffer *ending) {
     bool is_last = false;
     for (size_t at = 0; !is_last && at + STORED_HEADER <= ending->length;) {

@@ -16,6 +16,8 @@ void gzip_add_compressed(struct buffer *out, struct gzip_sum *sum, const struct 
 void gzip_add_stored(struct buffer *out, struct gzip_sum *sum, const struct buffer *text);
 /* Adds `text` uncompressed, and ends the member. */
 void gzip_add_ending(struct buffer *out, struct gzip_sum sum, const struct buffer *text);
+/* The most that it adds to a text of that length. */
+size_t gzip_ending_overhead(size_t length);
 /* Recovers the text from what gzip_add_ending wrote. */
 void gzip_read_ending(struct buffer *text, const struct buffer *ending);
 

@@ -7,22 +7,41 @@
 
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "output/file/gzip.h"
+#include "output/file/text_sums.h"
 
 struct trace_file {
     char *path;
     struct descriptor descriptor;
     bool compressed;
     bool replaced_another;
+    bool is_window; /* of `mxprof record`: it has no name, and its troubles are not the program's */
     uint32_t cursor_offset, recording;
     uint64_t origin; /* the clock's value at ts 0 */
     uint64_t max_size;
     struct buffer scratch;
+    struct text_sums refused;          /* the spans of the bodies that found no room */
+    struct buffer refused_description; /* and what they said of the process itself */
+    struct text_sums shared;           /* what this recording has in the section of others */
     /* Written by the flusher, read by the collector. */
     _Atomic uint64_t size, lost_events;
-    atomic_bool has_failed;
+    _Atomic uint64_t body_until; /* the time of the last request whose body was written */
+    _Atomic uint64_t shares[2];  /* see sections_share(); 0 until the first write */
+    atomic_bool has_failed, has_refused_body;
 };
+
+/* Of the size limit, what is kept for the tail. */
+static inline uint64_t file_tail_room(const struct trace_file *file) {
+    enum { FOR_ONE_PROCESS = 8000, MOST = 4 * 1000 * 1000 };
+    return earlier(later(file->max_size / 2, earlier(file->max_size / 5 * 4, FOR_ONE_PROCESS)),
+                   MOST);
+}
+
+static inline uint64_t file_body_limit(const struct trace_file *file) {
+    return file->max_size - file_tail_room(file);
+}
 
 enum { CURSOR_LENGTH = 53 };
 enum { CLEAN = 'c', DIRTY = 'd' }; /* dirty: a writer died, and the tail is garbage */

@@ -1,0 +1,65 @@
+/* The pieces of which events are built. */
+#ifndef MXPROF_JSON_MEMBERS_H
+#define MXPROF_JSON_MEMBERS_H
+
+#include "base/json.h"
+#include "output/json_events.h"
+
+/* Up to where its `args` begin. */
+void open_metadata(const struct json_out *to, const char *name, uint32_t tid);
+
+static inline void add_text(struct buffer *out, uint32_t id) {
+    text_add_json(out, id);
+}
+
+/* A rank may have started before the run whose file it shares. */
+static inline uint64_t since_origin(const struct json_out *to, uint64_t time) {
+    return (int64_t)(time - to->origin) > 0 ? time - to->origin : 0;
+}
+
+static inline void add_time(const struct json_out *to, uint64_t time) {
+    json_microseconds(to->text, since_origin(to, time));
+}
+
+/* Members of objects and arrays are each followed by a comma. This takes back the last. */
+static inline void close_list(struct buffer *out, const char *closing) {
+    if (out->length && out->bytes[out->length - 1] == ',') out->length--;
+    buffer_add_text(out, closing);
+}
+
+static inline void add_text_member(struct buffer *out, const char *key, uint32_t text) {
+    if (!text) return;
+    buffer_add_text(out, key);
+    add_text(out, text);
+    buffer_add_text(out, ",");
+}
+
+static inline void add_number_member(struct buffer *out, const char *key, uint64_t value) {
+    buffer_add_text(out, key);
+    json_unsigned(out, value);
+    buffer_add_text(out, ",");
+}
+
+static inline void add_duration_member(struct buffer *out, const char *key, uint64_t ns) {
+    buffer_add_text(out, key);
+    json_microseconds(out, ns);
+    buffer_add_text(out, ",");
+}
+
+static inline void add_member(struct buffer *out, const char *key, const char *json) {
+    buffer_add_text(out, key);
+    buffer_add_text(out, json);
+    buffer_add_text(out, ",");
+}
+
+static inline void add_stack_member(const struct json_out *to, const char *key, uint32_t stack) {
+    if (stack) add_number_member(to->text, key, to->first_frame_id + stack);
+}
+
+static inline void add_string_member(struct buffer *out, const char *key, const char *text) {
+    buffer_add_text(out, key);
+    json_string(out, text, strlen(text));
+    buffer_add_text(out, ",");
+}
+
+#endif
