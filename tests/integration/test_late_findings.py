@@ -76,7 +76,8 @@ def test_a_loader_that_becomes_slow_is_followed_to_its_line(found):
         train(batch)
     """)
     slowdown = slowdown_at(findings, run.src("# reads"))
-    assert slowdown["function"] == "__getitem__" and "DataLoader" in slowdown["evidence"]
+    wait = row(slowdown["slowdown"]["costs"], "DataLoader")
+    assert slowdown["function"] == "__getitem__" and wait["after_ms"] > 60 > wait["before_ms"]
 
 
 def test_a_handler_of_a_threaded_server_that_becomes_slow(found):
