@@ -355,12 +355,16 @@ void json_sample(const struct json_out *to, const struct stack_sample *sample) {
     static const char *const states[] = {"\"running\"", "\"gil\"", "\"asleep\"",
                                          "\"asleep\",\"lock\":true"};
     struct buffer *out = to->text;
+    size_t start = out->length;
     open_metadata(to, "mxprof_sample", sample->start ? sample->tid : to->pid);
     add_member(out, "{\"state\":", states[sample->state]);
     if (sample->start) add_duration_member(out, "\"from\":", since_origin(to, sample->start));
     add_duration_member(out, "\"us\":", elapsed(sample->start, sample->end));
     add_stack_member(to, "\"stack\":", sample->stack);
-    close_list(out, "}},\n");
+    if (sample->start)
+        close_list(out, "}},\n");
+    else
+        close_with_check(out, start);
 }
 
 void json_sum(const struct json_out *to, const struct sum *sum) {
@@ -370,6 +374,7 @@ void json_sum(const struct json_out *to, const struct sum *sum) {
         json_sample(to, &(struct stack_sample){0, sum->ns, 0, key->stack, key->detail});
         return;
     }
+    size_t start = out->length;
     open_metadata(to, "mxprof_totals", to->pid);
     buffer_add_text(out, "{\"cat\":");
     add_text(out, category_text(key->category, key->detail));
@@ -383,9 +388,8 @@ void json_sum(const struct json_out *to, const struct sum *sum) {
     if (key->signature) add_number_member(out, "\"signature\":", key->signature->id);
     add_text_member(out, "\"error\":", key->error);
     add_number_member(out, "\"count\":", sum->count);
-    buffer_add_text(out, "\"total_us\":");
-    json_microseconds(out, sum->ns);
-    buffer_add_text(out, "}},\n");
+    add_duration_member(out, "\"total_us\":", sum->ns);
+    close_with_check(out, start);
 }
 
 void json_header(struct buffer *out, const char *cursor, const struct mxp_run *run,

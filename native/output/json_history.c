@@ -103,6 +103,7 @@ static void add_held(struct buffer *out, const struct held_level *held, size_t l
 
 void json_interval(const struct json_out *to, const struct interval *interval, bool is_brief) {
     struct buffer *out = to->text;
+    size_t start = out->length;
     open_metadata(to, "mxprof_interval", to->pid);
     add_duration_member(out, "{\"from\":", since_origin(to, interval->from));
     add_duration_member(out, "\"until\":", since_origin(to, interval->until));
@@ -123,7 +124,8 @@ void json_interval(const struct json_out *to, const struct interval *interval, b
     for (size_t i = 0; i < MAX_HELD_DEVICES; i++)
         if (interval->held[i].peak)
             add_held(out, &interval->held[i], is_brief ? BRIEF_LINES : GROWING_LINES);
-    close_list(out, "}}},\n");
+    close_list(out, "}");
+    close_with_check(out, start);
 }
 
 void json_excerpt(const struct json_out *to, const struct excerpt *excerpt, uint64_t now) {

@@ -2,6 +2,7 @@
 #ifndef MXPROF_JSON_MEMBERS_H
 #define MXPROF_JSON_MEMBERS_H
 
+#include "base/hash.h"
 #include "base/json.h"
 #include "output/json_events.h"
 
@@ -50,6 +51,15 @@ static inline void add_member(struct buffer *out, const char *key, const char *j
     buffer_add_text(out, key);
     buffer_add_text(out, json);
     buffer_add_text(out, ",");
+}
+
+/* Ends an event of the history, which began at `start`, and its `args`. A torn write can join two
+ * lines into valid JSON, which only the check then tells apart. */
+static inline void close_with_check(struct buffer *out, size_t start) {
+    close_list(out, "}");
+    uint64_t hash = out->failed ? 0 : hash_bytes(0, out->bytes + start, out->length - start);
+    add_number_member(out, ",\"check\":", (uint16_t)hash);
+    close_list(out, "},\n");
 }
 
 static inline void add_stack_member(const struct json_out *to, const char *key, uint32_t stack) {

@@ -68,6 +68,25 @@ def test_the_flags_of_each_excerpt_show_it(run, capsys):
             assert row(shown["operators"], "FullyConnected")["count"] == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "member"),
+    [(b"mxprof_totals", b'"count":'), (b"mxprof_interval", b'"count":'), (b"mxprof_totals", b"")],
+)
+def test_two_lines_that_a_tear_joined_into_valid_json_do_not_count(run, tmp_path, name, member):
+    text = (run.folder / "230.json").read_bytes().replace(b' c"', b' d"', 1)
+    lines = [own for own in text.split(b"\n") if name in own and b'"count":' in own]
+    line = next(own for own in lines if b'"operator"' in own or b'"loops"' in own)
+    if member:
+        joined = line.replace(member, member + b"9", 1)
+    else:  # with the end of a line that has no check
+        joined = line.partition(b'"count":')[0] + b'"count":999,"total_us":1}},'
+    path = tmp_path / "torn.json"
+    path.write_bytes(text.replace(line, line[:-9]))
+    of_broken_line = summary_of(path)
+    path.write_bytes(text.replace(line, joined))
+    assert summary_of(path) == of_broken_line
+
+
 def test_a_tear_at_any_page_keeps_the_history_and_counts_nothing_twice(run, tmp_path):
     old, new = ((run.folder / f"{step}.json").read_bytes() for step in (200, 230))
     most = summary_of(run.folder / "230.json")

@@ -148,8 +148,11 @@ class LineParser(Parser):
         if is_whole and not is_suspect:
             return None
         lines, events, tears = [], [], []
+        is_checked = is_suspect and torn_tail.has_checks(text)
         for line in text.split(b"\n"):
             event = self._decode_line(line)
+            if event is not None and is_checked and not torn_tail.passes_check(line, event):
+                event = None
             if event is not None and not _problem_of(event) and self._is_sound(event):
                 lines.append(line)
                 events.append(event)

@@ -15,6 +15,7 @@ RawEvent = Dict[str, Any]
 
 _PROCESS, _CHECKSUM = "mxprof_process", "mxprof_checksum"
 _SIGNS = re.compile(rb'"truncated_ts":|"mxprof_(?:interval|checksum)"')
+_CHECK = re.compile(rb',"check":(\d{1,5}) *\},?$', re.MULTILINE)
 # These belong to the excerpts, whose spans a later write may have added to the totals.
 _OF_EXCERPTS = ("mxprof_excerpt", "mxprof_held")
 # In the order in which a sum loses them.
@@ -26,8 +27,19 @@ def is_of_full_file(text: bytes) -> bool:
     return _SIGNS.search(text) is not None
 
 
+def has_checks(text: bytes) -> bool:
+    return _CHECK.search(text) is not None
+
+
+def passes_check(line: bytes, event: RawEvent) -> bool:
+    """A tear may join two lines into a valid one. Sums and intervals end in a check for that."""
+    if found := _CHECK.search(line):
+        return _hash(line[: found.start()]) & 0xFFFF == int(found[1])
+    return not (_is_sum(event) or event.get("name") == "mxprof_interval")
+
+
 def find_splice(lines: Sequence[bytes], events: Sequence[RawEvent]) -> int | None:
-    """A tear may join two lines into a valid one. Returns a place at or before it, or None."""
+    """For a tear that broke no line. Returns a place at or before it, or None."""
     starts = [place for place, event in enumerate(events) if event.get("name") == _PROCESS]
     seen = set()
     for start, end in zip(starts, [*starts[1:], len(events)]):
@@ -96,6 +108,10 @@ def _is_of_history(event: RawEvent) -> bool:
     return event["ph"] == "M" and event["name"] not in _OF_EXCERPTS and not is_timed_sample
 
 
+def _is_sum(event: RawEvent) -> bool:
+    return event.get("name") in ("mxprof_totals", "mxprof_sample") and "from" not in _args(event)
+
+
 class _Sums:
     """A sum only grows, or moves to one with fewer keys. So a new one has no less than its old."""
 
@@ -104,9 +120,9 @@ class _Sums:
 
     def add(self, event: RawEvent) -> bool:
         """False if a sum that came before may have this one in it."""
-        keys = dict(_args(event))
-        if event.get("name") not in ("mxprof_totals", "mxprof_sample") or "from" in keys:
+        if not _is_sum(event):
             return True
+        keys = dict(_args(event))
         amount = keys.pop("count" if "count" in keys else "us")
         keys = {"name": "(others)", **keys, "total_us": None, "pid": event.get("pid")}
         texts = [repr(sorted(keys.items()))]
@@ -128,13 +144,16 @@ def _recording(event: RawEvent) -> tuple[object, object]:
 
 
 def _checksum(lines: Iterable[bytes]) -> int:
+    return _hash(b"".join(line + b"\n" for line in lines)) >> (64 - _HASH_BITS)
+
+
+def _hash(text: bytes) -> int:
     """As native/base/hash.h has it."""
-    text = b"".join(line + b"\n" for line in lines)
     whole = len(text) // 8
     value = _mix(_mix(1) ^ len(text))
     for word in struct.unpack_from(f"<{whole}Q", text):
         value = _mix(value ^ word)
-    return _mix(value ^ int.from_bytes(text[8 * whole :], "big")) >> (64 - _HASH_BITS)
+    return _mix(value ^ int.from_bytes(text[8 * whole :], "big"))
 
 
 def _mix(word: int) -> int:

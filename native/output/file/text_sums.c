@@ -4,7 +4,7 @@
 #include "output/json_members.h"
 
 /* All of a row's line but its keys, with the longest numbers. */
-enum { ROW_BYTES = 136, LAST_ROWS_BYTES = 2 * (ROW_BYTES + 40) };
+enum { ROW_BYTES = 150, LAST_ROWS_BYTES = 2 * (ROW_BYTES + 40) };
 enum detail { WITH_LAYER, WITH_LINE, WITH_NAME, WITH_CATEGORY, WITH_NOTHING };
 
 struct row {
@@ -125,12 +125,13 @@ void text_sums_subtract(struct text_sums *sums, const struct text_sums *part) {
 void text_sums_write(const struct text_sums *sums, uint32_t pid, struct buffer *out) {
     const struct row *row;
     for (size_t position = 0; (row = map_next(&sums->rows, &position));) {
+        size_t start = out->length;
         open_metadata(&(struct json_out){out, pid, 0, 0}, "mxprof_totals", pid);
         buffer_add_text(out, "{");
         buffer_add(out, row->keys, row->length);
         add_number_member(out, "\"count\":", row->count);
         add_duration_member(out, "\"total_us\":", row->ns);
-        close_list(out, "}},\n");
+        close_with_check(out, start);
     }
 }
 

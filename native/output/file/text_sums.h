@@ -7,7 +7,7 @@
 #include "base/map.h"
 #include "output/file/lines.h"
 
-enum { SMALLEST_TEXT_SUMS = 1024 }; /* a lower limit counts as this */
+enum { SMALLEST_TEXT_SUMS = 1120 }; /* a lower limit counts as this */
 
 struct text_sums {
     struct map rows;
