@@ -16,7 +16,9 @@ SETUP = """
     net = gluon.nn.Dense(4, in_units=4)
     net.initialize()
     trainer = gluon.Trainer(net.collect_params(), "sgd")
-    nd.waitall()  # or a loader would run ahead while the first step waits for the weights
+    # Or a loader would run ahead while the first step waits for weights and for oneDNN's kernels.
+    nd.FullyConnected(nd.array(X), net.weight.data(), net.bias.data(), num_hidden=4)
+    nd.waitall()
 
     def decode(_=None, seconds=0.04):
         until = time.thread_time() + seconds
