@@ -137,6 +137,18 @@ def test_processes_that_fill_a_file_together_lose_no_count(run_program, tmp_path
     assert sum(recording.get("processes", 1) for recording in trace.recordings()) == 24
 
 
+def test_sums_without_room_still_tell_operators_and_steps_from_the_rest(run_program, tmp_path):
+    spans = [(cat, f"name{number}") for number in range(20) for cat in ("operator", "blocking")]
+    line = '{"ph":"X","cat":"%s","name":"%s","dur":1.000,"args":{"src":"a.py:1"}},\n'
+    path = tmp_path / "spans"
+    path.write_text("".join(line % span for span in [*spans, *[("step", "step")] * 3]))
+    printed = run_program("crowded_sums", path).stdout
+    rows = [event["args"] for event in json.loads(f"[{printed.rstrip()[:-1]}]")]
+    assert sum(row["count"] for row in rows) == 43
+    assert sum(row["count"] for row in rows if row["cat"] == "operator") == 20
+    assert [(row["name"], row["count"]) for row in rows if row["cat"] == "step"] == [("step", 3)]
+
+
 def test_a_week_of_history_is_coarser_with_age_and_sharp_where_it_changes(run_program):
     lines = run_program("long_week").stdout.splitlines()
     starts, ends, counts, medians = zip(*(map(float, line.split()) for line in lines))

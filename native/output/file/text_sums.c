@@ -4,7 +4,7 @@
 #include "output/json_members.h"
 
 /* All of a row's line but its keys, with the longest numbers. */
-enum { ROW_BYTES = 150, LAST_ROWS_BYTES = 2 * (ROW_BYTES + 40) };
+enum { ROW_BYTES = 150, LAST_ROWS_BYTES = 3 * (ROW_BYTES + 40) };
 enum detail { WITH_LAYER, WITH_LINE, WITH_NAME, WITH_CATEGORY, WITH_NOTHING };
 
 struct row {
@@ -26,13 +26,16 @@ static void find_keys(struct buffer *keys, struct slice line, enum detail detail
     struct slice own = slice_before(line, "\"waited_for\":");
     keys->length = 0;
     add_key(keys, own, "\"cat\":");
-    if (detail > WITH_CATEGORY &&
-        !slice_has((struct slice){keys->bytes, keys->length}, ":\"operator\",")) {
+    struct slice category = {keys->bytes, keys->length};
+    bool is_step = slice_has(category, ":\"step\",");
+    if (detail > WITH_CATEGORY && !is_step && !slice_has(category, ":\"operator\",")) {
         keys->length = 0;
         buffer_add_text(keys, "\"cat\":\"(others)\",");
     }
-    if (detail <= WITH_NAME) add_key(keys, own, "\"name\":");
-    if (detail > WITH_NAME) buffer_add_text(keys, "\"name\":\"(others)\",");
+    if (detail <= WITH_NAME || is_step)
+        add_key(keys, own, "\"name\":");
+    else
+        buffer_add_text(keys, "\"name\":\"(others)\",");
     if (detail <= WITH_LINE) add_key(keys, own, "\"src\":");
     if (detail <= WITH_LAYER) add_key(keys, own, "\"layer\":");
     if (detail <= WITH_NAME) add_key(keys, own, "\"custom\":");

@@ -1,13 +1,13 @@
 /* Sums of spans that are JSON already, as another process's are. Their text stays within a limit:
  * a new row that finds no room loses its line, then its name, and then its category, unless it is
- * an operator's. */
+ * an operator's. A step keeps its name and category. */
 #ifndef MXPROF_TEXT_SUMS_H
 #define MXPROF_TEXT_SUMS_H
 
 #include "base/map.h"
 #include "output/file/lines.h"
 
-enum { SMALLEST_TEXT_SUMS = 1120 }; /* a lower limit counts as this */
+enum { SMALLEST_TEXT_SUMS = 1310 }; /* a lower limit counts as this */
 
 struct text_sums {
     struct map rows;
