@@ -204,7 +204,7 @@ def test_a_running_job_keeps_every_event_and_its_peak(tmp_path):
             assert client.wait() == 0
     own, window = Trace(tmp_path / "profile.json"), Trace(tmp_path / "window.json")
     assert own.counts()["_plus_scalar"] == 3 + 5 + 11 and window.counts()["_plus_scalar"] == 5 + 7
-    assert "x19\n" in said and "warning" not in said
+    assert f" {sum(own.counts().values())} operators ran" in said and "warning" not in said
     peaks = [trace.recordings()[0]["memory"]["cpu/0"]["peak_bytes"] for trace in (own, window)]
     assert peaks[0] > 4 * 10**6 > 10**4 > peaks[1]
     assert len(own.metadata("mxprof_paused")) == 1
