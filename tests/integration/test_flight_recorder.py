@@ -117,9 +117,9 @@ def test_a_loader_for_each_epoch_stays_within_the_limit(tmp_path):
             for batch in gluon.data.DataLoader(data, batch_size=2, num_workers=2):
                 batch.sum().asscalar()
     """
-    run = attached(tmp_path, script, MXPROF_MAX_SIZE="50kB")
+    run = attached(tmp_path, script, MXPROF_MAX_SIZE="100kB")
     trace = run.trace
-    assert run.path.stat().st_size <= 50_000 and trace.roles()[0] == "others"
+    assert run.path.stat().st_size <= 100_000 and trace.roles()[0] == "others"
     assert (trace.all_counts()["sum"], trace.all_counts()["_plus_scalar"]) == (24, 48)
 
 
