@@ -244,7 +244,7 @@ def test_a_killed_job_has_its_last_work_and_its_open_call(tmp_path):
         x = nd.ones(1)
         for _ in range(2000):
             x + 1
-        nd.cos(x), nd.waitall()
+        nd.waitall(), nd.cos(x).wait_to_read()  # or the engine may run it before the others
         nd.Custom(x, op_type="Never").asnumpy()
     """
     path = tmp_path / "profile.json"
