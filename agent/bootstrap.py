@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Callable, ContextManager
 
+    from .capture.session import Session
+
 _is_on = False
 _is_waiting = False
 _finish: "Callable[[], None] | None" = None  # set once the session has begun
@@ -69,10 +71,15 @@ def _withhold_variables() -> None:
             withheld_variables[name] = os.environ.pop(name)
 
 
+def current_session() -> "Session | None":
+    """Without loading the agent."""
+    return getattr(sys.modules.get("mxprof.capture.session"), "current", None)
+
+
 def _stop_standing_by() -> None:
     os.environ.update(withheld_variables)
     withheld_variables.clear()
-    session = getattr(sys.modules.get("mxprof.capture.session"), "current", None)
+    session = current_session()
     if session:
         session.stands_by = False
         session.set_running(not session.config.paused)

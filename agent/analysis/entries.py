@@ -39,7 +39,7 @@ def find_entries(process: ProcessRun) -> dict[int, ThreadSteps]:
 
 
 def key_of(site: Site) -> LoopKey:
-    return LoopKey(TRAIN if site.args.kind == TRAIN else INFERENCE, site.args.src, site.args.loop)
+    return LoopKey.of(site.args)
 
 
 def _without_replaced(process: ProcessRun, data: bytearray) -> SpanTable:

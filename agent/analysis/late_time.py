@@ -107,9 +107,8 @@ class LateTime:
             room, busy = sum(own.free for own in slots), sum(own.busy for own in slots)
             wanted = _wanted(loops, room, has_begun and not reach)
             ending = [loop for loop in loops if loop.stretches[-1].interval is interval]
-            for (
-                loop
-            ) in ending:  # what is left of its last interval is most likely the program's end
+            # What is left of a loop's last interval is most likely the program's end.
+            for loop in ending:
                 own = sum(sums.us for sums in loops[loop]) * (not loop.has_threads)
                 usual = loops[loop][0].count * paces.get(loop, room)
                 wanted[loop] = min(wanted[loop], max(own, usual))

@@ -86,11 +86,10 @@ def to_the_end(timeline: list[Phase], late: LateWindow) -> list[Reported]:
         wall = sum(p.wall for p in timed) + sum(piece.wall for piece in own.pieces)
         in_timeline = (phase for phase in own.phases if phase in own_phases)
         detail = max(in_timeline, key=lambda phase: phase.wall, default=None)
-        steps = _steps(own, add_up(times)) if key else None
+        time = add_up(times)
+        steps = _steps(own, time) if key else None
         joined.append(
-            Reported(
-                kind, src, union(itertools.chain(*periods)), wall, add_up(times), steps, detail, key
-            )
+            Reported(kind, src, union(itertools.chain(*periods)), wall, time, steps, detail, key)
         )
     return sorted(
         (own for own in joined if own.steps or own.wall >= 1), key=lambda phase: -phase.wall
@@ -149,9 +148,7 @@ def _bins_of(loop: Loop) -> Iterable[tuple[float, int]]:
 
 
 def _late_bins(late: LateLoop, pieces: list[Piece]) -> list[tuple[float, int]]:
-    all_times = (
-        own.sums.latencies if late.is_serving else own.sums.times for own in pieces if own.sums
-    )
+    all_times = (own.sums.reported_times(late.is_serving) for own in pieces if own.sums)
     return [own for times in all_times for own in times.bins if own[1]]
 
 
@@ -184,7 +181,7 @@ def _add_pieces(steps: Steps, late: LateLoop, pieces: list[Piece], queued: int) 
         if count <= 0:
             continue
         time, pending = add_up(pending), []
-        times = sums.latencies if late.is_serving else sums.times
+        times = sums.reported_times(late.is_serving)
         timed = sum(n for _, n in times.bins) if late.has_times else 0
         mean = ms(sum(us * n for us, n in times.bins) / timed) if timed else _mean_ms(time, count)
         longest = (ms(times.max_us), times.slowest) if timed else (mean, sums.first)

@@ -17,7 +17,6 @@ from msgspec import Struct
 from ..trace.events import RUNNING, STATES, Interval
 from ..trace.kinds import Kind
 from .distribution import quantiles_of_bins
-from .history import Stretch
 from .late_time import Piece
 from .loops import Loop
 from .periods import Periods, union
@@ -277,7 +276,7 @@ def _of_pieces(pieces: list[Piece], together: list[Piece]) -> StepRange | None:
     interval, loop, sums, *_ = pieces[-1]
     if not (loop and sums):
         return None
-    bins = [own for own in Stretch(interval, sums).times(loop.is_serving).bins if own[1]]
+    bins = [own for own in sums.reported_times(loop.is_serving).bins if own[1]]
     turns_us = sums.us
     if not loop.has_times:  # an iteration has several steps, so only their mean is known
         counted = [piece.sums for piece in pieces if piece.sums]

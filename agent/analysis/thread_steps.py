@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple, Tuple
 
+from ..trace.events import Args, LoopSums
 from .span_table import SpanTable
 
 TRAIN, INFERENCE = "train", "inference"
@@ -18,6 +19,10 @@ class LoopKey(NamedTuple):
     kind: str
     src: str | None
     loop: str | None
+
+    @classmethod
+    def of(cls, steps: Args | LoopSums) -> LoopKey:
+        return cls(TRAIN if steps.kind == TRAIN else INFERENCE, steps.src, steps.loop)
 
 
 def loop_lines(loop: str | None) -> tuple[str, range] | None:

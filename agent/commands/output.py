@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
 import os
 import shutil
-from typing import BinaryIO, Iterator
+from typing import IO, BinaryIO, Iterator
 
 from ..errors import UserError
 
@@ -34,6 +35,16 @@ def replacing(path: str, flag: str = "-o") -> Iterator[BinaryIO]:
         if not in_place:
             with contextlib.suppress(OSError):
                 os.remove(partial)
+
+
+def copy_trace(source: IO[bytes], path: str, gzip_level: int) -> None:
+    """Compressed where the name ends in `.gz`."""
+    with replacing(path) as file:
+        if path.lower().endswith(".gz"):
+            with gzip.GzipFile("", "wb", gzip_level, file) as packed:
+                shutil.copyfileobj(source, packed)
+        else:
+            shutil.copyfileobj(source, file)
 
 
 def _create_like(model: str, path: str) -> BinaryIO:

@@ -5,11 +5,9 @@ from __future__ import annotations
 import argparse
 import contextlib
 import fcntl
-import gzip
 import os
 import re
 import shlex
-import shutil
 import signal
 import sys
 import tempfile
@@ -23,7 +21,7 @@ from ..capture import config
 from ..errors import UserError
 from ..reports.escape import printable
 from . import warn
-from .output import replacing
+from .output import copy_trace
 from .record_window import Recorder
 from .run_files import is_being_written
 
@@ -163,12 +161,7 @@ def _copy(scratch: IO[bytes], path: str) -> None:
     # A process that was given up on may write again. If it holds the lock, it is stuck in a write.
     with contextlib.suppress(OSError):
         fcntl.lockf(scratch, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
-    with replacing(path) as file, contextlib.ExitStack() as stack:
-        if path.lower().endswith(".gz"):
-            packer = gzip.GzipFile("", "wb", compresslevel=3, fileobj=file)
-            shutil.copyfileobj(scratch, stack.enter_context(packer))
-        else:
-            shutil.copyfileobj(scratch, file)
+    copy_trace(scratch, path, gzip_level=3)
 
 
 def _problems(recorder: Recorder, max_size: int) -> Iterator[str]:

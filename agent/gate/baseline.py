@@ -23,6 +23,7 @@ from .profile import (
     COUNTS,
     FORMAT_VERSION,
     LOADERS,
+    ORIGIN_TABLES,
     Capture,
     Inputs,
     LateCost,
@@ -47,7 +48,6 @@ _FORMAT_MEMBER = re.compile(rb'"format"\s*:\s*"mxprof-baseline"')
 _FIRST_KEY = re.compile(rb'\s*\{\s*"(\w+)"\s*:')
 _CONFLICT = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
 
-_TABLES = (*COUNTS, "dispatches", "kept", "unplaced")
 
 # A pair is `fixed` and `per_size`. Unlike a mean, it is the same whichever inputs a run had.
 _Count = Union[float, Rate, Tuple[float, float]]
@@ -226,7 +226,7 @@ def _lines_of(work: Work, described: Dict[str, Line], is_current: bool) -> List[
         lines.setdefault(src, _Line(src)).copies_in = True
     for src in work.changed:
         lines.setdefault(src, _Line(src)).changed_late = True
-    for table in _TABLES if is_current else COUNTS:
+    for table in ORIGIN_TABLES if is_current else COUNTS:
         if table == "allocated" and is_current and work.load.size.erratic:
             continue  # It is not compared, and would differ in each run.
         for site, rate in sorted(getattr(work, table).items()):
@@ -274,7 +274,7 @@ def _rounded(value: Any) -> Any:
 
 
 def _laid_out(value: Any, key: str, indent: str) -> str:
-    is_row = isinstance(value, dict) and key in (*_TABLES, "load", *_Times.__struct_fields__)
+    is_row = isinstance(value, dict) and key in (*ORIGIN_TABLES, "load", *_Times.__struct_fields__)
     if is_row or key == "steps" or not value or not isinstance(value, (dict, list)):
         return json.dumps(value)
     inner = indent + " "
@@ -395,7 +395,7 @@ def _work_of(phase: _Phase) -> Work:
             return rates.of_sizes(*count, work.load.size)
         return count if isinstance(count, Rate) else Rate(count, count)
 
-    for line, table in itertools.product(phase.lines, _TABLES):
+    for line, table in itertools.product(phase.lines, ORIGIN_TABLES):
         for row in getattr(line, table):
             site = Origin(row.name, row.layer, line.src)
             getattr(work, table)[site] = rate_of(row.count)

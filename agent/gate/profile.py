@@ -26,6 +26,7 @@ from ..trace.kinds import CUDA_GRAPH
 # The exact measures, as fields of `Work`.
 COUNTS = ("operators", "syncs", "allocated")
 WORK = ("flops", "moved")
+ORIGIN_TABLES = (*COUNTS, "dispatches", "kept", "unplaced")
 RATES = (*COUNTS, *WORK, "dispatches", "kept", "unplaced")
 FORMAT_VERSION = 3
 # A fact of the environment, where a run had operators on a GPU.
@@ -264,7 +265,7 @@ class Profile(Struct):
 
     def origins(self) -> Iterator[Origin]:
         for work in self.phases.values():
-            for table in (*COUNTS, "dispatches", "kept", "unplaced"):
+            for table in ORIGIN_TABLES:
                 yield from getattr(work, table)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
-import sys
 import time
 from typing import TYPE_CHECKING, Iterator, Mapping
 
@@ -13,14 +12,8 @@ from .. import bootstrap, variables
 
 if TYPE_CHECKING:
     from ..capture.detour import Detour
-    from ..capture.session import Session
 
 _CHILDREN_WRITE_SECONDS = 0.15  # a little over a writer's period
-
-
-def current_session() -> Session | None:
-    session: Session | None = getattr(sys.modules.get("mxprof.capture.session"), "current", None)
-    return session
 
 
 @contextlib.contextmanager
@@ -47,7 +40,7 @@ class Recorder:
 
     def wait_for_earlier_cells(self) -> None:
         """Or this cell's waits, and its memory, would be those of their operators."""
-        if session := current_session():
+        if session := bootstrap.current_session():
             from ..capture import engine_queue
 
             engine_queue.wait(session.base._LIB)
@@ -72,7 +65,7 @@ class Recorder:
             "MXPROF_OUTPUT": self._path,
         }
         self._for_children.enter_context(_environment(for_children))
-        if session := current_session():
+        if session := bootstrap.current_session():
             from ..capture.detour import Detour
 
             self._detour = Detour(session, self._path)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import gzip
 import os
-import shutil
 import sys
 from typing import Any
 
 from ..api import Summary
+from ..bootstrap import current_session
 from ..commands import report, summary
-from ..commands.output import replacing
+from ..commands.output import copy_trace, replacing
 from ..errors import UserError
 from ..reports import in_place, terminal
 from ..reports.escape import printable
 from ..reports.table import Section
 from ..trace.snapshot import copy_between_writes
-from .recorder import current_session
 
 
 def say(message: str) -> None:
@@ -66,12 +64,8 @@ def _keep(trace: str, path: str) -> None:
     session = current_session()
     if session and os.path.realpath(path) in map(os.path.realpath, session.output.paths()):
         raise UserError(f"{path} is this process's own trace; name another with -o")
-    with open(trace, "rb") as source, replacing(path) as file:
-        if path.lower().endswith(".gz"):
-            with gzip.GzipFile("", "wb", 6, file) as packed:
-                shutil.copyfileobj(source, packed)
-        else:
-            shutil.copyfileobj(source, file)
+    with open(trace, "rb") as source:
+        copy_trace(source, path, gzip_level=6)
 
 
 def _show(shell: Any, shown: Summary, tables: list[Section]) -> None:

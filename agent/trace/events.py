@@ -409,6 +409,10 @@ class LoopSums(Struct, frozen=True):
     copy_us: float = 0.0
     unexplained_us: float = 0.0
 
+    def reported_times(self, is_serving: bool) -> Times:
+        """A request's time is its latency."""
+        return self.latencies if is_serving else self.times
+
 
 class Cost(Struct, frozen=True, gc=False):
     """One of an interval's largest sums. `cat` is a span's category, or one of STATES."""

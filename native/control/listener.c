@@ -56,8 +56,8 @@ static void keep_socket_open(void) {
 
 static bool accept_own_user(struct descriptor *client) {
     if (!channel_accept(&listener.socket, client)) {
-        clock_sleep(10 *
-                    MILLISECOND); /* it may be out of descriptors, and the caller still there */
+        /* It may be out of descriptors, and the caller still there. */
+        clock_sleep(10 * MILLISECOND);
         return false;
     }
     if (channel_is_own_users(client)) return true;

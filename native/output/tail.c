@@ -231,16 +231,13 @@ struct tail_part tail_write(struct tail *tail, const struct timeline *timeline,
     }
 
     /* The excerpts are the bulk of it, and are not copied. */
-    struct buffer ledger = {0};
-    take(&ledger, process);
-    append(&ledger, &rest);
-    take(&ledger, parts);
     *text = events->text;
     events->text = (struct buffer){0};
     written.excerpt_length = text->length;
     written.is_full = tail->truncated_at;
-    append(text, &ledger);
-    buffer_free(&ledger);
+    take(text, process);
+    append(text, &rest);
+    take(text, parts);
     buffer_free(&rest);
     for (struct part *part = parts; part < parts + 3; part++) {
         buffer_free(&part->text);
