@@ -145,7 +145,7 @@ def main() -> None:
             added(count, partial(peak_mb, length), " MB"),
             "32 MB",
         )
-    for name, target in (("profile.json", 700), ("profile.json.gz", 70)):
+    for name, target in (("profile.json", 600), ("profile.json.gz", 70)):
         size = measure([WORKLOADS, "tiny"], {**ON, "MXPROF_OUTPUT": name}).trace_bytes
         print_row(f"Bytes of `{name}` for each tiny operator", f"{size / 100_000:.0f}", target)
     print_recording(pairs)

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Callable, Mapping, NamedTuple, Sequence
 
 WORKLOADS = str(Path(__file__).resolve().with_name("workloads.py"))
+PY_SPY = str(Path(sys.executable).with_name("py-spy"))
 OFF: dict[str, str] = {}
 ON = {"MXNET_PROFILER_AUTOSTART": "1"}
 PAUSED = {**ON, "MXPROF_START": "paused", "MXPROF_OUTPUT": os.devnull}
@@ -45,10 +46,12 @@ class Measured(NamedTuple):
         return int(count.replace(",", ""))
 
 
-def measure(arguments: Sequence[str], variables: Mapping[str, str]) -> Measured:
-    """Runs Python once, in an empty folder."""
+def measure(
+    arguments: Sequence[str], variables: Mapping[str, str], under: Sequence[str] = ()
+) -> Measured:
+    """Runs Python once, in an empty folder. `under` is a command that starts it."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
-        command, env = [sys.executable, *arguments], environment(variables)
+        command, env = [*under, sys.executable, *arguments], environment(variables)
         began = time.monotonic()
         process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
         _, process.returncode, usage = os.wait4(process.pid, 0)

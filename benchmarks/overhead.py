@@ -1,22 +1,33 @@
-"""Whole-process time under mxprof and under the built-in profiler, against the unprofiled run."""
+"""What mxprof adds to a whole process, beside what the tools that it replaces add."""
 
 from __future__ import annotations
 
 import argparse
+import re
 import statistics
 import sys
 from functools import partial
+from typing import NamedTuple
 
 import measuring
 from measuring import OFF, ON, PAUSED, WORKLOADS, built_in
 
-TITLES = {
-    "tiny": ("100,000 tiny `x + 1`", 1.10),
-    "lstm": ("Unrolled LSTM cell, 35 time steps, training", 1.10),
-    "tutorial": ("The tutorial's network, training", 1.03),
-    "tiny-paused": ("100,000 tiny `x + 1`, paused", 1.04),
-    "lstm-paused": ("Unrolled LSTM cell, paused", 1.10),
+
+class Case(NamedTuple):
+    title: str
+    target: float
+
+
+CASES = {
+    "tiny": Case("100,000 tiny `x + 1`", 1.10),
+    "lstm": Case("Unrolled LSTM cell, training", 1.10),
+    "tutorial": Case("The tutorial's network, training", 1.02),
+    "gluonts": Case("GluonTS's DeepAR, training", 1.05),
+    "server": Case("A threaded server's p99 latency", 1.05),
+    "tiny-paused": Case("The tiny operators, paused", 1.04),
+    "lstm-paused": Case("The LSTM cell, paused", 1.10),
 }
+PY_SPY = [measuring.PY_SPY, "record", "--subprocesses", "--output", "py-spy.svg", "--"]
 
 
 def require_whole(workload: str, run: measuring.Measured) -> None:
@@ -24,11 +35,13 @@ def require_whole(workload: str, run: measuring.Measured) -> None:
         sys.exit(f"{workload}: events were dropped, so the time means nothing")
 
 
-def seconds(workload: str, variables: dict[str, str]) -> float:
-    run = measuring.measure([WORKLOADS, workload], variables)
+def seconds(workload: str, variables: dict[str, str], under: list[str]) -> float:
+    """The latency that the workload prints, or else the time of its process."""
+    run = measuring.measure([WORKLOADS, workload], variables, under)
     if variables is ON:
         require_whole(workload, run)
-    return run.seconds
+    latency = re.search(r"(?m)^p99 (\S+)$", run.output)
+    return float(latency[1]) if latency else run.seconds
 
 
 def cpu_ratio(workload: str, variables: dict[str, str]) -> float:
@@ -44,37 +57,35 @@ def cell(ratios: list[float]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=21, help="for mxprof")
-    parser.add_argument("--peer-pairs", type=int, default=6, help="for the built-in; may be 0")
+    parser.add_argument("--peer-pairs", type=int, default=3, help="for the others; may be 0")
     parser.add_argument("--cpu-pairs", type=int, default=6, help="side by side; may be 0")
-    parser.add_argument("--only", nargs="+", choices=TITLES, default=list(TITLES))
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     args = parser.parse_args()
     measuring.print_heading(
-        "Workload",
-        "Unprofiled",
-        "mxprof",
-        "Built-in, MODE=15",
-        "Built-in, MODE=3",
-        "mxprof, CPU time",
-        "Target",
+        *("Workload", "Unprofiled", "mxprof", "Built-in, MODE=15", "Built-in and py-spy"),
+        *("mxprof, CPU time", "Target"),
     )
     is_missed = False
-    for case in args.only:
-        (title, target), (workload, _, is_paused) = TITLES[case], case.partition("-")
+    for name in args.only:
+        case, (workload, _, is_paused) = CASES[name], name.partition("-")
         ours, peer_pairs = (PAUSED, 0) if is_paused else (ON, args.peer_pairs)
-        profilers = [(ours, args.pairs), (built_in(15), peer_pairs), (built_in(3), peer_pairs)]
-        seconds(workload, OFF)  # fills the page cache
+        profilers = [
+            (ours, [], args.pairs),
+            (built_in(15), [], peer_pairs),
+            (built_in(15), PY_SPY, peer_pairs),
+        ]
+        plain = partial(seconds, workload, OFF, [])
+        plain()  # fills the page cache
         unprofiled, cells = [], []
-        for variables, count in profilers:
-            sides = (partial(seconds, workload, side) for side in (OFF, variables))
-            pairs = measuring.in_pairs(count, *sides)
-            ratios = [profiled / plain for plain, profiled in pairs]
-            unprofiled += [plain for plain, _ in pairs]
+        for variables, under, count in profilers:
+            pairs = measuring.in_pairs(count, plain, partial(seconds, workload, variables, under))
+            ratios = [profiled / without for without, profiled in pairs]
+            unprofiled += [without for without, _ in pairs]
             cells.append(cell(ratios))
-            is_missed |= variables is ours and statistics.median(ratios) > target
+            is_missed |= variables is ours and statistics.median(ratios) > case.target
         cells.append(cell([cpu_ratio(workload, ours) for _ in range(args.cpu_pairs)]))
-        measuring.print_row(
-            title, f"{statistics.median(unprofiled):.1f} s", *cells, f"{target:.2f}x"
-        )
+        usual = f"{statistics.median(unprofiled):.2g} s"
+        measuring.print_row(case.title, usual, *cells, f"{case.target:.2f}x")
     return int(is_missed)
 
 

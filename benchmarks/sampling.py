@@ -48,7 +48,7 @@ def run_once(program: str, kind: str, folder: Path) -> list[dict[str, float]]:
     """The shares by mxprof, by py-spy and by timers."""
     weight, options = KINDS[kind]
     script = Path(__file__).resolve().with_name("timed_programs.py")
-    spy = [Path(sys.executable).with_name("py-spy"), *PY_SPY, *options]
+    spy = [measuring.PY_SPY, *PY_SPY, *options]
     env = measuring.environment({**measuring.ON, "OMP_NUM_THREADS": "1"})
     # py-spy's status says nothing about the program's.
     done = subprocess.run(

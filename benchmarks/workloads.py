@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 
 import mxnet as mx
 from mxnet import autograd, gluon, nd
@@ -60,12 +61,40 @@ def gluonts(length: float) -> None:
 
     np.random.seed(1)
     series = [{"start": "2020-01-01", "target": np.random.rand(500)} for _ in range(50)]
-    trainer = Trainer(epochs=1, num_batches_per_epoch=int(30 * length), hybridize=False)
+    trainer = Trainer(epochs=1, num_batches_per_epoch=int(50 * length))
     DeepAREstimator("H", 24, trainer=trainer).train(ListDataset(series, "H"))
+
+
+def server(length: float) -> None:
+    """Two threads serve 100 requests a second, at random times. A latency includes the queue."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import numpy as np
+
+    local, random = threading.local(), np.random.RandomState(1)
+    image = random.rand(1, 3, 64, 64).astype("float32")
+
+    def load_network() -> None:
+        local.net = gluon.model_zoo.vision.mobilenet0_25()
+        local.net.initialize()
+        local.net.hybridize(static_alloc=True, static_shape=True)
+
+    def classify(came_at: float) -> float:
+        local.net(nd.array(image)).asnumpy().argmax()
+        return time.perf_counter() - came_at
+
+    with ThreadPoolExecutor(2, initializer=load_network) as pool:
+        list(pool.map(classify, [0.0] * 50))  # warms both threads up
+        replies = []
+        for gap in random.exponential(1 / 100, int(600 * length)):
+            time.sleep(gap)
+            replies.append(pool.submit(classify, time.perf_counter()))
+        print("p99", np.percentile([reply.result() for reply in replies], 99))
 
 
 if __name__ == "__main__":
     mx.random.seed(1)
-    workload = {f.__name__: f for f in (tiny, threads, lstm, tutorial, gluonts)}[sys.argv[1]]
+    workloads = (tiny, threads, lstm, tutorial, gluonts, server)
+    workload = {f.__name__: f for f in workloads}[sys.argv[1]]
     workload(float(sys.argv[2]) if sys.argv[2:] else 1)
     nd.waitall()
