@@ -48,28 +48,40 @@ void json_string(struct buffer *out, const char *text, size_t length) {
     buffer_add_text(out, "\"");
 }
 
-enum { MAX_DIGITS = 20, DECIMALS = 3 };
+/* Digits are stored a word at a time, so there must be room for a word past the last. */
+enum { MAX_DIGITS = 20, ROOM = MAX_DIGITS + sizeof(uint64_t) };
+enum { GROUP_DIGITS = 8, GROUP = 100000000 };
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a word's lowest byte comes first");
 
-static size_t count_digits(uint64_t value) {
-    size_t count = 1;
-    for (; value >= 10000; value /= 10000) count += 4;
-    return count + (value >= 10) + (value >= 100) + (value >= 1000);
+/* A digit in each byte. Each step halves all the parts at once: 8 digits, then 4, then 2. The
+ * multiplications divide by 100 and by 10. */
+static inline uint64_t digits_of(uint32_t group) {
+    uint64_t parts = group / 10000 | (uint64_t)(group % 10000) << 32;
+    uint64_t firsts = parts * 10486 >> 20 & UINT64_C(0x0000007f0000007f);
+    parts = firsts | (parts - 100 * firsts) << 16;
+    firsts = parts * 103 >> 10 & UINT64_C(0x000f000f000f000f);
+    return firsts | (parts - 10 * firsts) << 8;
 }
 
-/* Written in place: copying bytes that were just stored one by one stalls the processor. */
-static inline void add_digits(struct buffer *out, uint64_t value, size_t count) {
-    char *first = out->bytes + out->length;
-    out->length += count;
-    for (; count >= 2; value /= 100) {
-        uint32_t pair = (uint32_t)(value % 100), tens = pair / 10;
-        first[--count] = (char)('0' + pair - 10 * tens);
-        first[--count] = (char)('0' + tens);
-    }
-    if (count) *first = (char)('0' + value);
+static inline char *put_last_digits(char *next, uint64_t digits, unsigned count) {
+    digits = (digits | UINT64_C(0x3030303030303030)) >> 8 * (GROUP_DIGITS - count);
+    memcpy(next, &digits, sizeof digits);
+    return next + count;
+}
+
+static char *put_number(char *next, uint64_t value) {
+    if (value >= GROUP)
+        return put_last_digits(put_number(next, value / GROUP), digits_of(value % GROUP),
+                               GROUP_DIGITS);
+    uint64_t digits = digits_of((uint32_t)value);
+    unsigned leading_zeros = (unsigned)__builtin_ctzll(digits | UINT64_C(1) << 56) / 8;
+    return put_last_digits(next, digits, GROUP_DIGITS - leading_zeros);
 }
 
 void json_unsigned(struct buffer *out, uint64_t value) {
-    if (buffer_reserve(out, MAX_DIGITS)) add_digits(out, value, count_digits(value));
+    if (!buffer_reserve(out, ROOM)) return;
+    char *next = out->bytes + out->length;
+    out->length += (size_t)(put_number(next, value) - next);
 }
 
 void json_integer(struct buffer *out, int64_t value) {
@@ -78,8 +90,11 @@ void json_integer(struct buffer *out, int64_t value) {
 }
 
 void json_microseconds(struct buffer *out, uint64_t ns) {
-    if (!buffer_reserve(out, MAX_DIGITS + 1)) return;
-    add_digits(out, ns / 1000, count_digits(ns / 1000));
-    out->bytes[out->length++] = '.';
-    add_digits(out, ns % 1000, DECIMALS);
+    if (!buffer_reserve(out, ROOM)) return;
+    char *next = out->bytes + out->length, *point = put_number(next, ns / 1000);
+    uint32_t rest = (uint32_t)(ns % 1000), tens = rest / 10, hundreds = rest / 100;
+    uint32_t text = '.' | ('0' + hundreds) << 8 | ('0' + tens - 10 * hundreds) << 16 |
+                    ('0' + rest - 10 * tens) << 24;
+    memcpy(point, &text, sizeof text);
+    out->length += (size_t)(point - next) + sizeof text;
 }

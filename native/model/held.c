@@ -6,18 +6,25 @@
 enum { FIRST_CAPACITY = 256, MAX_QUEUED = 1 << 15, MAX_BEHIND_LONG_QUEUE = 1 << 17 };
 
 static bool is_before(const struct held_change *one, const struct held_change *other) {
-    return one->time != other->time ? one->time < other->time : one->serial < other->serial;
+    return ((unsigned __int128)one->time << 64 | one->serial) <
+           ((unsigned __int128)other->time << 64 | other->serial);
 }
 
+static void move_up(struct held_change *queue, size_t place, const struct held_change *change) {
+    for (; place && is_before(change, &queue[(place - 1) / 2]); place = (place - 1) / 2)
+        queue[place] = queue[(place - 1) / 2];
+    queue[place] = *change;
+}
+
+/* The last change is among the latest, so the hole goes all the way down before it is filled. */
 static struct held_change take_first(struct held *held) {
     struct held_change *queue = held->queue, first = queue[0], last = queue[--held->count];
     size_t place = 0;
     for (size_t child; (child = 2 * place + 1) < held->count; place = child) {
         child += child + 1 < held->count && is_before(&queue[child + 1], &queue[child]);
-        if (!is_before(&queue[child], &last)) break;
         queue[place] = queue[child];
     }
-    queue[place] = last;
+    move_up(queue, place, &last);
     return first;
 }
 
@@ -114,10 +121,7 @@ void held_add(struct held *held, struct sink *sink, struct held_change change) {
     if (!held->capacity) return;
     if (held->count == held->capacity) apply(held, sink, take_first(held));
     change.serial = ++held->last_serial;
-    size_t place = held->count++;
-    for (; place && is_before(&change, &held->queue[(place - 1) / 2]); place = (place - 1) / 2)
-        held->queue[place] = held->queue[(place - 1) / 2];
-    held->queue[place] = change;
+    move_up(held->queue, held->count++, &change);
 }
 
 void held_settle(struct held *held, struct sink *sink, uint64_t time) {

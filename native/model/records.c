@@ -88,14 +88,10 @@ static uint64_t time_asked(const struct track *track, const struct record *recor
     return record->time;
 }
 
-/* An array dies with its last reference. If the engine lags, a queued operator has that, and the
- * program let go earlier. What a call lets go of, as `backward` does of its graph, counts as gone
- * with its last use, since a lagging engine hides the difference. */
-static void delete_variable(struct timeline *timeline, struct track *track,
-                            const struct record *record) {
-    /* A bulk that is over before its push returns is destroyed by the thread that pushed it. */
-    bool is_engines = !track->first_call || track->runs_custom_ops || track->has_just_pushed_bulk;
-    if (!is_engines && !track_innermost(track, 1u << CAT_DISPATCH | 1u << CAT_KVSTORE))
+/* A bulk that is over before its push returns is destroyed by the thread that pushed it. */
+static void let_go(struct timeline *timeline, const struct track *track,
+                   const struct record *record) {
+    if (!track->runs_custom_ops && !track->has_just_pushed_bulk)
         graph_note_use(&timeline->graph, record->id, record->time);
 }
 
@@ -301,7 +297,8 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
     case REC_WAIT_END: wait_end(timeline, track, record->time); break;
     case REC_ALLOC: allocate(timeline, track, record); break;
     case REC_FREE: release(timeline, track, record); break;
-    case REC_DELETE: delete_variable(timeline, track, record); break;
+    case REC_DROP:
+    case REC_DELETE: let_go(timeline, track, record); break;
     case REC_OUT_OF_MEMORY: gpu_runs_out_of_memory(timeline, track, record, *payload); break;
     case REC_TASK_BEGIN: begin_task(timeline, record); break;
     case REC_TASK_END: end_task(timeline, record); break;
@@ -317,9 +314,6 @@ void records_apply(void *context, size_t ring_number, const struct record *recor
             gpu_pool_changes(timeline, track, record);
         else
             process_change_pool(&timeline->process, record->id, record->value);
-        break;
-    case REC_DROP:
-        if (!track->runs_custom_ops) graph_note_use(&timeline->graph, record->id, record->time);
         break;
     case REC_GAUGE:
         if (timeline_is_running(timeline) && record->id >= timeline->resumed_at)

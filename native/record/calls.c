@@ -1,5 +1,6 @@
 #include "record/calls.h"
 
+#include "base/thread_local.h"
 #include "record/gaps.h"
 #include "record/rings.h"
 #include "vendor/vendor.h"
@@ -15,6 +16,11 @@ struct origin call_origin(const struct call *call) {
     origin.step = atomic_load_explicit(&current_step, memory_order_relaxed);
     origin.test = atomic_load_explicit(&current_test, memory_order_relaxed);
     return origin;
+}
+
+bool calls_is_between_dispatches(void) {
+    return last_span_id && !is_inside(&this_call, CAT_DISPATCH) &&
+           !is_inside(&this_call, CAT_KVSTORE);
 }
 
 bool call_is_wanted(const struct call_request *request) {
@@ -66,7 +72,7 @@ static void enter(struct call *call, const struct call_request *request) {
 }
 
 void call_begin(struct open_call *open, const struct call_request *request) {
-    struct call *call = &this_call;
+    struct call *call = ADDRESS_OF_LOCAL(this_call);
     *open = (struct open_call){.outer = *call, .category = (uint8_t)request->category};
     enter(call, request);
     if (!has_span(request)) return;

@@ -40,6 +40,9 @@ static inline bool wants_operators(uint32_t flags) {
     return current_mode() & (flags & FLAG_SYMBOLIC ? MODE_SYMBOLIC : MODE_IMPERATIVE);
 }
 
+/* False on the engine's threads, which make no calls, and inside a call that queues operators. */
+bool calls_is_between_dispatches(void);
+
 struct origin call_origin(const struct call *call);
 
 struct call_request {

@@ -5,6 +5,7 @@
 
 #include "api.h"
 #include "base/clock.h"
+#include "base/thread_local.h"
 
 #define SHORT_GAP (200 * MICROSECOND)
 #define LONG_SLEEP (10 * MILLISECOND) /* a wait for the GIL wakes every 5 ms */
@@ -31,7 +32,7 @@ static struct reading take_reading(uint64_t now, uint64_t cpu) {
 }
 
 uint64_t gaps_call_begins(uint64_t now) {
-    struct gaps *gaps = &this_thread;
+    struct gaps *gaps = ADDRESS_OF_LOCAL(this_thread);
     bool is_first = gaps->start <= atomic_load_explicit(&resumed_at, memory_order_relaxed);
     uint64_t gap = elapsed(gaps->start, now);
     gaps->start = now;
@@ -47,7 +48,7 @@ uint64_t gaps_call_begins(uint64_t now) {
 }
 
 void gaps_call_ends(uint64_t now, uint64_t cpu) {
-    struct gaps *gaps = &this_thread;
+    struct gaps *gaps = ADDRESS_OF_LOCAL(this_thread);
     if (cpu || now > gaps->start + SHORT_GAP || now > gaps->last.time + MAX_READING_AGE)
         gaps->last = take_reading(now, cpu);
     gaps->start = now;

@@ -33,10 +33,11 @@ static inline bool ring_push(struct ring *ring, const struct record *record,
         if (end - ring->known_tail > RING_RECORDS) return false;
     }
     ring->records[head++ % RING_RECORDS] = *record;
-    /* A word at a time: for a short copy of unknown length, GCC picks the slow `rep movs`. */
-    for (size_t word = 0; payload && word < record->words; word++) {
-        char *part = (char *)&ring->records[(head + word / RECORD_WORDS) % RING_RECORDS];
-        memcpy(part + word % RECORD_WORDS * sizeof *payload, payload + word, sizeof *payload);
+    if (payload) {
+        size_t room = (RING_RECORDS - head % RING_RECORDS) * RECORD_WORDS;
+        size_t words = record->words, rest = words > room ? words - room : 0;
+        memcpy(&ring->records[head % RING_RECORDS], payload, (words - rest) * sizeof *payload);
+        if (rest) memcpy(ring->records, payload + room, rest * sizeof *payload);
     }
     atomic_store_explicit(&ring->head, end, memory_order_release);
     return true;

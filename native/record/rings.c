@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "base/thread_local.h"
 #include "messages.h"
 
 /* How long a producer waits for room before it drops. The consumer does no I/O. */
@@ -43,9 +44,20 @@ __attribute__((constructor)) static void make_slot_key(void) {
     pthread_key_create(&slot_key, release_slot);
 }
 
+static inline bool try_push(struct producer *producer, const struct record *record,
+                            const uint64_t *payload) {
+    if (!ring_push(producer->ring, record, payload)) return false;
+    uint64_t head = atomic_load_explicit(&producer->ring->head, memory_order_relaxed);
+    if (head - producer->woke_at >= RING_RECORDS / 2) {
+        producer->woke_at = head;
+        wakeup_send(&rings_wakeup);
+    }
+    return true;
+}
+
 static bool push(struct producer *producer, const struct record *record, const uint64_t *payload) {
     uint64_t deadline = 0;
-    while (!ring_push(producer->ring, record, payload)) {
+    while (!try_push(producer, record, payload)) {
         int saved_errno = errno;
         uint64_t now = clock_now();
         if (!deadline) deadline = now + TIMEOUT;
@@ -58,11 +70,6 @@ static bool push(struct producer *producer, const struct record *record, const u
         errno = saved_errno;
     }
     producer->gave_up = false;
-    uint64_t head = atomic_load_explicit(&producer->ring->head, memory_order_relaxed);
-    if (head - producer->woke_at >= RING_RECORDS / 2) {
-        producer->woke_at = head;
-        wakeup_send(&rings_wakeup);
-    }
     return true;
 }
 
@@ -100,8 +107,9 @@ static bool take_slot(struct producer *producer) {
     return false;
 }
 
-void rings_emit(struct record *record, const uint64_t *payload) {
-    if (!atomic_load_explicit(&is_open, memory_order_relaxed)) return;
+/* For a thread's first record, and for a ring that is full or has been. */
+__attribute__((cold, noinline)) static void emit_slowly(struct record *record,
+                                                        const uint64_t *payload) {
     struct producer *producer = &this_producer;
     if (producer->ring || take_slot(producer)) {
         record->time = clock_now();
@@ -114,6 +122,14 @@ void rings_emit(struct record *record, const uint64_t *payload) {
         warn_user("events are being dropped, and counted: the writer is starved of CPU, or more "
                   "than %d threads use MXNet at once. Record less with MXPROF_STEPS",
                   MAX_RINGS);
+}
+
+void rings_emit(struct record *record, const uint64_t *payload) {
+    if (!atomic_load_explicit(&is_open, memory_order_relaxed)) return;
+    struct producer *producer = ADDRESS_OF_LOCAL(this_producer);
+    record->time = clock_now();
+    if (!producer->ring || producer->gave_up || !try_push(producer, record, payload))
+        emit_slowly(record, payload);
 }
 
 struct reader {

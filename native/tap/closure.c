@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/texts.h"
+#include "base/thread_local.h"
 #include "device/resolver.h"
 #include "record/rings.h"
 #include "tap/arrays.h"
@@ -16,7 +17,7 @@ bool times_gpus;
 
 /* At an operator's start, this drops what was observed before. */
 static void emit(enum record_kind kind, uint64_t id, uint32_t error) {
-    struct running *running = &this_running;
+    struct running *running = ADDRESS_OF_LOCAL(this_running);
     struct record record = {.kind = (uint8_t)kind, .id = id, .detail = error};
     bool is_here = running->id == id, ends_timing = is_here && running->timing.stream;
     if (is_here) record.count = observations_take();
@@ -156,17 +157,17 @@ static void restore_deleted(const uintptr_t *outer) {
 void closure_receive(struct invocation *invocation) {
     struct closure *closure = invocation->function->storage[0];
     const struct closure *owner = closure->long_lived ? closure->long_lived : closure;
-    struct running *running = &this_running;
-    struct run run = {*invocation, *running, false};
-    run.call.function = &owner->original;
+    invocation->function = &owner->original;
     expected_call = NO_INNER_CALL; /* the operator's pushes are no part of an earlier one */
     if (!closure->id) {
         __attribute__((cleanup(restore_deleted))) uintptr_t outer = deleted_variable;
         deleted_variable = closure->deleted_variable;
-        convention_call(&run.call);
+        convention_call(invocation);
         return;
     }
 
+    struct running *running = ADDRESS_OF_LOCAL(this_running);
+    struct run run = {*invocation, *running, false};
     struct mx_callback on_start, on_complete;
     if (invocation->on_complete) {
         closure->on_complete = *invocation->on_complete;

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/texts.h"
+#include "base/thread_local.h"
 #include "record/calls.h"
 #include "record/rings.h"
 #include "tap/arrays.h"
@@ -25,14 +26,18 @@ static struct {
 static atomic_bool is_attached;
 static void (*refuse)(void);
 
-static void restore_expected(const enum inner_call *before) {
-    expected_call = *before;
+struct expectation {
+    enum inner_call *expected, afterwards;
+};
+
+static void end_expectation(const struct expectation *expectation) {
+    *expectation->expected = expectation->afterwards;
 }
 
 /* For the rest of the scope, exceptions included. A bulk's flush can nest in any push. */
-#define EXPECT(call, afterwards)                                                                   \
-    __attribute__((cleanup(restore_expected))) enum inner_call before = (afterwards);              \
-    expected_call = (call)
+#define EXPECT(place, call, afterwards)                                                            \
+    __attribute__((cleanup(end_expectation))) struct expectation ends = {place, afterwards};       \
+    *ends.expected = (call)
 
 static bool is_recorded(uint16_t flags) {
     return flags & (FLAG_MARKER | FLAG_BULK) ? current_mode() : wants_operators(this_call.flags);
@@ -60,7 +65,7 @@ static uint64_t next_push_id(void) {
 }
 
 static void announce(struct closure *closure, uint32_t name, const struct push *push) {
-    const struct call *call = &this_call;
+    const struct call *call = ADDRESS_OF_LOCAL(this_call);
     closure->id = next_push_id();
     closure->name = name;
     closure->flags = push->flags | call->flags;
@@ -103,17 +108,22 @@ static void push_sync(void *engine, struct mx_function *function, struct mx_cont
                       int priority, const char *name) {
     if (current_mode())
         wrap(function, false, property, &(struct push){name, 0, context, reads, writes});
-    EXPECT(INNER_PUSH_ASYNC, NO_INNER_CALL);
+    EXPECT(ADDRESS_OF_LOCAL(expected_call), INNER_PUSH_ASYNC, NO_INNER_CALL);
     original.push_sync(engine, function, context, reads, writes, property, priority, name);
 }
 
-/* The array's memory is freed in the operator that deletes its variable, perhaps much later. */
+/* The array's memory is freed in the operator that deletes its variable, perhaps much later.
+ *
+ * An array dies with its last reference. If the engine lags, a queued operator has that, and the
+ * program let go earlier. What a call lets go of, as `backward` does of its graph, counts as gone
+ * with its last use, since a lagging engine hides the difference. */
 static void wrap_deletion(struct mx_function *function, const struct mx_vector *writes) {
     if (!(current_mode() & MODE_MEMORY) || vector_size(writes) != 1 || !function->manager) return;
     struct closure *closure = closure_wrap(function, true);
     if (!closure) return;
     closure->deleted_variable = (uintptr_t)writes->begin[0];
-    rings_emit(&(struct record){.kind = REC_DELETE, .id = closure->deleted_variable}, NULL);
+    if (calls_is_between_dispatches())
+        rings_emit(&(struct record){.kind = REC_DELETE, .id = closure->deleted_variable}, NULL);
 }
 
 static void push_async(void *engine, struct mx_function *function, struct mx_context context,
@@ -121,10 +131,11 @@ static void push_async(void *engine, struct mx_function *function, struct mx_con
                        int priority, const char *name, bool wait) {
     bool is_bulk = name && name[0] == 'I' && strcmp(name, "ImperativeBulk") == 0;
     if (property == PROPERTY_DELETE_VARIABLE) wrap_deletion(function, writes);
-    if (current_mode() && (is_bulk || expected_call != INNER_PUSH_ASYNC))
+    enum inner_call *expected = ADDRESS_OF_LOCAL(expected_call);
+    if (current_mode() && (is_bulk || *expected != INNER_PUSH_ASYNC))
         wrap(function, true, property,
              &(struct push){name, is_bulk ? FLAG_BULK : 0, context, reads, writes});
-    EXPECT(INNER_NEW_OPERATOR, is_bulk ? expected_call : NO_INNER_CALL);
+    EXPECT(expected, INNER_NEW_OPERATOR, is_bulk ? *expected : NO_INNER_CALL);
     original.push_async(engine, function, context, reads, writes, property, priority, name, wait);
 }
 
@@ -132,7 +143,8 @@ static void push_async(void *engine, struct mx_function *function, struct mx_con
 static void *new_operator(void *engine, struct mx_function *function, const struct mx_vector *reads,
                           const struct mx_vector *writes, int property, const char *name,
                           bool wait) {
-    if (expected_call != INNER_NEW_OPERATOR && function->manager) {
+    enum inner_call *expected = ADDRESS_OF_LOCAL(expected_call);
+    if (*expected != INNER_NEW_OPERATOR && function->manager) {
         struct segment *segment = segment_new(name ? name : "", reads, writes, property, wait);
         struct closure *closure = segment ? closure_wrap(function, true) : NULL;
         if (closure)
@@ -140,15 +152,15 @@ static void *new_operator(void *engine, struct mx_function *function, const stru
         else
             free(segment);
     }
-    expected_call = expected_call == INNER_NEW_OPERATOR ? INNER_PUSH : NO_INNER_CALL;
+    *expected = *expected == INNER_NEW_OPERATOR ? INNER_PUSH : NO_INNER_CALL;
     return original.new_operator(engine, function, reads, writes, property, name, wait);
 }
 
 /* NULL for one that PushAsync has made for a single run. */
 static struct closure *long_lived_closure(const struct mx_engine_operator *pushed,
-                                          struct mx_function *borrowed) {
+                                          enum inner_call expected, struct mx_function *borrowed) {
     struct closure *closure = closure_of(&pushed->function);
-    if (!closure && expected_call == NO_INNER_CALL) return closure_borrow(borrowed, pushed);
+    if (!closure && expected == NO_INNER_CALL) return closure_borrow(borrowed, pushed);
     return closure && closure->segment ? closure : NULL;
 }
 
@@ -156,14 +168,15 @@ static struct closure *long_lived_closure(const struct mx_engine_operator *pushe
  * of its own, which tells a skipped run from a late one. */
 static void push(void *engine, void *operator_handle, struct mx_context context, int priority,
                  bool profiling) {
+    enum inner_call *expected = ADDRESS_OF_LOCAL(expected_call);
     __attribute__((cleanup(function_destroy))) struct mx_function borrowed = {0}, function = {0};
     struct closure *long_lived =
-        current_mode() ? long_lived_closure(operator_handle, &borrowed) : NULL;
+        current_mode() ? long_lived_closure(operator_handle, *expected, &borrowed) : NULL;
     struct closure *closure = NULL;
     if (long_lived && wants_operators(this_call.flags))
         closure = closure_for_run(&function, long_lived);
     if (!closure) {
-        EXPECT(INNER_PUSH_ASYNC, NO_INNER_CALL);
+        EXPECT(expected, INNER_PUSH_ASYNC, NO_INNER_CALL);
         original.push(engine, operator_handle, context, priority, profiling);
         return;
     }
@@ -176,7 +189,7 @@ static void push(void *engine, void *operator_handle, struct mx_context context,
                        : text_intern(TEXT_OPERATOR, needs_name ? segment->name : "segment"),
              &(struct push){NULL, is_single ? 0 : FLAG_SEGMENT, context, &segment->reads,
                             &segment->writes});
-    EXPECT(INNER_NEW_OPERATOR, NO_INNER_CALL);
+    EXPECT(expected, INNER_NEW_OPERATOR, NO_INNER_CALL);
     original.push_async(engine, &function, context, &segment->reads, &segment->writes,
                         segment->property, priority, segment->name, segment->wait);
 }
