@@ -13,7 +13,11 @@ enum { HIGH_NUMBER = 700, MAX_OPEN = 16 };
 /* Old headers lack these. They are the same on every architecture. */
 enum { SYSCALL_CLOSE_RANGE = 436, UNSHARE_FIRST = 2 };
 
-static _Atomic(struct descriptor *) in_programs_table[MAX_OPEN];
+/* A forked child reads only the copies: an original may lie on the heap, which it finds wiped. */
+static struct entry {
+    _Atomic(const struct descriptor *) original;
+    struct descriptor copy;
+} in_programs_table[MAX_OPEN];
 static _Thread_local bool has_private_table;
 
 /* For kernels before 5.9. Copies that stayed open would keep the program's pipes from ending. */
@@ -52,10 +56,13 @@ bool descriptor_is_same_file(const struct descriptor *descriptor) {
            status.st_ino == descriptor->inode;
 }
 
-static void replace_entry(struct descriptor *old, struct descriptor *new) {
+static void replace_entry(const struct descriptor *old, const struct descriptor *new) {
     for (size_t i = 0; i < MAX_OPEN && !has_private_table; i++) {
-        struct descriptor *expected = old;
-        if (atomic_compare_exchange_strong(&in_programs_table[i], &expected, new)) return;
+        struct entry *entry = &in_programs_table[i];
+        const struct descriptor *expected = old;
+        if (!atomic_compare_exchange_strong(&entry->original, &expected, new)) continue;
+        if (new) entry->copy = *new;
+        return;
     }
 }
 
@@ -87,7 +94,10 @@ bool descriptor_adopt(struct descriptor *descriptor, int number) {
 
 bool descriptor_reopen(struct descriptor *descriptor, const char *path) {
     if ((descriptor->number = move_high(open_low(path, O_RDWR))) < 0) return false;
-    if (descriptor_is_same_file(descriptor)) return true;
+    if (descriptor_is_same_file(descriptor)) {
+        replace_entry(descriptor, descriptor);
+        return true;
+    }
     close(descriptor->number);
     descriptor->number = -1;
     errno = ENOENT;
@@ -101,7 +111,7 @@ void descriptor_close(struct descriptor *descriptor) {
 
 void descriptors_close_in_child(void) {
     for (size_t i = 0; i < MAX_OPEN; i++) {
-        struct descriptor *descriptor = in_programs_table[i];
-        if (descriptor) descriptor_close(descriptor);
+        struct entry *entry = &in_programs_table[i];
+        if (atomic_exchange(&entry->original, NULL)) descriptor_close(&entry->copy);
     }
 }

@@ -62,6 +62,31 @@ work(2)
     assert [recording["ended"] for recording in run.trace.recordings()] == ["exit", "exit"]
 
 
+def test_a_child_keeps_none_of_its_parents_locks_on_the_trace(tmp_path):
+    """They belong to the open file, so a copy would hold them after the parent's death."""
+    code = """
+def show_copies():
+    profiler.dump(False)
+    links = [os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd")]
+    print(sum(link.endswith("profile.json") for link in links), flush=True)
+def fork():
+    if not os.fork():
+        work(1)
+        show_copies()
+        os._exit(0)
+    os.wait()
+work(1)
+fork()
+os.closerange(3, 2000)
+taken = [os.dup2(1, number) for number in range(700, 710)]  # so the trace gets another number
+work(1)
+show_copies()
+fork()
+"""
+    run = profile(tmp_path, START + code, LD_PRELOAD=compile_c(tmp_path, KERNELS["neither"]))
+    assert run.stdout.split() == ["1", "1", "1"]
+
+
 def test_descriptors_that_are_reused_while_the_writer_is_at_work(tmp_path):
     code = """
 for _ in range(15):
