@@ -8,6 +8,7 @@ static const int FATAL[] = {SIGTERM, SIGINT,  SIGHUP,  SIGQUIT, SIGABRT,
 enum { FATAL_COUNT = sizeof FATAL / sizeof *FATAL };
 
 static atomic_bool is_unwatched;
+static _Atomic unsigned unwatchings; /* tells a handler of one that began and ended as it looked */
 
 static void at_signal(int number);
 
@@ -17,9 +18,11 @@ static sighandler_t handler_of(int number) {
 }
 
 static void at_signal(int number) {
+    unsigned before = unwatchings;
     bool was_unwatched = is_unwatched;
     sighandler_t current = handler_of(number);
-    bool is_ours = current == at_signal || (current == SIG_DFL && (was_unwatched || is_unwatched));
+    bool is_ours =
+        current == at_signal || (current == SIG_DFL && (was_unwatched || unwatchings != before));
     /* Or a later handler is calling the one that it replaced, which it would not for the default.
      */
     if (!is_ours) return;
@@ -103,6 +106,7 @@ void mxp_watch_signals(void) {
 
 void signals_unwatch(void) {
     is_unwatched = true;
+    unwatchings++;
     for (size_t i = 0; i < FATAL_COUNT; i++)
         replace_handler(FATAL[i], at_signal, (struct sigaction){.sa_handler = SIG_DFL});
 }

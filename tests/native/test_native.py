@@ -7,6 +7,7 @@ import functools
 import json
 import runpy
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -88,6 +89,10 @@ def test_the_listener_serves_a_window_while_the_program_pauses_and_resumes(run_p
 def test_a_full_batch_is_written_without_waiting_for_the_timer(run_program, tmp_path):
     run_program("full_batches", tmp_path / "trace.json")
     assert Trace(tmp_path / "trace.json").counts() == {"_plus_scalar": 8000}
+
+
+def test_a_signal_that_comes_while_a_library_loads_still_kills(run_program):
+    assert run_program("signal_while_loading").stdout == f"killed by {signal.SIGTERM:d}\n"
 
 
 def test_an_idle_process_shows_life_often_at_first_and_takes_little_room(run_program):
