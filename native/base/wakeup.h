@@ -24,6 +24,7 @@ static inline void wakeup_send(struct wakeup *wakeup) {
 static inline void wakeup_wait(struct wakeup *wakeup, uint64_t timeout_ns) {
     struct timespec timeout = clock_duration(timeout_ns);
     syscall(SYS_futex, &wakeup->is_sent, FUTEX_WAIT_PRIVATE, 0, &timeout, NULL, 0);
+    /* Not a store: reading a send that this erases is what shows the caller the sender's writes. */
     atomic_exchange(&wakeup->is_sent, 0);
 }
 

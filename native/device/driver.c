@@ -54,6 +54,8 @@ bool driver_open(void) {
            FIND(cuThreadExchangeStreamCaptureMode) && FIND(cuGetErrorString);
 }
 
+/* This and driver_close() each write one variable and then read the other's. Only the default
+ * ordering of atomics, and not release and acquire, makes at least one of them see the other. */
 bool driver_enter(void) {
     callers++;
     if (!is_closed) return true;
