@@ -17,7 +17,7 @@ static uint32_t describe(PyObject *type, PyObject *value) {
     return id;
 }
 
-/* The pending exception as a text id. It recordings pending. */
+/* The pending exception as a text id. It stays pending. */
 static uint32_t describe_exception(void) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);

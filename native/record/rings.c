@@ -11,7 +11,7 @@
 
 /* The first rings keep their memory. The others give each page back once it is read, so that a
  * program with hundreds of threads pays a page for each, and not a ring. */
-enum { KEPT_RINGS = 8, PAGE_RECORDS = 4096 / sizeof(struct record) };
+enum { KEPT_RINGS = 8 };
 enum { RING_BYTES = RING_RECORDS * sizeof(struct record) };
 
 struct slot {
@@ -75,15 +75,15 @@ static bool push(struct producer *producer, const struct record *record, const u
 
 static struct ring *ring_of(struct slot *slot, size_t number) {
     struct ring *ring = &slot->ring;
+    size_t used = slots_used; /* first, or a child could inherit a ring that it never reads */
+    while (used <= number && !atomic_compare_exchange_weak(&slots_used, &used, number + 1)) {
+    }
     if (ring->records) return ring;
     void *pages =
         mmap(NULL, RING_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED) return NULL;
     madvise(pages, RING_BYTES, MADV_NOHUGEPAGE);
     ring->records = pages;
-    size_t used = slots_used;
-    while (used <= number && !atomic_compare_exchange_weak(&slots_used, &used, number + 1)) {
-    }
     return ring;
 }
 
@@ -155,7 +155,7 @@ static void give_room_back(struct slot *slot, bool is_last_record) {
     uint64_t until = slot->position;
     if (slot - slots >= KEPT_RINGS) {
         uint64_t tail = atomic_load_explicit(&ring->tail, memory_order_relaxed);
-        until -= until % PAGE_RECORDS;
+        until -= until % ((size_t)getpagesize() / sizeof(struct record));
         if (!is_last_record && until - tail < RING_RECORDS / 4) return;
         size_t before_end = earlier(until - tail, RING_RECORDS - tail % RING_RECORDS);
         clear_pages(ring, tail % RING_RECORDS, before_end);

@@ -23,10 +23,11 @@ static struct function functions[MAX_FUNCTIONS];
 static struct frame frames[MAX_FRAMES];
 static atomic_bool is_full;
 
-/* For adding. Its holder has its signals blocked, and a fork waits for it. */
+/* For adding. Its holder has its signals blocked. An id is stored last, so a fork may come at
+ * any moment. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static uint16_t function_ids[FUNCTION_SLOTS];
-static uint32_t frame_ids[FRAME_SLOTS];
+static _Atomic uint16_t function_ids[FUNCTION_SLOTS];
+static _Atomic uint32_t frame_ids[FRAME_SLOTS];
 static uint32_t next_function = FIRST_FUNCTION, next_frame = 1;
 static sigset_t holders_signals;
 
@@ -42,10 +43,15 @@ static void unlock(void) {
     signals_restore(&signals);
 }
 
+/* A lock around the fork could enclose MXNet's handlers, whose new threads would get its mask. */
+static void unlock_in_child(void) {
+    pthread_mutex_init(&mutex, NULL);
+}
+
 __attribute__((constructor)) static void begin_tree(void) {
     functions[OUTER_FRAMES].name = "(outer frames)";
     functions[TOO_MANY_STACKS].name = "(too many stacks)";
-    pthread_atfork(lock, unlock, unlock);
+    pthread_atfork(NULL, NULL, unlock_in_child);
 }
 
 /* NULL where there is no room. */
@@ -67,8 +73,9 @@ static uint32_t find_function(struct function wanted) {
     }
     if (next_function == MAX_FUNCTIONS || !room_take(TEXT_FUNCTION, sizeof wanted))
         return NO_FUNCTION;
-    functions[next_function] = wanted;
-    return function_ids[slot] = (uint16_t)next_function++;
+    uint32_t id = next_function++;
+    functions[id] = wanted;
+    return function_ids[slot] = (uint16_t)id;
 }
 
 uint32_t mxp_function(const char *name, const char *filename, uint32_t first_line,
@@ -99,8 +106,9 @@ static uint32_t child(uint32_t parent, struct code_line at, uint32_t limit) {
     for (; frame_ids[slot %= FRAME_SLOTS]; slot++)
         if (!memcmp(&frames[frame_ids[slot]], &frame, sizeof frame)) return frame_ids[slot];
     if (!at.function || next_frame >= limit) return 0;
-    frames[next_frame] = frame;
-    return frame_ids[slot] = next_frame++;
+    uint32_t id = next_frame++;
+    frames[id] = frame;
+    return frame_ids[slot] = id;
 }
 
 static bool is_left_out(struct code_line at) {

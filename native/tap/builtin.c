@@ -188,26 +188,30 @@ void mxp_builtin_stop(void) {
     pthread_mutex_unlock(&mutex);
 }
 
+static atomic_bool has_started;
+static _Thread_local bool holds_for_fork;
+
 /* A fork in the middle of a dump would leave MXNet's lock taken in the child. */
 static void hold_for_fork(void) {
-    pthread_mutex_lock(&mutex);
+    if ((holds_for_fork = has_started)) pthread_mutex_lock(&mutex);
 }
 
 static void release_after_fork(void) {
-    pthread_mutex_unlock(&mutex);
+    if (holds_for_fork) pthread_mutex_unlock(&mutex);
+}
+
+/* Not at the start, which may come inside MXNet's handler of a fork: older glibcs would hang. */
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(hold_for_fork, release_after_fork, release_after_fork);
 }
 
 bool mxp_builtin_start(void) {
     static const struct thread thread = {"mxprof-builtin", keep_collecting};
-    static bool has_started_before;
     if (!find_functions()) return false;
     mxp_builtin_switch_off();
     /* A program that calls exit() from C destroys MXNet's profiler without a word to Python. */
-    if (!has_started_before &&
-        (atexit(mxp_builtin_stop) ||
-         pthread_atfork(hold_for_fork, release_after_fork, release_after_fork)))
-        return false;
-    has_started_before = true;
+    if (!has_started && atexit(mxp_builtin_stop)) return false;
+    has_started = true;
     state = (struct state){.is_on = true, .since = clock_now()};
     return thread_start_permanent(&thread);
 }

@@ -1,6 +1,7 @@
 #include "tap/elf.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -67,6 +68,17 @@ bool elf_contains(const struct elf *elf, const void *address) {
     return (uintptr_t)address - elf->base < elf->size;
 }
 
+/* Or one thread could protect a page again just before another writes to it. */
+static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
+
+static void unlock_in_child(void) {
+    pthread_mutex_init(&writing, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, unlock_in_child);
+}
+
 bool elf_write(const struct elf *elf, void **slot, void *value) {
     const Elf64_Phdr *loaded = elf_segment_at(elf, slot, PT_LOAD);
     const Elf64_Phdr *relro = elf_segment_at(elf, slot, PT_GNU_RELRO);
@@ -74,11 +86,12 @@ bool elf_write(const struct elf *elf, void **slot, void *value) {
     uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE), page = (uintptr_t)slot & -page_size;
     /* The loader protects only the whole pages of the RELRO segment. */
     bool is_protected = relro && page + page_size <= elf->base + relro->p_vaddr + relro->p_memsz;
-    if (is_protected && mprotect((void *)page, page_size, PROT_READ | PROT_WRITE) != 0)
-        return false;
-    __atomic_store_n(slot, value, __ATOMIC_RELEASE);
+    pthread_mutex_lock(&writing);
+    bool can_write = !is_protected || !mprotect((void *)page, page_size, PROT_READ | PROT_WRITE);
+    if (can_write) __atomic_store_n(slot, value, __ATOMIC_RELEASE);
     if (is_protected) mprotect((void *)page, page_size, PROT_READ);
-    return true;
+    pthread_mutex_unlock(&writing);
+    return can_write;
 }
 
 static void visit_imports_in(const struct elf *elf, struct relocations table, import_visitor *visit,

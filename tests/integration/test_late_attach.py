@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import OFF, forked, mxnet_release
+from harness import OFF, compile_c, forked, mxnet_release, profile
 
 pytestmark = pytest.mark.core
 
@@ -50,3 +50,54 @@ def test_a_symbol_that_is_bound_already_is_timed(tmp_path):
     trace = forked(tmp_path, script, **OFF).trace
     assert trace.counts() == {"exp": 3, "sin": 3}
     assert {span["args"]["layer"] for span in trace.spans("operator")} == {"first", "second"}
+
+
+def test_the_workers_that_mxnet_starts_after_a_fork_block_no_signal(tmp_path):
+    script = """
+        import os, pathlib, time
+        import mxnet as mx, mxprof
+        mxprof.attach()
+        tasks = pathlib.Path("/proc/self/task")
+        before = set(tasks.iterdir())
+        if not os.fork():
+            os._exit(0)
+        os.wait()
+        for task in set(tasks.iterdir()) - before:
+            while "sleeping" not in (task / "status").read_text():  # a new thread blocks all
+                time.sleep(0.01)
+            status = dict(line.split(":", 1) for line in (task / "status").read_text().splitlines())
+            if "mxprof" not in status["Name"]:
+                print(int(status["SigBlk"], 16))
+    """
+    assert set(forked(tmp_path, script, **OFF).stdout.split()) == {"0"}
+
+
+def test_attaching_while_another_thread_uses_the_engine(tmp_path):
+    """That thread patches the engine's table, which shares a page with those of the executors."""
+    dawdling = """
+        #include <sys/mman.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int mprotect(void *page, size_t size, int access) {
+            int result = syscall(SYS_mprotect, page, size, access);
+            if (size == getpagesize() && access & PROT_WRITE && syscall(SYS_gettid) != getpid())
+                usleep(200000);
+            return result;
+        }
+    """
+    script = """
+        import threading
+        import mxnet as mx, mxprof
+        x, is_attached = mx.nd.ones(3), threading.Event()
+        def work():
+            while not is_attached.is_set():
+                (x + 1).wait_to_read()
+        thread = threading.Thread(target=work)
+        thread.start()
+        mxprof.attach()
+        is_attached.set()
+        thread.join()
+        mx.nd.exp(x).wait_to_read()
+    """
+    run = profile(tmp_path, script, LD_PRELOAD=compile_c(tmp_path, dawdling), **OFF)
+    assert run.trace.counts()["exp"] == 1

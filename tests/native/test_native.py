@@ -68,6 +68,13 @@ def test_rings_under_many_threads(run_program):
     assert run_program("rings_stress").stdout == "720000 records\n"
 
 
+def test_rings_lose_nothing_where_pages_are_large(compiled, tmp_path):
+    wrapping = "-Wl,--wrap=mmap,--wrap=madvise,--wrap=getpagesize"
+    inputs = [HERE / "rings_stress.c", HERE / "large_pages.c", *compiled(ADDRESS).glob("*.o")]
+    succeed(tmp_path, ["cc", ADDRESS, *FLAGS, wrapping, *inputs, "-ldl", "-pthread", "-o", "test"])
+    assert succeed(tmp_path, ["setarch", "-R", "./test"]).stdout == "720000 records\n"
+
+
 def test_the_writer_loses_nothing_while_files_change(run_program, tmp_path):
     files = [tmp_path / f"{number}.json" for number in range(5)]
     run_program("writer_stress", "orderly", *files)
