@@ -215,7 +215,7 @@ bool collector_start(const struct mxp_run *run) {
     if (!copy_run(&collector->run, run)) return false;
     collector->apply = records_apply;
     struct timeline *timeline = &collector->program.timeline;
-    timeline->sink = timeline->memory.sink = recording_sink(&collector->program.recording);
+    timeline->sink = timeline->memory.sink = &collector->program.recording.sink;
     timeline->pid = (uint32_t)getpid();
     timeline->now = clock_now();
     recording_begin(&collector->program.recording, NULL, timeline);
@@ -344,7 +344,7 @@ bool collector_open_window(struct trace_file *file) {
     collector->window = window;
     collector->apply = pauses_apply_if_wanted;
     struct timeline *timeline = &window->timeline;
-    timeline->sink = timeline->memory.sink = recording_sink(&window->recording);
+    timeline->sink = timeline->memory.sink = &window->recording.sink;
     window_timeline_begin(timeline, program, file->origin);
     begin_recording(window, file);
     add_description(window);

@@ -39,9 +39,9 @@ static inline void add_place(const struct json_out *to, uint32_t tid) {
 static inline void add_head(const struct json_out *to, const char *opening, uint32_t category,
                             uint32_t name, uint32_t tid, uint64_t time) {
     buffer_add_text(to->text, opening);
-    add_text(to->text, category);
+    text_add_json(to->text, category);
     buffer_add_text(to->text, ",\"name\":");
-    add_text(to->text, name);
+    text_add_json(to->text, name);
     add_place(to, tid);
     buffer_add_text(to->text, ",\"ts\":");
     add_time(to, time);
@@ -201,7 +201,7 @@ void json_counter(const struct json_out *to, const struct counter *counter, uint
                   int64_t value) {
     add_head(to, "{\"ph\":\"C\",\"cat\":", counter->category, counter->name, to->pid, time);
     buffer_add_text(to->text, ",\"args\":{");
-    add_text(to->text, counter->key);
+    text_add_json(to->text, counter->key);
     buffer_add_text(to->text, ":");
     json_integer(to->text, value);
     buffer_add_text(to->text, "}},\n");
@@ -377,9 +377,9 @@ void json_sum(const struct json_out *to, const struct sum *sum) {
     size_t start = out->length;
     open_metadata(to, "mxprof_totals", to->pid);
     buffer_add_text(out, "{\"cat\":");
-    add_text(out, category_text(key->category, key->detail));
+    text_add_json(out, category_text(key->category, key->detail));
     buffer_add_text(out, ",\"name\":");
-    add_text(out, key->name);
+    text_add_json(out, key->name);
     buffer_add_text(out, ",");
     struct origin origin = {key->src, key->layer, .stack = key->stack, .custom = key->custom};
     add_identity(

@@ -80,7 +80,7 @@ static void add_cost(struct buffer *out, const struct cost *cost) {
 }
 
 static void add_level(struct buffer *out, const struct level *level) {
-    add_text(out, level->name);
+    text_add_json(out, level->name);
     add_number_member(out, ":[", (uint64_t)level->low);
     add_number_member(out, "", (uint64_t)(level->mean + 0.5));
     json_unsigned(out, (uint64_t)level->high);
@@ -88,7 +88,7 @@ static void add_level(struct buffer *out, const struct level *level) {
 }
 
 static void add_held(struct buffer *out, const struct held_level *held, size_t lines) {
-    add_text(out, held->device);
+    text_add_json(out, held->device);
     add_number_member(out, ":{\"peak_bytes\":", held->peak);
     add_number_member(out, "\"bytes\":", held->bytes);
     buffer_add_text(out, "\"lines\":[");

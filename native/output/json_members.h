@@ -9,10 +9,6 @@
 /* Up to where its `args` begin. */
 void open_metadata(const struct json_out *to, const char *name, uint32_t tid);
 
-static inline void add_text(struct buffer *out, uint32_t id) {
-    text_add_json(out, id);
-}
-
 /* A rank may have started before the run whose file it shares. */
 static inline uint64_t since_origin(const struct json_out *to, uint64_t time) {
     return (int64_t)(time - to->origin) > 0 ? time - to->origin : 0;
@@ -31,7 +27,7 @@ static inline void close_list(struct buffer *out, const char *closing) {
 static inline void add_text_member(struct buffer *out, const char *key, uint32_t text) {
     if (!text) return;
     buffer_add_text(out, key);
-    add_text(out, text);
+    text_add_json(out, text);
     buffer_add_text(out, ",");
 }
 

@@ -95,7 +95,7 @@ void json_out_of_memory(const struct json_out *to, const struct out_of_memory *f
 static void add_peak(const struct json_out *to, const struct device *device,
                      const struct owner_limits *limits) {
     struct buffer *out = to->text;
-    add_text(out, device->name);
+    text_add_json(out, device->name);
     add_number_member(out, ":{\"peak_bytes\":", device->usage.peak);
     buffer_add_text(out, "\"peak_ts\":");
     add_time(to, device->peak_time);

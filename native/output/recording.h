@@ -29,9 +29,6 @@ struct recording {
 /* Ends the one before, whose last part must have been submitted. */
 void recording_begin(struct recording *recording, struct trace_file *file,
                      const struct timeline *timeline);
-static inline struct sink *recording_sink(struct recording *recording) {
-    return &recording->sink;
-}
 /* Lines of JSON that say who this process is. */
 void recording_describe(struct recording *recording, const struct buffer *events);
 
