@@ -231,7 +231,8 @@ def test_the_manuals_query_finds_a_stack_in_a_merged_and_cut_trace(tmp_path):
         trace.show_stacks().write(tmp_path / host)
     inputs, cut = [str(tmp_path / "alpha"), str(tmp_path / "beta")], tmp_path / "cut.json"
     assert main(["merge", *inputs, "--time", "0.005:", "-o", str(cut)]) == 0
-    (statement,) = re.findall("(?s)```sql(.*?)```", (ROOT / "docs/flame-graph.md").read_text())
+    page = (ROOT / "docs/reference/viewers.md").read_text()
+    (statement,) = re.findall("(?s)```sql(.*?)```", page)
     problems, rows = query(cut, PROBLEMS, statement)
     assert problems == []
     assert [row["frame"] for row in rows] == [f"beta (a.py:{line})" for line in range(1, 13)]
