@@ -1,4 +1,4 @@
-"""Builds traces with known contents, in the layout of docs/trace-format.md."""
+"""Builds traces with known contents, in the layout of docs/reference/trace-format.md."""
 
 import json
 import re

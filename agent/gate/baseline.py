@@ -1,4 +1,4 @@
-"""A profile as a file to commit; docs/ci.md describes the format.
+"""A profile as a file to commit; docs/reference/json.md describes the format.
 
 Each row has a line of text to itself, and stands under its source line, so that a change to the
 program makes a small change to the file.

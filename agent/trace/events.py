@@ -1,4 +1,4 @@
-"""A trace's contents as typed records; docs/trace-format.md gives their meaning.
+"""A trace's contents as typed records; see docs/reference/trace-format.md.
 
 Times are microseconds. msgspec reads these annotations at run time, so they use `typing`'s
 spellings, which Python 3.8 can evaluate.

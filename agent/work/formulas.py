@@ -1,4 +1,4 @@
-"""The table of formulas. docs/work.md says what they count, and how to add one."""
+"""The table of formulas. docs/reference/summary.md says what they count."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-/* What happened in a stretch of time, in constant room. docs/trace-format.md has the meanings. */
+/* What happened in a stretch of time, in constant room. See docs/reference/trace-format.md. */
 #ifndef MXPROF_INTERVAL_H
 #define MXPROF_INTERVAL_H
 

@@ -1,4 +1,4 @@
-/* Builds all the JSON of docs/trace-format.md, with one event on a line. */
+/* Builds all the JSON of docs/reference/trace-format.md, with one event on a line. */
 #ifndef MXPROF_JSON_EVENTS_H
 #define MXPROF_JSON_EVENTS_H
 

@@ -12,7 +12,7 @@ from mxprof.analysis.span_table import SpanTable
 from mxprof.analysis.summary import summarize
 from mxprof.trace import Trace
 
-# docs/work.md has the sources. The first three are published as multiply-adds.
+# docs/reference/summary.md has the sources. The first three are published as multiply-adds.
 PUBLISHED_FLOPS = {
     "resnet50_v1": 2 * 3877.95e6,
     "vgg16": 2 * 15.47e9,
