@@ -93,7 +93,8 @@ class _Table(NamedTuple):
 
 def _dense_gradient(subject: Subject) -> Iterator[Finding]:
     tables = list(_wasteful_tables(subject))
-    group = sorted({runs for table in tables for runs in table.users}, key=lambda runs: -runs.us)
+    users = {runs for table in tables for runs in table.users}
+    group = [runs for runs in subject.operators if runs in users]
     stake_ms = subject.engine_stake_ms(total_ms(group))
     if not group or subject.time.share(stake_ms) < DENSE_GRADIENT_SHARE:
         return
