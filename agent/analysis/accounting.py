@@ -108,6 +108,7 @@ class Accountant:
         in_draws: list[_LoaderCall] = []
         in_loader = in_fetches
         dispatches, model_call, wait = Kind.DISPATCH, Kind.MODEL_CALL, Kind.WAIT
+        push = Kind.PUSH
         drawing = account.samples and account.samples.drawing
         draws = drawing.by_id if drawing else None
         draw: Draw | None = None
@@ -156,7 +157,7 @@ class Accountant:
                     continue
                 if outer is Kind.COLLECTIVE and kind is dispatches:
                     account.communication -= call_end - call_start
-                elif outer in (dispatches, Kind.PUSH) and kind in (dispatches, wait):
+                elif outer in (dispatches, push) and kind in (dispatches, wait):
                     dispatch -= call_end - call_start
                 else:
                     continue
@@ -164,7 +165,7 @@ class Accountant:
             tally = tallies[site]
             tally.count += began_here
             tally.us += us + gap
-            if kind is dispatches or kind is Kind.PUSH:
+            if kind is dispatches or kind is push:
                 dispatch += us
             elif kind is wait:
                 dispatch += self._add_wait(account, site, details, us, length, began_here)
@@ -208,7 +209,7 @@ class Accountant:
             return 0.0
         details, share, rest = self._process.details, us / length, us
         # Gluon's functions first copy the parameters that they save, with operators.
-        saves_copies = (site.args.via or "").endswith((".save_parameters", ".export"))
+        saves_copies = site.args.via and site.args.via.endswith((".save_parameters", ".export"))
         for cause, cause_us in details.waited_for(number):
             cause_us = min(max(cause_us * share, 0.0), rest)
             rest -= cause_us
@@ -265,7 +266,7 @@ class Accountant:
         """How long the engine worked for a loader's own threads."""
         total, sites = 0.0, self._process.sites
         for calls in map(self._process.calls, self._loader_threads):
-            rows = calls.rows(calls.position(start), calls.position(end))
+            rows = calls.rows_in(start, end)
             total += self._loader_waits((sites[n], extra, us, us) for _, us, extra, n in rows)[0]
         return total
 

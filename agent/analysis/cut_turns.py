@@ -56,7 +56,7 @@ def steps_in_iteration(process: ProcessRun, loop: Loop) -> float:
     count = 0
     for thread, since, until in inner or turns:
         table = tables[thread]
-        sites = table.sites[table.position(since + 0.01) : table.position(until + 0.01)]
+        sites = table.sites[table.starting_in(since + 0.01, until + 0.01)]
         count += sum(map(numbers.__contains__, sites))
     ratio = count / len(inner or turns)
     return ratio if ratio > _MERGED else 1.0

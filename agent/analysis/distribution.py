@@ -6,7 +6,7 @@ import bisect
 import itertools
 import math
 from array import array
-from typing import Callable, Iterable
+from typing import Callable, Iterable, Sequence
 
 EXACT_UP_TO = 256
 RELATIVE_ERROR = 0.01
@@ -52,12 +52,12 @@ class Distribution:
         self._values = array("d")
         self._buckets: dict[int, int] = {}
 
-    def extend(self, values: Iterable[float]) -> None:
-        before = len(self._values)
-        self._values.extend(values)
-        self.count += len(self._values) - before
-        if len(self._values) > EXACT_UP_TO:
-            self._move_to_buckets()
+    def extend(self, values: Sequence[float]) -> None:
+        self.count += len(values)
+        if len(self._values) + len(values) > EXACT_UP_TO:
+            self._move_to_buckets(values)
+        else:
+            self._values.extend(values)
 
     def quantile(self, fraction: float) -> float | None:
         return _interpolate(self._ranked, self.count, fraction) if self.count else None
@@ -73,8 +73,8 @@ class Distribution:
         middle = _RATIO**bucket * (1 - RELATIVE_ERROR)
         return middle if middle > _SMALLEST * _RATIO else 0.0
 
-    def _move_to_buckets(self) -> None:
-        values, start = sorted(self._values), 0
+    def _move_to_buckets(self, more: Sequence[float] = ()) -> None:
+        values, start = sorted([*self._values, *more]), 0
         while start < len(values):
             bucket = math.ceil(math.log(max(values[start], _SMALLEST)) / _LOG_RATIO)
             end = bisect.bisect_right(values, _RATIO**bucket, start + 1)

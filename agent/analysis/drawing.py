@@ -10,7 +10,7 @@ from ..trace.kinds import Kind
 from .periods import Period
 from .run import ProcessRun, Site, calls_model
 from .samples import sampled_in
-from .stacks import MXNET, USER, Function, Inherited, Stack
+from .stacks import MXNET, USER, Function, Inherited, Stack, frames_of
 
 # One call of a function: the stack of its caller, and the function.
 _Call = Tuple[Optional[Stack], Function]
@@ -54,16 +54,11 @@ class Drawing:
     ) -> None:
         self._loop, self._trains = loop, trains
         self._model_lines: dict[_Call, int] = {}  # the first line that leads to a model
-        self._outside_models = Inherited[Tuple[Optional[Stack], bool]]((None, False), _until_model)
-        seen: set[Stack] = set()
-        for stack in _model_stacks(process, stretches):
-            outside = self._outside_models[stack][0]
-            for frame in outside.outwards() if outside else ():
-                if frame in seen:
-                    break
-                seen.add(frame)
-                call = (frame.parent, frame.function)
-                self._model_lines[call] = min(self._model_lines.get(call, frame.line), frame.line)
+        outside_models = Inherited[Tuple[Optional[Stack], bool]]((None, False), _until_model)
+        callers = (outside_models[stack][0] for stack in _model_stacks(process, stretches))
+        for frame in frames_of(filter(None, callers)):
+            call = (frame.parent, frame.function)
+            self._model_lines[call] = min(self._model_lines.get(call, frame.line), frame.line)
         self.spine = {function for _, function in self._model_lines}
         self._draws = Inherited[Optional[Draw]](None, self._of_frame)
         self.by_id = _Draws(self, process)
@@ -133,7 +128,7 @@ def _model_stacks(process: ProcessRun, stretches: Iterable[tuple[int, Period]]) 
     pairs: set[tuple[int, int]] = set()
     for thread, (start, end) in stretches:
         calls = process.calls(thread)
-        rows = slice(calls.position(start), calls.position(end))
+        rows = calls.starting_in(start, end)
         pairs.update(zip(calls.sites[rows], calls.stacks[rows]))
     models = sorted(pair for pair in pairs if calls_model(process.sites[pair[0]]))
     names = {_model_of(process.sites[site]) for site, _ in models}

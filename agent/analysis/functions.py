@@ -11,7 +11,7 @@ from .attribution import Attribution, actor
 from .feeders import waits_for_engine, waits_for_others
 from .results import CalleeRow, FunctionRow, ms
 from .samples import Sampled, sampled
-from .stacks import Function, Stack
+from .stacks import Function, Stack, frames_of
 from .tally import MAX_ROWS
 from .window import Selection
 
@@ -101,15 +101,10 @@ def _row(function: Function, times: _Times) -> FunctionRow:
 
 
 def total_times(stacks: dict[Stack, float]) -> dict[Function, float]:
-    """A recursion counts once. It walks the tree, since deep stacks share most of their frames."""
+    """A recursion counts once."""
     children: dict[Stack | None, list[Stack]] = collections.defaultdict(list)
-    seen: set[Stack] = set()
-    for stack in stacks:
-        for frame in stack.outwards():
-            if frame in seen:
-                break
-            seen.add(frame)
-            children[frame.parent].append(frame)
+    for frame in frames_of(stacks):
+        children[frame.parent].append(frame)
     totals: dict[Function, float] = collections.defaultdict(float)
     entered: dict[Function, tuple[Stack, float]] = {}  # its outermost open frame, and the time then
     so_far = 0.0

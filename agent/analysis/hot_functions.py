@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import collections
 import enum
-from typing import Callable, Hashable, Iterable, NamedTuple, Sequence, TypeVar
+from typing import Callable, Hashable, Iterable, NamedTuple, Optional, Sequence, TypeVar
 
 from ..trace.events import GIL, RUNNING
 from .attribution import Attributions, actor, is_plumbing, past_plumbing
 from .feeders import waits_for_engine, waits_for_others
 from .functions import total_times
 from .samples import Sampled, time_of
-from .stacks import MXNET, USER, Function, Stack
+from .stacks import MXNET, USER, Function, Inherited, Stack, frames_of
 
 K = TypeVar("K", bound=Hashable)
 
@@ -72,7 +72,11 @@ def hot_functions(
     whole = time_of(samples)
     hot = _ranked(charges, is_loop, whole)
     if hot and hot[0].share < _LEAST_OWN_SHARE and (caller := _common_caller(charges, is_loop)):
-        hot = _ranked([_charged_to(caller, charge) for charge in charges], is_loop, whole)
+        in_caller = Inherited[Optional[Stack]](
+            None, lambda outer, frame: frame if frame.function == caller else outer
+        )
+        charges = [own._replace(frame=in_caller[own.stack] or own.frame) for own in charges]
+        hot = _ranked(charges, is_loop, whole)
     return hot
 
 
@@ -121,8 +125,12 @@ def _heaviest(charges: Iterable[_Charge], key: Callable[[_Charge], K]) -> tuple[
 
 
 def _callee(charge: _Charge) -> Function | None:
-    frames = (frame for frame in charge.stack.outwards() if frame.parent is charge.frame)
-    return next((frame.function for frame in frames), None)
+    callee = None
+    for frame in charge.stack.outwards():
+        if frame is charge.frame:
+            break
+        callee = frame.function
+    return callee
 
 
 def _activity(charge: _Charge) -> Activity:
@@ -144,15 +152,7 @@ def _common_caller(charges: list[_Charge], is_loop: Callable[[Stack], bool]) -> 
         stacks[charge.stack] += charge.sample.us
     totals, least = total_times(stacks), _MOST * sum(stacks.values())
     frames = [
-        frame
-        for stack in stacks
-        for frame in stack.outwards()
-        if frame.function.owner == USER and totals[frame.function] >= least
+        f for f in frames_of(stacks) if f.function.owner == USER and totals[f.function] >= least
     ]
     innermost = min(frames, key=lambda frame: (totals[frame.function], -frame.depth), default=None)
     return innermost.function if innermost and not is_loop(innermost) else None
-
-
-def _charged_to(function: Function, charge: _Charge) -> _Charge:
-    frames = (frame for frame in charge.stack.outwards() if frame.function == function)
-    return charge._replace(frame=next(frames, charge.frame))

@@ -17,7 +17,7 @@ from .periods import Periods, union
 from .run import ProcessRun
 from .span_table import SpanTable
 from .thread_steps import INFERENCE, Entry, LoopKey, ThreadSteps, loop_lines
-from .turns import Pattern, ThreadTurns
+from .turns import Pattern, ThreadTurns, Turn
 
 # A loop serves requests where its thread sleeps between turns for this share of its time.
 ASLEEP_SHARE = 0.05
@@ -78,7 +78,10 @@ class Loop:
         part = copy.copy(self)
         for name in _COLUMNS:
             column: array[Any] = getattr(self, name)
-            setattr(part, name, array(column.typecode, map(column.__getitem__, rows)))
+            if isinstance(rows, range):
+                setattr(part, name, column[rows.start : rows.stop : rows.step])
+            else:
+                setattr(part, name, array(column.typecode, map(column.__getitem__, rows)))
         part.has_warm_up = self.has_warm_up and 0 in rows[:1]
         return part
 
@@ -132,17 +135,15 @@ def _add_entry(loop: Loop, thread: int, steps: ThreadSteps, entry: Entry) -> Non
     loop.threads.extend(itertools.repeat(thread, entry.size))
 
 
-def _add_turns(
-    loop: Loop, turns: Iterable[tuple[float, float, float]], sleeps: list[float]
-) -> float:
+def _add_turns(loop: Loop, turns: Iterable[Turn], sleeps: list[float]) -> float:
     """`sleeps` counts the turns after a sleep, and sums the sleeps and the gaps between turns."""
     before = None
     for begin, end, asleep in turns:
         since = min(begin, end) if before is None else before
-        before = max(end, since)
+        before = end if end > since else since
         loop.since.append(since)
         loop.until.append(before)
-        loop.durations.append(max(end - begin, 0.0))
+        loop.durations.append(end - begin if end > begin else 0.0)
         sleeps[2] += begin - since
         if asleep and begin > since:
             sleeps[0] += 1

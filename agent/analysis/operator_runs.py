@@ -40,7 +40,7 @@ def operator_runs(process: ProcessRun, periods: Periods) -> list[Runs]:
     table = SpanTable(process.operators)
     found: dict[int, array[float]] = collections.defaultdict(lambda: array("d"))
     for start, end in periods:
-        rows = slice(table.position(start), table.position(end))
+        rows = table.starting_in(start, end)
         for number, us in zip(table.sites[rows], table.durations[rows]):
             found[number].append(us)
     runs = [

@@ -125,11 +125,11 @@ def _clock(
     for end, last_operator in zip(reversed(ends), reversed(done)):
         # An operator that outlasts a later iteration did not hold the loop up.
         if last_operator <= finish:
-            finish = max(end, last_operator)
+            finish = end if end > last_operator else last_operator
         elif not was_behind:
             finish = end
         was_behind = finish > end
-        clock.append(max(finish, start))
+        clock.append(finish if finish > start else start)
     clock.append(start)
     clock.reverse()
     # The engine mixes the operators of queued iterations, so those share their time by work.

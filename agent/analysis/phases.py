@@ -92,6 +92,9 @@ class Phases:
             phases += (phase for phase in one_off if window.chooses(phase.kind, phase.src))
         return sorted(phases, key=lambda phase: -phase.wall)
 
+    def has_any(self, window: Window) -> bool:
+        return bool(self.loops_in(window) or self.within(window))
+
     def selection(self, window: Window) -> Selection:
         started = Periods([window.period(self._run_start)]) if window.time else None
         queued = None

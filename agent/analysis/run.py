@@ -66,9 +66,9 @@ class CallDetails:
         self.causes: list[Cause] = []  # without their times, so that equal ones are one object
         self.cause_us = array("d")
 
-    def waited_for(self, number: int) -> Iterator[tuple[Cause, float]]:
+    def waited_for(self, number: int) -> Iterable[tuple[Cause, float]]:
         first, last = self.first_cause[number], self.first_cause[number + 1]
-        return zip(self.causes[first:last], self.cause_us[first:last])
+        return zip(self.causes[first:last], self.cause_us[first:last]) if first < last else ()
 
 
 class ProcessRun:

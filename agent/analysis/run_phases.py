@@ -56,7 +56,7 @@ class RunPhases(NamedTuple):
         windows = {pid: late[pid].window if pid in late else window for pid in by_weight}
         candidates = looping if by_weight[0] in looping else by_weight
         leader = next(
-            (pid for pid in candidates if late.get(pid) or self.by_pid[pid].within(windows[pid])),
+            (pid for pid in candidates if late.get(pid) or self.by_pid[pid].has_any(windows[pid])),
             None,
         )
         if leader is None:

@@ -145,6 +145,8 @@ class _Scanner:
     def add_spans(self, spans: list[Span]) -> None:
         # This loop sees every span, so the common kinds are handled in place.
         sites, pack, with_allocations = self._sites, ROW_WITH_STACK.pack, self._with_allocations
+        # On Python 3.11, looking a member up in its enum costs as much as a call.
+        wait, step, layer_call = Kind.WAIT, Kind.STEP, Kind.LAYER_CALL
         pid = tid = None
         for span in spans:
             if span.pid != pid:
@@ -158,16 +160,17 @@ class _Scanner:
             if kind in _ENGINE:
                 if a.copy_to:
                     site = sites.of_copy(span)
-                process.operators += pack(span.ts, span.dur, _queueing(a), site.number, a.stack)
+                queueing = int(a.queued) if 0.0 <= a.queued < 2e9 else _queueing(a)
+                process.operators += pack(span.ts, span.dur, queueing, site.number, a.stack)
             elif kind in _CALLS and a.custom is None:
                 if span.tid != tid:
                     tid = span.tid
                     calls = process.threads.setdefault(tid, bytearray())
-                details = self._add_details(process, a) if a.asleep or kind is Kind.WAIT else 0
+                details = self._add_details(process, a) if a.asleep or kind is wait else 0
                 calls += pack(span.ts, span.dur, details, site.number, a.stack)
-            elif kind is Kind.STEP:
+            elif kind is step:
                 self._add_step(process, span)
-            elif kind is not Kind.LAYER_CALL:
+            elif kind is not layer_call:
                 self._add_rare(process, span, site)
             if a.error is not None:
                 process.errors += ROW.pack(span.ts, 0.0, 0, sites.in_full(span).number)
@@ -191,9 +194,10 @@ class _Scanner:
     def _add_step(self, process: ProcessRun, span: Span) -> None:
         a, end = span.args, span.ts + span.dur
         key = (a.kind, a.src, a.loop, a.model, a.replaces, a.reentered, a.nested, a.is_for)
-        site = self._step_sites.get(key) or self._sites.in_full(span)
-        if len(self._step_sites) < MAX_SITES:
-            self._step_sites[key] = site
+        if (site := self._step_sites.get(key)) is None:
+            site = self._sites.in_full(span)
+            if len(self._step_sites) < MAX_SITES:
+                self._step_sites[key] = site
         steps = process.steps.setdefault(a.thread, bytearray())
         steps += ROW.pack(end, span.dur, a.index & _MAX_EXTRA, site.number)
         if not a.thread:
@@ -234,7 +238,10 @@ class _Scanner:
 
     def add_counter(self, counter: Counter) -> None:
         process = self._process(counter.pid)
-        process.start, process.end = min(process.start, counter.ts), max(process.end, counter.ts)
+        if counter.ts < process.start:
+            process.start = counter.ts
+        if counter.ts > process.end:
+            process.end = counter.ts
         if counter.cat == kinds.MEMORY_COUNTER:
             curve = _curve_of(process.memory, counter.name.replace("Memory: ", "", 1))
         elif counter.cat == kinds.POOL_COUNTER:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import collections
 import itertools
 import operator
 import struct
 from typing import Iterable, Iterator, MutableSequence, Sequence, Tuple, cast
+
+from .periods import Periods
 
 # The start, the duration, a number whose meaning depends on the table, and the site's number.
 ROW = struct.Struct("=ddii8x")
@@ -52,9 +55,29 @@ class SpanTable:
         """The number of rows that start before `time`."""
         return bisect.bisect_left(self.starts, time)
 
+    def starting_in(self, start: float, end: float) -> slice:
+        return slice(self.position(start), self.position(end))
+
+    def rows_in(self, start: float, end: float) -> Iterator[Row]:
+        """Those that start in that time."""
+        return self.rows(self.position(start), self.position(end))
+
     def bounds(self, start: float, end: float) -> tuple[int, int]:
         """Of the rows that start in that time, and the one before, which may reach into it."""
         return max(self.position(start) - 1, 0), self.position(end)
+
+    def within(self, periods: Periods) -> SpanTable:
+        """The rows that start in them."""
+        near = periods.between(self.starts[0], self.starts[-1] + 1) if self else ()
+        slices = itertools.starmap(self.starting_in, near)
+        parts = [self.data[rows.start * ROW.size : rows.stop * ROW.size] for rows in slices]
+        return SpanTable(parts[0] if len(parts) == 1 else b"".join(parts))
+
+    def durations_by_site(self, rows: slice) -> dict[int, list[float]]:
+        found = collections.defaultdict(list)
+        for number, duration in zip(self.sites[rows], self.durations[rows]):
+            found[number].append(duration)
+        return found
 
     def where(self, chosen: Iterable[object]) -> bytearray:
         return self._gather(itertools.compress(itertools.count(), chosen))

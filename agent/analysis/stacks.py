@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Callable, Dict, Iterator, NamedTuple, Optional, TypeVar
+from typing import Callable, Dict, Iterable, Iterator, NamedTuple, Optional, TypeVar
 
 from msgspec import Struct
 
@@ -108,6 +108,17 @@ class Stack(Struct, eq=False, gc=False):
 
     def __repr__(self) -> str:
         return f"<Stack {self.label}>"
+
+
+def frames_of(stacks: Iterable[Stack]) -> Iterator[Stack]:
+    """Each once, since deep stacks share most of their frames."""
+    seen: set[Stack] = set()
+    for stack in stacks:
+        for frame in stack.outwards():
+            if frame in seen:
+                break
+            seen.add(frame)
+            yield frame
 
 
 class Inherited(Dict[Optional[Stack], T]):

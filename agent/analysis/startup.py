@@ -71,7 +71,7 @@ def _trial_calls(phases: Phases, thread: int, start: float, end: float) -> Perio
     process, found, line = phases.process, [], None
     calls = process.calls(thread)
     limit = min((loop.since[0] for loop in phases.loops), default=-math.inf)
-    for began, length, _, number in calls.rows(calls.position(start), calls.position(end)):
+    for began, length, _, number in calls.rows_in(start, end):
         site = process.sites[number]
         line = site.args.src if site.kind is Kind.MODEL_CALL else line
         is_its_wait = site.kind is Kind.WAIT and line and site.args.src == line

@@ -145,7 +145,7 @@ class LoopRanges:
             sign = -1 if loop.key == self._phase.key else 1
             periods = union(zip(loop.starts, loop.finishes))
             for table, (start, end) in itertools.product(process.span_tables(), periods):
-                for number in table.sites[table.position(start) : table.position(end)]:
+                for number in table.sites[table.starting_in(start, end)]:
                     balance[self._keys[number]] += sign
             for thread in set(loop.threads):
                 for own in sampled_in(process, thread, periods):
@@ -182,10 +182,7 @@ class LoopRanges:
             for start, end, own in cuts[first:]:
                 if start > table.starts[-1]:
                     break
-                rows = slice(table.position(start), table.position(end))
-                times: dict[int, list[float]] = collections.defaultdict(list)
-                for number, us in zip(table.sites[rows], table.durations[rows]):
-                    times[number].append(us)
+                times = table.durations_by_site(table.starting_in(start, end))
                 for number, durations in times.items():
                     if process.sites[number].kind not in _WITHOUT_COST:
                         found[own][self._keys[number]].add(len(durations), sum(durations))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import math
-from array import array
 from typing import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -32,13 +31,10 @@ _ROWS_AT_ONCE = 100_000
 _UNLISTED = (Kind.MODEL_CALL, Kind.LAYER_CALL, Kind.STEP, Kind.SETUP)
 
 
-def durations_by_site(process: ProcessRun, table: SpanTable) -> Iterator[tuple[Site, array[float]]]:
+def durations_by_site(process: ProcessRun, table: SpanTable) -> Iterator[tuple[Site, list[float]]]:
     """A site may come several times."""
     for first in range(0, len(table), _ROWS_AT_ONCE):
-        rows = slice(first, first + _ROWS_AT_ONCE)
-        found: dict[int, array[float]] = collections.defaultdict(lambda: array("d"))
-        for number, duration in zip(table.sites[rows], table.durations[rows]):
-            found[number].append(duration)
+        found = table.durations_by_site(slice(first, first + _ROWS_AT_ONCE))
         yield from ((process.sites[number], durations) for number, durations in found.items())
 
 

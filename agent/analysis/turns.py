@@ -11,7 +11,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import itertools
-from typing import Iterator, NamedTuple
+from typing import Iterator, NamedTuple, Tuple
 
 from ..trace.kinds import Kind
 from .run import ProcessRun, Site, calls_model, is_read
@@ -33,12 +33,8 @@ class Pattern(NamedTuple):
     openings: list[tuple[Site, int, int]]
 
 
-class Turn(NamedTuple):
-    """From its first call to the end of its last. `asleep` is how long the thread slept before."""
-
-    begin: float
-    end: float
-    asleep: float
+# The start of its first call, the end of its last, and how long the thread slept before it.
+Turn = Tuple[float, float, float]
 
 
 class ThreadTurns:
@@ -106,23 +102,26 @@ class ThreadTurns:
         has_call = opening < mark and (not entry.follows_pause or bool(has_woken))
         begin = starts[opening] if has_call else max(marked_from, not_before)
         slept = asleep[extras[opening]] if has_call else 0.0
-        tail, head, _ = pattern or Pattern([], [], [])
-        for step in range(entry.first + 1, entry.last):
-            next_mark = bisect.bisect_left(starts, marks[step], mark)
+        (tail, head, _), fetch = pattern or Pattern([], [], []), Kind.FETCH
+        for end, next_end in zip(marks[entry.first :], marks[entry.first + 1 : entry.last]):
             opening = mark + len(tail)
+            next_mark = opening + len(head)  # as in most turns, which spares them a search
+            if not (
+                next_mark < len(sites) and starts[next_mark - 1] < next_end <= starts[next_mark]
+            ):
+                next_mark = bisect.bisect_left(starts, next_end, mark)
             if not head or next_mark - opening != len(head) or sites[opening] is not head[0]:
                 opening = self._opening(mark, next_mark, pattern)
-            end = marks[step - 1]
             if opening > mark:
-                end = min(max(end, starts[opening - 1] + durations[opening - 1]), marks[step])
+                end = min(max(end, starts[opening - 1] + durations[opening - 1]), next_end)
             has_call = opening < next_mark
-            if has_call and sites[opening].kind is Kind.FETCH:  # which is the `for` itself
+            if has_call and sites[opening].kind is fetch:  # which is the `for` itself
                 end = max(end, starts[opening])
-            yield Turn(begin, end, slept)
+            yield begin, end, slept
             begin, slept = (starts[opening], asleep[extras[opening]]) if has_call else (end, 0.0)
             mark = next_mark
         end, after = marks[entry.last - 1], self._after_last_tail(mark, entry, pattern)
-        yield Turn(begin, max(end, calls.end(after - 1)) if after > mark else end, slept)
+        yield begin, max(end, calls.end(after - 1)) if after > mark else end, slept
 
     def _opening(self, first: int, last: int, pattern: Pattern | None) -> int:
         """The call that opens a turn, among those between two marks."""

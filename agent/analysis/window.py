@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
 import sys
 from typing import Iterator, NamedTuple
@@ -75,7 +75,7 @@ class Selection(NamedTuple):
     def periods(self) -> Periods:
         """When Python's part of the window ran."""
         limits = [own for own in (self.queued, self.started) if own is not None]
-        return limits[0] & limits[-1] if limits else Periods([(-math.inf, math.inf)])
+        return functools.reduce(Periods.__and__, limits or [Periods([(-math.inf, math.inf)])])
 
     def queued_rows(self, data: bytearray) -> SpanTable:
         """Of a table of the engine's work."""
@@ -88,14 +88,13 @@ class Selection(NamedTuple):
 
     def called_rows(self, data: bytearray) -> SpanTable:
         table = SpanTable(data)
-        if self.is_whole:
-            return table
-        return SpanTable(table.where(map(self.includes, table.starts, table.starts)))
+        for periods in (self.queued, self.started):
+            table = table if periods is None else table.within(periods)
+        return table
 
     def tables(self) -> Iterator[SpanTable]:
         """All its spans but for steps, the engine's first."""
         process = self.process
-        yield self.queued_rows(process.operators)
-        yield from map(
-            self.called_rows, itertools.chain(process.threads.values(), [process.others])
-        )
+        # Rows are in order of start, so choosing by that alone is far quicker.
+        yield (self.called_rows if self.queued is None else self.queued_rows)(process.operators)
+        yield from map(self.called_rows, (*process.threads.values(), process.others))

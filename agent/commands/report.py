@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 
 from ..analysis.flame import WeightedStacks
 from ..analysis.results import Summary
@@ -32,7 +33,13 @@ def page(summary: Summary, run: RunPhases | None, args: argparse.Namespace) -> s
 def run(args: argparse.Namespace) -> int:
     if is_same_file(args.trace, args.output):
         raise UserError(f"the report would replace the trace {args.trace}; name another with -o")
-    text = page(*read_input(args), args)
+    # Each view has objects for each frame. Frequent collections would search them again and again.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        text = page(*read_input(args), args)
+    finally:
+        gc.set_threshold(*thresholds)
     with replacing(args.output) as file:
         file.write(text.encode())
     print(f"Wrote {printable(args.output)}")

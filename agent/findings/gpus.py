@@ -156,7 +156,7 @@ def _recurring_preparation(subject: Subject, gpus: GpuWork) -> Iterator[Finding]
     table, steps = SpanTable(process.others), set()
     times: dict[Site, float] = collections.defaultdict(float)
     for start, end in subject.periods:
-        for began, us, _, number in table.rows(table.position(start), table.position(end)):
+        for began, us, _, number in table.rows_in(start, end):
             if began < end and process.sites[number].kind is Kind.PREPARATION:
                 times[process.sites[number]] += us / 1000
                 steps.add(bisect.bisect_left(loop.finishes, began))

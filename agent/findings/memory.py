@@ -189,7 +189,7 @@ def _process_growth(
 def _backlog(subject: Subject, loop: Loop) -> _Backlog | None:
     """The memory that steps held while they were queued, beyond what one step needs."""
     rows, process = loop.measured, subject.process
-    if loop.is_serving:
+    if loop.is_serving or loop.finishes == loop.until:  # Python never ran ahead
         return None
     finishes = loop.finishes[: rows.stop]
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import bisect
 import collections
+import itertools
+import operator
 import statistics
 from typing import Iterator, NamedTuple
 
@@ -50,7 +52,12 @@ def new_shapes(subject: Subject) -> NewShapes | None:
     if not loop or len(loop.measured) < _LEAST_STEPS or subject.process.gpus:
         return None
     steps, found = 0, {}
-    for row in loop.measured:
+    queued = subject.first_runs.queued
+    before, after = (
+        map(bisect.bisect_left, itertools.repeat(queued), own) for own in (loop.since, loop.until)
+    )
+    with_new = itertools.compress(itertools.count(), map(operator.lt, before, after))
+    for row in filter(loop.measured.__contains__, with_new):
         own = first_runs_in(subject, loop, row)
         steps += any(kinds.is_of_model(runs.site.name) for runs in own)
         found.update(own)

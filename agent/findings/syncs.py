@@ -93,7 +93,7 @@ def _comes_between_predictions(subject: Subject, read: Site) -> bool:
     process, (start, end) = subject.process, subject.periods.extent()
     between = others = 0
     for calls in map(process.calls, process.busiest_threads[:1]):
-        rows = calls.sites[calls.position(start) : calls.position(end)][:_CALLS_SEARCHED]
+        rows = calls.sites[calls.starting_in(start, end)][:_CALLS_SEARCHED]
         is_after_forward, reads = False, 0
         for site in map(process.sites.__getitem__, rows):
             if site is read:
