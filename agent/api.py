@@ -6,13 +6,13 @@ import argparse
 import contextlib
 import os
 import shutil
-import sys
 import tempfile
 from typing import Any, Iterator, Literal, NoReturn
 
 import msgspec
 
 from .analysis import results
+from .bootstrap import current_session
 from .commands import summary as command
 from .errors import UserError
 from .reports import in_place, wording
@@ -104,7 +104,7 @@ def _as_slice(window: object) -> object:
 @contextlib.contextmanager
 def _at_rest(path: str) -> Iterator[str]:
     """The path, or where this process is writing that file, a copy that is up to now."""
-    session = getattr(sys.modules.get("mxprof.capture.session"), "current", None)
+    session = current_session()
     if session is None or not session.output.is_writing(path):
         yield path
         return

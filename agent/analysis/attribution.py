@@ -48,7 +48,7 @@ class Attributions(Inherited[Attribution]):
             return Attribution(frame, frame, is_callback=is_callback)
         if not function.owner:
             return outer
-        if function.is_standard and function.name == "_bootstrap":
+        if function.is_bootstrap:
             return Attribution()  # the frames above a forked worker's are its parent's
         if (function.path, function.name) in self._loops:
             return Attribution(outer.user, frame, library=frame)
@@ -89,9 +89,4 @@ def actor(stack: Stack, attribution: Attribution) -> Stack:
 
 
 def past_plumbing(stack: Stack) -> Stack:
-    for frame in stack.outwards():
-        if frame.function.is_standard and frame.function.name == "_bootstrap":
-            break
-        if not is_plumbing(frame.function):
-            return frame
-    return stack
+    return next((frame for frame in stack.own_frames() if not is_plumbing(frame.function)), stack)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import statistics
 from typing import Iterator
 
-from .entries import key_of
-from .loops import Loop
-from .periods import Periods, union
+from .loops import Loop, clock_periods
+from .periods import Periods
 from .run import ProcessRun
 from .span_table import SpanTable
+from .thread_steps import LoopKey
 
 # With more steps than this in each iteration, they are an inner loop's.
 _MERGED = 1.2
@@ -39,7 +39,7 @@ def _calls_in_turns(process: ProcessRun, loop: Loop) -> Iterator[int]:
 
 def without_cut_turns(process: ProcessRun, rest: Periods, loops: list[Loop]) -> Periods:
     """What an excerpt has before its first whole turn and after its last is no one-off work."""
-    rest -= union(period for loop in loops for period in zip(loop.starts, loop.finishes))
+    rest -= clock_periods(loops)
     turn = max((2 * statistics.median(loop.durations) for loop in loops), default=0.0)
     edges = {*process.recorded.starts, *process.recorded.ends} - {process.end}
     return Periods(own for own in rest if own[1] - own[0] > turn or edges.isdisjoint(own))
@@ -52,7 +52,7 @@ def steps_in_iteration(process: ProcessRun, loop: Loop) -> float:
     inner = [own for own in turns if (own[0], own[1]) in ends and (own[0], own[2]) in begins]
     tables = {thread: SpanTable(process.steps.get(thread, b"")) for thread in set(loop.threads)}
     numbers = {n for own in tables.values() for n in set(own.sites)}
-    numbers = {n for n in numbers if key_of(process.sites[n]) == loop.key}
+    numbers = {n for n in numbers if LoopKey.of(process.sites[n].args) == loop.key}
     count = 0
     for thread, since, until in inner or turns:
         table = tables[thread]

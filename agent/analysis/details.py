@@ -11,7 +11,7 @@ from .feeders import find_feeders, waits_for_others
 from .hot_functions import HotFunction, hot_functions
 from .periods import Periods, union
 from .run import Run, Site
-from .samples import Sampled, sampled_in, time_of
+from .samples import Sampled, all_sampled_in, time_of
 from .span_table import SpanTable
 from .stacks import Stack
 from .step_ranges import CostKey, StepRange, key_of_sample
@@ -41,10 +41,9 @@ class Details:
 
     @functools.cached_property
     def samples(self) -> dict[CostKey | None, list[Sampled]]:
-        process, found = self.process, collections.defaultdict(list)
-        for thread in process.samples:
-            for sample in sampled_in(process, thread, self.periods):
-                found[key_of_sample(sample.stack, sample.state)].append(sample)
+        found = collections.defaultdict(list)
+        for sample in all_sampled_in(self.process, self.periods):
+            found[key_of_sample(sample.stack, sample.state)].append(sample)
         return found
 
     def waits_for_others(self, key: CostKey) -> bool:
@@ -70,7 +69,7 @@ class Details:
         times: dict[Stack | None, float] = collections.defaultdict(float)
         for sample in self.samples[key]:
             times[sample.stack] += sample.us
-        sites = {s.number for s in process.sites if (s.cat, s.name, s.args.src) == key}
+        sites = {s.number for s in process.sites if CostKey.of(s) == key}
         for table in process.span_tables() if sites else ():
             for _, us, _, number, stack in table.rows_with_stacks(*_last_rows(table, self.periods)):
                 if number in sites:
@@ -84,8 +83,7 @@ class Details:
         for start, us, _, number in table.rows(*_last_rows(table, self.periods)):
             site = sites[number]
             if site.signature and start in self.periods:
-                key = CostKey(site.cat, site.name, site.args.src)
-                times.setdefault(key, {}).setdefault(site, []).append(us)
+                times.setdefault(CostKey.of(site), {}).setdefault(site, []).append(us)
         return {key: _inputs(own) for key, own in times.items()}
 
 

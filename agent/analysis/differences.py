@@ -11,13 +11,8 @@ from typing import NamedTuple
 
 from ..trace import kinds
 from ..trace.events import ASLEEP, GIL, RUNNING, STATES
-from .changes import (
-    Change,
-    Ranges,
-    level,
-    parts_of,
-    steps_in,
-)
+from ..trace.kinds import Category
+from .changes import Change, Ranges, level, parts_of, steps_in
 from .details import Details
 from .run import Run
 from .samples import interval_us
@@ -49,10 +44,12 @@ class Sort(enum.IntEnum):
 
 
 _SORTS = {
-    "process": Sort.COLLECTION,
+    Category.PROCESS: Sort.COLLECTION,
     **dict.fromkeys((RUNNING, ASLEEP), Sort.PYTHON),
-    **dict.fromkeys(("operator", "Custom Operator", "preparation"), Sort.OPERATOR),
-    "data": Sort.FETCH,
+    **dict.fromkeys(
+        (Category.OPERATOR, Category.SUB_OPERATOR, Category.PREPARATION), Sort.OPERATOR
+    ),
+    Category.FETCH: Sort.FETCH,
 }
 
 
@@ -136,7 +133,9 @@ class Comparison:
     @functools.cached_property
     def differences(self) -> list[Difference]:
         """The costs that stand out from the others, by what they add."""
-        alike = statistics.median_low(self.run_ratios("operator", "dispatch") or [1.0])
+        alike = statistics.median_low(
+            self.run_ratios(Category.OPERATOR, Category.DISPATCH) or [1.0]
+        )
         found = filter(None, (self._difference(key, alike) for key in self.after if self.before))
         # What grew by far more than this loop did is another's, whose intervals it shares.
         is_mixed = all(own.share < ALONE for own in self.change.after)
@@ -156,11 +155,11 @@ class Comparison:
         before, after = self.before.get(key, PerStep()), self.after[key]
         sort, most_before = _SORTS.get(key.cat, Sort.CALL), self._most_before(key)
         is_more = after.runs > _MORE_OFTEN * most_before.runs
-        is_wait = key.cat == "blocking" and not (is_more or kinds.writes_file(key.name))
+        is_wait = key.cat == Category.WAIT and not (is_more or kinds.writes_file(key.name))
         if after.us <= before.us or key.cat == GIL or is_wait or key in self.idle:
             return None
         noise, is_larger = max(alike, self.ratio_from_cores, 1.0), self._has_larger_inputs(key)
-        if key in self.loop.beside:
+        if key in self.loop.of_other_threads:
             if after.us < _BUSY_SHARE * self.paces[1]:
                 return None
             # What ran all along has more time in a longer step.
@@ -172,7 +171,9 @@ class Comparison:
         if after.us < NAMED_RATIO * noise * before.us and not (is_larger or is_more):
             return None
         # A call of MXNet also lasts longer where it waits for the GIL, or for other ranks.
-        may_wait = key.cat in ("dispatch", "kvstore") or kinds.is_communication(key.name)
+        may_wait = key.cat in (Category.DISPATCH, Category.KVSTORE) or kinds.is_communication(
+            key.name
+        )
         is_far_slower = after.us >= SURE_RATIO * noise * most_before.us and not may_wait
         is_own = sort is Sort.OTHER_THREAD or not self._may_lack_core(after.us - before.us)
         is_sure = is_more or is_larger or (is_far_slower and is_own)
@@ -203,7 +204,7 @@ class Comparison:
         return PerStep(0.0 if self.loop.at_start else math.inf, unlisted)
 
     def _has_larger_inputs(self, key: CostKey) -> bool:
-        if key.cat != "operator":
+        if key.cat != Category.OPERATOR:
             return False
         before, after = self.earlier.inputs.get(key), self.later.inputs.get(key)
         if not before or not after:

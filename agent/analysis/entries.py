@@ -9,7 +9,7 @@ from typing import Callable, Iterator
 
 from .outer_turns import LEAST_OUTER_TURNS, inner_steps
 from .reentries import entered_again
-from .run import LEAST_PAUSE_US, ProcessRun, Site
+from .run import LEAST_PAUSE_US, ProcessRun
 from .span_table import ROW, SpanTable
 from .thread_steps import INFERENCE, TRAIN, Entry, LoopKey, Step, ThreadSteps
 from .unmarked_steps import requests_without_model, with_backward_steps
@@ -36,10 +36,6 @@ def find_entries(process: ProcessRun) -> dict[int, ThreadSteps]:
     if not any(key.kind == TRAIN for key in sizes):
         found = _without(process, found, _parts_of_inference(process, found, sizes))
     return _without(process, found, inner_steps(process, found))
-
-
-def key_of(site: Site) -> LoopKey:
-    return LoopKey.of(site.args)
 
 
 def _without_replaced(process: ProcessRun, data: bytearray) -> SpanTable:
@@ -71,7 +67,7 @@ def _divide_all(process: ProcessRun, steps: dict[int, SpanTable]) -> dict[int, T
 
 def _divide(process: ProcessRun, thread: int, steps: SpanTable) -> Iterator[Entry]:
     sites, ends = process.sites, steps.starts
-    keys = {number: key_of(sites[number]) for number in set(steps.sites)}
+    keys = {number: LoopKey.of(sites[number].args) for number in set(steps.sites)}
     paused = {steps.position(pause.until) for pause in process.process.pauses if pause.until}
     if process.step_ends:
         gaps = map(operator.sub, map(operator.sub, ends[1:], steps.durations[1:]), ends)

@@ -19,7 +19,7 @@ def excerpt_rows(
     late: LateWindow, shown: Periods, is_main: bool, run_start: float
 ) -> Iterator[ExcerptRow]:
     """Those that reach into the time that is `shown`."""
-    process = late.late.process
+    process = late.whole.process
     # A loader has many workers, and the end of each is routine.
     is_routine = process.is_helper and not is_main
     for excerpt in process.process.excerpts:
@@ -52,7 +52,7 @@ def _slow_iteration(late: LateWindow, excerpt: Excerpt) -> tuple[Window, float] 
     start, end = excerpt.at or 0.0, (excerpt.at or 0.0) + excerpt.us
     near = (
         (min(finish, end) - max(finish - us, start), number, us, loop.kind)
-        for loop in (late.late.excerpts.loops if late.late.excerpts else ())
+        for loop in (late.whole.excerpts.loops if late.whole.excerpts else ())
         for number, finish, us in zip(loop.numbers, loop.finishes, loop.durations)
         if loop.kind != excerpt.kind or abs(number - excerpt.index) <= 1 - loop.is_serving
     )
@@ -60,5 +60,5 @@ def _slow_iteration(late: LateWindow, excerpt: Excerpt) -> tuple[Window, float] 
     if shared <= _MUCH * excerpt.us:
         return None
     window = Window(steps=range(number, number + 1))
-    is_usual = for_whole_run(late.late, window).phase == kind
+    is_usual = for_whole_run(late.whole, window).phase == kind
     return window if is_usual else window._replace(phase=kind), us

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from typing import Collection, Iterable, Iterator, NamedTuple, Sequence
 
-from ..trace.events import ASLEEP, RUNNING
+from ..trace.events import ASLEEP, LOADER_WORKER, RUNNING
 from ..trace.kinds import Kind
 from .attribution import is_plumbing
 from .periods import Periods
 from .run import ProcessRun
 from .samples import Sampled, sampled_in
 from .stacks import MXNET, Function, Stack
-
-LOADER_WORKER = "DataLoader worker"
 
 _SYNCHRONISING = ("/threading.py", "/queue.py", "/multiprocessing/", "/concurrent/futures/")
 _POOLS = ("/multiprocessing/pool.py", "/concurrent/futures/")
@@ -63,7 +61,7 @@ def _is_busy(sample: Sampled) -> bool:
     """A thread that sleeps in the standard library alone is one of a pool's or a server's."""
     if sample.state == RUNNING:
         return True
-    frames = _own_frames(sample.stack) if sample.stack and not waits_for_others(sample) else ()
+    frames = sample.stack.own_frames() if sample.stack and not waits_for_others(sample) else ()
     return not all(frame.function.is_standard for frame in frames)
 
 
@@ -75,7 +73,7 @@ def find_feeders(
 ) -> list[Feeder]:
     """`processes` begins with the loop's. `waits` are the stacks in which the loop waited for
     others. Where several threads might be the one, and nothing tells, there is none."""
-    asking = {frame for stack in waits for frame in _own_frames(stack)}
+    asking = {frame for stack in waits for frame in stack.own_frames()}
     by_rank: dict[int, list[Feeder]] = {}
     crosses = _passes({f.function for f in asking}, "/multiprocessing/", "/concurrent/futures/")
     for feeder, samples in threads_beside(processes, periods, loop_threads):
@@ -93,21 +91,13 @@ def find_feeders(
     return feeders
 
 
-def _own_frames(stack: Stack) -> Iterator[Stack]:
-    """Innermost first, without those that a forked worker has from its parent."""
-    for frame in stack.outwards():
-        if frame.function.is_standard and frame.function.name == "_bootstrap":
-            return
-        yield frame
-
-
 def _passes(functions: Iterable[Function], *paths: str) -> bool:
     return any(path in function.path for function in functions for path in paths)
 
 
 def _rank(feeder: Feeder, samples: list[Sampled], asking: set[Stack]) -> int:
     process = feeder.process
-    functions = {f.function for s in samples if s.stack for f in _own_frames(s.stack)}
+    functions = {f.function for s in samples if s.stack for f in s.stack.own_frames()}
     asked = {frame.function for frame in asking}
     loads = process.process.info.role == LOADER_WORKER or any(
         function.owner == MXNET and function.name in _LOADING for function in functions
@@ -142,7 +132,7 @@ def _is_defined_in(function: Function, frame: Stack) -> bool:
 def _entry(feeder: Feeder) -> Function | None:
     """The outermost function that is the program's."""
     stack, attributions = max(feeder.samples, key=lambda s: s.us).stack, feeder.process.attributions
-    frames = [f for f in _own_frames(stack) if attributions[f].program is f] if stack else []
+    frames = [f for f in stack.own_frames() if attributions[f].program is f] if stack else []
     return frames[-1].function if frames else None
 
 

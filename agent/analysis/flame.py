@@ -8,7 +8,7 @@ from typing import Dict, Iterator, NamedTuple
 
 from ..errors import UserError
 from ..trace.events import ASLEEP, GIL, RUNNING, DeviceMemory
-from ..trace.kinds import Kind, classify
+from ..trace.kinds import Kind
 from ..units import duration
 from .layers import Layers, LayerView
 from .memory import curves_of, peak_of, recorded_peaks
@@ -100,9 +100,7 @@ class WeightedStacks:
             work += [(process, process.sites[n], stack, us) for (n, stack), us in sums.items()]
         for spans in self._run.trace.totals if self._window.is_whole else ():
             process = self._run.processes[spans.pid]
-            like = spans.like()
-            site = Site(-1, classify(like), like.cat, like.name, like.args)
-            work.append((process, site, spans.stack, spans.total_us))
+            work.append((process, Site.of(spans.like()), spans.stack, spans.total_us))
         return [row for row in work if row[1].kind is Kind.OPERATOR]
 
     @functools.cached_property

@@ -75,8 +75,7 @@ class GpuWork:
 
     @functools.cached_property
     def preparations(self) -> Periods:
-        sites, rows = self._process.sites, SpanTable(self._process.others).rows()
-        return Periods((at, at + us) for at, us, _, n in rows if sites[n].kind is Kind.PREPARATION)
+        return Periods(period for _, period in self._process.other_spans(Kind.PREPARATION))
 
     @functools.cached_property
     def computing(self) -> Periods:

@@ -13,10 +13,10 @@ from typing import Iterable, Iterator, Tuple
 
 from ..trace.kinds import Kind
 from .entries import find_entries
-from .loops import Loop
+from .loops import Loop, clock_periods, queueing_periods
 from .pace import Queued, engine_pace
 from .periods import Periods, union
-from .phases import Phases, loop_periods, queueing_periods
+from .phases import Phases, loop_periods
 from .run import LEAST_PAUSE_US, ROUNDING_US, ProcessRun, Site
 from .span_table import SpanTable
 from .thread_steps import INFERENCE, TRAIN, LoopKey
@@ -97,11 +97,8 @@ class Schedule:
     """Which iteration of which phase each moment belongs to."""
 
     def __init__(self, phase: str) -> None:
-        self.starts, self.phases, self.iterations = (
-            array("d", [-math.inf]),
-            [phase],
-            array("i", [0]),
-        )
+        self.starts = array("d", [-math.inf])
+        self.phases, self.iterations = [phase], array("i", [0])
 
     def begin(self, time: float, phase: str, iteration: int = 0) -> None:
         """It replaces whatever was to follow."""
@@ -119,7 +116,7 @@ class Schedule:
 def sums_of_whole(phases: Phases, selection: Selection, window: Window) -> dict[str, PhaseSums]:
     """All that a window holds, warm-up included, as one iteration."""
     if window.phase or window.steps:
-        periods = union(period for phase in phases.within(window) for period in phase.periods)
+        periods = union(*(phase.periods for phase in phases.within(window)))
     else:
         periods = phases.working & (selection.started or phases.working)
     sums = {WHOLE: PhaseSums().add_time(phases.timer, periods)}
@@ -160,8 +157,7 @@ def _add_one_off(sums: dict[str, PhaseSums], phases: Phases, loops: list[Loop]) 
     schedule = Schedule(STARTUP)
     began = min(loop.since[0] for loop in loops)
     schedule.begin(began, OTHER)
-    on_clock = union(period for loop in loops for period in zip(loop.starts, loop.finishes))
-    rest, timer = phases.process.recorded - on_clock, phases.timer
+    rest, timer = phases.process.recorded - clock_periods(loops), phases.timer
     if gaps:
         for number, start in enumerate(gaps):
             schedule.begin(start, BETWEEN, number)
@@ -241,10 +237,8 @@ def _add_rows(
         if not since <= time < until:
             place = bisect.bisect_right(starts, time)
             since, until = starts[place - 1], starts[place] if place < len(starts) else math.inf
-            table, iteration = (
-                tables.get(schedule.phases[place - 1]),
-                schedule.iterations[place - 1],
-            )
+            table = tables.get(schedule.phases[place - 1])
+            iteration = schedule.iterations[place - 1]
         if table is not None:
             series = table.get(sites[number])
             if series is None:

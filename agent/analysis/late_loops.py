@@ -15,7 +15,6 @@ from typing import Iterable, Iterator, NamedTuple
 from ..trace.events import RUNNING, STATES
 from ..trace.kinds import Kind
 from .cut_turns import steps_in_iteration
-from .entries import key_of
 from .history import Stretch, stretches_by_loop
 from .loops import ASLEEP_SHARE, Loop
 from .phases import Phases
@@ -26,7 +25,6 @@ from .timing import Evidence, Timing
 
 # As in capture, which lets an outer turn replace no more steps.
 _MAX_REPLACED = 20
-_CATEGORIES_OF_CALLS = {Kind.DISPATCH: "dispatch", Kind.WAIT: "blocking"}
 
 
 class _Seen(NamedTuple):
@@ -116,7 +114,7 @@ def _times_by_line(
         calls, samples = process.calls(thread), SpanTable(process.samples.get(thread, b""))
         for start, us, _, number, stack in calls.rows_with_stacks(*calls.bounds(*periods.extent())):
             site = process.sites[number]
-            if site.kind in _CATEGORIES_OF_CALLS and start in periods:
+            if site.kind in (Kind.DISPATCH, Kind.WAIT) and start in periods:
                 yield (site.cat, site.args.src), us, bool(draws[stack])
         for start, us, _, _, stack in samples.rows_with_stacks():
             user = process.attributions[process.stacks[stack]].user
@@ -148,7 +146,7 @@ def _steps_seen(phases: Phases) -> Iterator[tuple[LoopKey, _Seen]]:
     process, loops = phases.process, {loop.key: loop for loop in phases.loops_with_cut_turns}
     ends: dict[LoopKey, list[float]] = collections.defaultdict(list)
     for table in map(SpanTable, process.steps.values()):
-        keys = {number: key_of(process.sites[number]) for number in set(table.sites)}
+        keys = {number: LoopKey.of(process.sites[number].args) for number in set(table.sites)}
         for end, number in zip(table.starts, table.sites):
             ends[keys[number]].append(end)
     for key, own in ends.items():

@@ -11,6 +11,7 @@ from msgspec.structs import astuple, replace
 
 from ..trace import kinds
 from ..trace.events import ASLEEP, RUNNING, STATES, Interval, LoopSums
+from ..trace.kinds import Category
 from .accounting import Account
 from .breakdown import EngineTime, divide
 from .late_loops import LateLoop, find_late_loops
@@ -161,15 +162,17 @@ class LateTime:
             if in_loops:  # a call that is longer than the interval began in one of its loops
                 costs = (cost for cost in interval.costs if cost.us <= interval.recorded_us)
                 interval = replace(interval, costs=tuple(costs))
-            account.data = max(_cost(interval, "data") - loops.data, 0.0)
-            account.dispatch = max(_cost(interval, "dispatch", "kvstore") - loops.dispatch, 0.0)
-            account.unexplained = max(_cost(interval, "blocking") - waited - account.data, 0.0)
+            account.data = max(_cost(interval, Category.FETCH) - loops.data, 0.0)
+            account.dispatch = max(
+                _cost(interval, Category.DISPATCH, Category.KVSTORE) - loops.dispatch, 0.0
+            )
+            account.unexplained = max(_cost(interval, Category.WAIT) - waited - account.data, 0.0)
             # As in the timeline, a sleep may stand for work where there is no loop.
             has_loops = bool(self.loops or self.timeline.loops)
             asleep = max(_cost(interval, ASLEEP) - sum(own.asleep_us for own in in_loops), 0.0)
             if interval.start < first_step and self.process.process.info.sample_rate:
                 # Only a thread with steps has its sleep among the costs.
-                asleep = max(wall - account.active - _cost(interval, RUNNING, "setup"), 0.0)
+                asleep = max(wall - account.active - _cost(interval, RUNNING, Category.SETUP), 0.0)
             account.python = max(wall - account.active - asleep * has_loops, 0.0)
             account.is_engine_paced = True
             busy = min(slot.busy, wall)
@@ -192,7 +195,7 @@ class LateTime:
             return wall * (interval.start < first)
         # Some such work comes before each entry into a loop.
         entries = sum(sums.entries for sums in interval.loops)
-        setup = min(_cost(interval, "setup"), wall)
+        setup = min(_cost(interval, Category.SETUP), wall)
         return setup + (wall - setup) / max(entries, 1)
 
 
@@ -255,8 +258,8 @@ def _move_draws(account: Account, interval: Interval, loop: LateLoop) -> None:
     python = account.python * (drawn(*STATES) / sampled if sampled > 0 else loop.drawing_share)
     for parts, us in (
         (["python"], python),
-        (["dispatch"], drawn("dispatch")),
-        (["copy", "unexplained", "dispatch"], drawn("blocking")),
+        (["dispatch"], drawn(Category.DISPATCH)),
+        (["copy", "unexplained", "dispatch"], drawn(Category.WAIT)),
     ):
         for part in parts:
             moved = min(getattr(account, part), us)

@@ -6,10 +6,11 @@ import collections
 import copy
 import functools
 import math
-from typing import Iterable, Iterator
+from typing import Iterator
 
 from ..trace import kinds
 from ..trace.events import Interval, Level
+from ..trace.kinds import Category
 from .curve import Curve
 from .late_time import LateTime, Piece
 from .loops import Loop
@@ -29,7 +30,7 @@ class LateWindow:
     """It has the `pieces` that lie wholly inside. The excerpts fill in for the others."""
 
     def __init__(self, late: LateTime, window: Window, run_start: float) -> None:
-        self.late, self.run_start = late, run_start
+        self.whole, self.run_start = late, run_start
         self.window = window = for_whole_run(late, window)
         is_narrow = late.excerpts and (window.steps or window.time)
         self._detailed = late.excerpts.loops_in(window) if is_narrow and late.excerpts else []
@@ -50,7 +51,7 @@ class LateWindow:
     @functools.cached_property
     def _lines_of_work(self) -> dict[float, str | None]:
         """By an interval's start: the costliest line of one without loops, if it takes long."""
-        late, lines = self.late, {}
+        late, lines = self.whole, {}
         walls: dict[str | None, float] = collections.defaultdict(float)
         looping = {piece.interval.start for piece in late.pieces if piece.loop}
         if not (late.loops or late.timeline.loops):  # all of its work is one phase
@@ -87,7 +88,7 @@ class LateWindow:
     @functools.cached_property
     def in_excerpts(self) -> list[Phase]:
         """Of the iterations and the time that no piece has."""
-        excerpts, window = self.late.excerpts, self.window
+        excerpts, window = self.whole.excerpts, self.window
         if not excerpts or not (window.steps or window.time):
             return []
         loops = (loop.select(list(self._rows_left(loop))) for loop in self._detailed)
@@ -102,7 +103,7 @@ class LateWindow:
 
     @functools.cached_property
     def all_in_excerpts(self) -> list[Phase]:
-        return self.late.excerpts.within(self.window) if self.late.excerpts else []
+        return self.whole.excerpts.within(self.window) if self.whole.excerpts else []
 
     def _rows_left(self, loop: Loop) -> Iterator[int]:
         all_sums = (own.sums for own in self.pieces if own.loop and own.loop.key == loop.key)
@@ -113,7 +114,7 @@ class LateWindow:
         return bool(self.pieces or self.in_excerpts)
 
     def first_and_last_numbers(self) -> list[int]:
-        pieces = (own for own in self.late.pieces if self.window.chooses(*self.place_of(own)))
+        pieces = (own for own in self.whole.pieces if self.window.chooses(*self.place_of(own)))
         return [n for p in pieces if p.sums and p.sums.count for n in (p.sums.first, p.sums.last)]
 
     def wider(self) -> Window | None:
@@ -122,7 +123,7 @@ class LateWindow:
         steps = window.steps
         extents: list[float] = []
         numbers: list[int] = []
-        for piece in self.late.pieces:
+        for piece in self.whole.pieces:
             sums = piece.sums if piece.sums and piece.sums.count else None
             has_step = not steps or (sums and sums.first < steps.stop and sums.last >= steps.start)
             is_near = piece.extent[0] < end and piece.extent[1] > start
@@ -155,7 +156,7 @@ class LateWindow:
         periods = selection.periods().between(-math.inf, selection.process.end) | covered
         if of_excerpts:
             left = (of_excerpts.process.recorded & of_excerpts.periods()) - covered
-            for name, curve in _curves_by_name(of_excerpts.process):
+            for _, name, curve in of_excerpts.process.curves():
                 part, whole = curve.within(left), _curve_of(process, name)
                 whole.times += part.times
                 whole.values += part.values
@@ -173,26 +174,20 @@ def for_whole_run(late: LateTime, window: Window) -> Window:
 
 
 def _costliest_line(interval: Interval) -> str | None:
-    return next((cost.src for cost in interval.costs if cost.src and cost.cat != "operator"), None)
+    return next(
+        (cost.src for cost in interval.costs if cost.src and cost.cat != Category.OPERATOR), None
+    )
 
 
 def _with_copied_curves(process: ProcessRun) -> ProcessRun:
     longer = copy.copy(process)
     longer.memory, longer.pools, longer.counters = {}, {}, collections.defaultdict(Curve)
-    for name, curve in _curves_by_name(process):
+    for _, name, curve in process.curves():
         own = _curve_of(longer, name)
         own.times, own.values = curve.times[:], curve.values[:]
     longer.end = process.last_moment
     vars(longer).pop("outside_arrays", None)
     return longer
-
-
-def _curves_by_name(process: ProcessRun) -> Iterable[tuple[str, Curve]]:
-    return [
-        *((f"Memory: {device}", curve) for device, curve in process.memory.items()),
-        *((f"Pool: {device}", curve) for device, curve in process.pools.items()),
-        *process.counters.items(),
-    ]
 
 
 def _curve_of(process: ProcessRun, name: str) -> Curve:

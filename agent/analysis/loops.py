@@ -86,6 +86,14 @@ class Loop:
         return part
 
 
+def queueing_periods(loops: Iterable[Loop]) -> Periods:
+    return union(*(zip(loop.since, loop.until) for loop in loops))
+
+
+def clock_periods(loops: Iterable[Loop]) -> Periods:
+    return union(*(zip(loop.starts, loop.finishes) for loop in loops))
+
+
 _Placed = Tuple[Loop, slice, bool]  # an entry's rows, and whether it follows a pause
 
 

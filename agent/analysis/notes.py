@@ -6,9 +6,10 @@ import signal
 from typing import Iterator
 
 from ..trace import Process, Trace
-from ..trace.events import SHARED_ROLE, UNKNOWN_END
+from ..trace.events import POOLED_ROLES, SHARED_ROLE, UNKNOWN_END
 from ..units import duration, plural
 from .functions import Functions
+from .phrases import at, count_processes
 from .processes import ProcessAnalysis
 from .results import ProcessRow, Summary
 from .stacks import short_label
@@ -21,8 +22,6 @@ LAUNCH_TIMES = (
     "this release, and see whether the run warns of the driver."
 )
 
-# A pool ends its workers by signal as a matter of course.
-_POOLED_ROLES = ("DataLoader worker", "multiprocessing")
 _MAX_NAMED = 3
 _AHEAD = 1.5
 _NOTABLE_SHARE = 0.3
@@ -55,8 +54,8 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
         yield from _about_ends(summary.processes)
     for call in summary.last_calls[:_MAX_NAMED]:
         yield (
-            f"The last call of process {call.pid} was {call.name}"
-            f"{f' at {call.src}' if call.src else ''}, {duration(call.before_end_ms)} before the "
+            f"The last call of process {call.pid} was {call.name}{at(call.src)}, "
+            f"{duration(call.before_end_ms)} before the "
             f"{'file ends' if trace.torn else 'last write'}. "
             + ("The calls that were open then are lost." if trace.torn else "No call was open.")
             + (f" Its thread was last seen in {_last_seen(call.stack)}." if call.stack else "")
@@ -92,9 +91,9 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
     for row in summary.processes:
         if row.role == SHARED_ROLE:
             yield (
-                f"The file had no room for the figures of {row.processes:,} "
-                f"process{'es' * (row.processes != 1)}. They share the row {row.role}, whose "
-                "totals are in the tables. How they ended is not known."
+                f"The file had no room for the figures of {count_processes(row.processes)}. They "
+                f"share the row {row.role}, whose totals are in the tables. How they ended is not "
+                "known."
             )
     if any(map(_is_of_first_release, trace.processes.values())):
         yield (
@@ -121,46 +120,41 @@ def _is_of_first_release(process: Process) -> bool:
 
 
 def about_the_limit(summary: Summary, main: ProcessAnalysis) -> Iterator[str]:
-    late, at = main.late, duration(summary.run.timeline_ms or 0.0)
+    late, until = main.late, duration(summary.run.timeline_ms or 0.0)
     if summary.run.timeline_ms is None or (late is not None and not late):
         return
     if late is None:
         yield (
-            f"The timeline stops at MXPROF_MAX_SIZE, after {at}, and the file has no history of "
+            f"The timeline stops at MXPROF_MAX_SIZE, after {until}, and the file has no history of "
             "the rest. Counts and totals cover the whole run, and all else the timeline."
         )
         return
     if late.window.is_whole:
         yield (
-            f"The file reached MXPROF_MAX_SIZE after {at}. Phases, step times, memory, counts and "
-            "totals cover the whole run. Operators' quantiles and shapes, causes of waits, models "
-            "and GPUs' use are of what it has in detail."
+            f"The file reached MXPROF_MAX_SIZE after {until}. Phases, step times, memory, counts "
+            "and totals cover the whole run. Operators' quantiles and shapes, causes of waits, "
+            "models and GPUs' use are of what it has in detail."
         )
     elif late.pieces:
-        start, end = (duration((t - late.run_start) / 1000) for t in _extent(main))
+        start, end = (duration((t - late.run_start) / 1000) for t in main.periods.extent())
         yield (
-            f"The file reached MXPROF_MAX_SIZE after {at}. From then on a window has the intervals "
-            f"that lie wholly inside it, so this one covers {start} to {end}. Tables and findings "
-            "have only the timeline and what was kept in detail, so their counts and totals are "
-            "lower than the window's."
+            f"The file reached MXPROF_MAX_SIZE after {until}. From then on a window has the "
+            f"intervals that lie wholly inside it, so this one covers {start} to {end}. Tables and "
+            "findings have only the timeline and what was kept in detail, so their counts and "
+            "totals are lower than the window's."
         )
     for phase in summary.phases:
         if phase.steps and phase.steps.estimated:
             yield (
-                f"An iteration of the loop{f' at {phase.src}' * bool(phase.src)} has several "
+                f"An iteration of the loop{at(phase.src)} has several "
                 "steps, and past the limit only those were timed. So its quantiles are estimates, "
                 "and its count may be one."
             )
-    for src in late.late.uncounted_lines:
+    for src in late.whole.uncounted_lines:
         yield (
             f"The iterations at {src} show only in detail. Past the limit they are not counted, "
             'and their time is under "other".'
         )
-
-
-def _extent(main: ProcessAnalysis) -> tuple[float, float]:
-    times = [time for own in main.reported if own.periods for time in own.periods.extent()]
-    return min(times, default=0.0), max(times, default=0.0)
 
 
 def _last_seen(stack: list[str]) -> str:
@@ -171,7 +165,7 @@ def _about_ends(processes: list[ProcessRow]) -> Iterator[str]:
     unusual = [
         process
         for process in processes
-        if process.role not in _POOLED_ROLES and process.ended in (None, "signal", "exception")
+        if process.role not in POOLED_ROLES and process.ended in (None, "signal", "exception")
     ]
     for process in unusual[:_MAX_NAMED]:
         if process.ended is None:
@@ -184,7 +178,7 @@ def _about_ends(processes: list[ProcessRow]) -> Iterator[str]:
 
 
 def was_stopped(process: ProcessRow, summary: Summary) -> bool:
-    is_pooled = process.role in _POOLED_ROLES
+    is_pooled = process.role in POOLED_ROLES
     return summary.run.source == "mxprof" and not is_pooled and process.ended in (None, "signal")
 
 

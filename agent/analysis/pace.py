@@ -41,22 +41,10 @@ def engine_pace(process: ProcessRun, entries: list[Queued]) -> tuple[list[array[
     for start, ends, follows_pause in entries:
         own = slice(first + 1, first + 1 + len(ends))
         before, first, finished = first, own.stop, len(ends)
-        is_cut = process.process.truncated and process.process.truncated_ts is not None
-        if is_cut and len(clocks) == len(entries) - 1:
-            # The timeline lacks the operators that were still queued when it ended.
-            lag = _lag_at_end(process, max(counts[own]))
-            finished = bisect.bisect_right(ends, max(process.end - lag, _last_read(process)[1]))
-            finished_before = [start, *ends][finished] if finished < len(ends) else math.inf
-        elif process.process.unfinished_operators and len(clocks) == len(entries) - 1:
-            # A read shows that the engine has run the iterations before its own.
-            before_read = min(bisect.bisect_left(ends, _last_read(process)[0]), len(ends) - 1)
-            finished = _count_finished(counts[own], process.process.unfinished_operators)
-            finished = max(finished, before_read)
-            finished_before = [start, *ends][finished] if finished < len(ends) else math.inf
-        elif process.process.truncated and process.gpus and len(clocks) == len(entries) - 1:
-            # A GPU's operators are written late, so the last iteration that has any lacks some.
-            finished = max((row for row, count in enumerate(counts[own]) if count), default=0)
-            finished_before = [start, *ends][finished]
+        if len(clocks) == len(entries) - 1:
+            finished = _finished_iterations(process, ends, counts[own])
+            if finished < len(ends):
+                finished_before = ends[finished - 1] if finished else start
         queueing, first_done, first_work = ends[0] - start, done[own.start], work[own.start]
         if follows_pause and first_done > ends[0] + first_work:  # behind unrecorded iterations
             start = first_done - max(first_work, queueing)
@@ -66,6 +54,23 @@ def engine_pace(process: ProcessRun, entries: list[Queued]) -> tuple[list[array[
         free_from = clock[-1]
         clocks.append(clock + array("d", [free_from]) * (len(ends) - finished))
     return clocks, finished_before
+
+
+def _finished_iterations(process: ProcessRun, ends: array[float], counts: list[int]) -> int:
+    """Of the last entry. `counts` has the operators of each."""
+    recorded = process.process
+    if recorded.truncated_ts is not None:
+        # The timeline lacks the operators that were still queued when it ended.
+        lag = _lag_at_end(process, max(counts))
+        return bisect.bisect_right(ends, max(process.end - lag, _last_read(process)[1]))
+    if recorded.unfinished_operators:
+        # A read shows that the engine has run the iterations before its own.
+        before_read = min(bisect.bisect_left(ends, _last_read(process)[0]), len(ends) - 1)
+        return max(_count_finished(counts, recorded.unfinished_operators), before_read)
+    if recorded.truncated and process.gpus:
+        # A GPU's operators are written late, so the last iteration that has any lacks some.
+        return max((row for row, count in enumerate(counts) if count), default=0)
+    return len(ends)
 
 
 def _work_between(

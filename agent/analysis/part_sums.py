@@ -9,21 +9,12 @@ from typing import Iterable
 from ..trace.kinds import Kind
 from .iteration_sums import PhaseSums, Schedule, fill
 from .loops import Loop
-from .periods import Period, Periods, union
+from .periods import Periods, union
 from .run import ProcessRun
-from .span_table import SpanTable
 from .timing import Timer
 from .window import Selection
 
 _UNCOUNTED = ""
-
-
-def _spans(process: ProcessRun, kind: Kind) -> list[tuple[str, Period]]:
-    return [
-        (process.sites[number].name, (start, start + length))
-        for start, length, _, number in SpanTable(process.others).rows()
-        if process.sites[number].kind is kind
-    ]
 
 
 def sums_by_loader(workers: Iterable[ProcessRun], loops: list[Loop]) -> dict[str, PhaseSums]:
@@ -34,7 +25,7 @@ def sums_by_loader(workers: Iterable[ProcessRun], loops: list[Loop]) -> dict[str
     ends = sorted((until, loop.kind) for loop in loops for until in loop.until)
     sums: dict[str, PhaseSums] = {}
     for worker in workers:
-        made = [period for _, period in _spans(worker, Kind.BATCH)]
+        made = [period for _, period in worker.other_spans(Kind.BATCH)]
         if len(made) < 2:  # the first is warm-up
             continue
         following = (min(bisect.bisect(ends, (end,)), len(ends) - 1) for _, end in made)
@@ -54,9 +45,9 @@ def sums_by_test(processes: Iterable[ProcessRun]) -> dict[str, PhaseSums]:
     sums: dict[str, PhaseSums] = {}
     for process in processes:
         periods, schedule = collections.defaultdict(list), Schedule(_UNCOUNTED)
-        for name, (start, end) in _spans(process, Kind.TEST):
-            periods[name].append((start, end))
-            schedule.begin(start, name)
+        for test, (start, end) in process.other_spans(Kind.TEST):
+            periods[test.name].append((start, end))
+            schedule.begin(start, test.name)
             schedule.begin(end, _UNCOUNTED)
         if periods:
             timer = Timer(process)

@@ -62,7 +62,7 @@ class Periods:
         return Periods(piece for start, end in self for piece in other.between(start, end))
 
     def __or__(self, other: Periods) -> Periods:
-        return union(itertools.chain(self, other)) if self and other else self or other
+        return union(self, other) if self and other else self or other
 
     def __sub__(self, other: Periods) -> Periods:
         return Periods(piece for start, end in self for piece in other._gaps(start, end))
@@ -72,5 +72,5 @@ class Periods:
         return zip([start, *inside.ends], [*inside.starts, end])
 
 
-def union(periods: Iterable[Period]) -> Periods:
-    return Periods(sorted(periods))
+def union(*periods: Iterable[Period]) -> Periods:
+    return Periods(sorted(itertools.chain(*periods)))

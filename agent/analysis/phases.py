@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 import functools
 import heapq
-import itertools
 import math
 from typing import Iterable, Iterator
 
@@ -18,7 +17,7 @@ from msgspec import Struct
 from .breakdown import add_up
 from .cut_turns import steps_in_iteration, whole_turns, without_cut_turns
 from .history import stretches_by_loop
-from .loops import Loop, find_loops
+from .loops import Loop, find_loops, queueing_periods
 from .periods import Period, Periods, union
 from .results import Steps
 from .run import ProcessRun
@@ -106,7 +105,7 @@ class Phases:
             before = Periods([(-math.inf, self.startup_end)])
             queued = queued & before if window.phase == STARTUP else queued - before
             if window.src and window.phase == OTHER:
-                queued &= union(period for p in self.within(window) for period in p.periods)
+                queued &= union(*(phase.periods for phase in self.within(window)))
         return Selection(self.process, queued, started)
 
     def loop_phases(self, loops: list[Loop]) -> Iterator[Phase]:
@@ -126,7 +125,7 @@ class Phases:
 
     @functools.cached_property
     def _looping(self) -> Periods:
-        return union(itertools.chain(*self._loop_periods))
+        return union(*self._loop_periods)
 
     @functools.cached_property
     def working(self) -> Periods:
@@ -206,7 +205,7 @@ def loop_periods(loops: list[Loop], process: ProcessRun) -> list[Periods]:
             waits[place] += process.recorded.between(until, start)
         if end > until:
             until, was_serving = end, loops[place].is_serving
-    return [union([*periods, *more]) for periods, more in zip(own, waits)]
+    return [union(periods, more) for periods, more in zip(own, waits)]
 
 
 def _shares_of_time(periods: list[Periods]) -> list[float]:
@@ -228,10 +227,6 @@ def _shares_of_time(periods: list[Periods]) -> list[float]:
         else:
             walls[place] += clock - joined_at.pop(place)
     return walls
-
-
-def queueing_periods(loops: list[Loop]) -> Periods:
-    return union(period for loop in loops for period in zip(loop.since, loop.until))
 
 
 def _main_line(evidence: Evidence) -> str | None:

@@ -10,7 +10,7 @@ from typing import Iterator
 
 from ..trace import SpanSum
 from ..trace.events import UNKNOWN_END
-from ..trace.kinds import Kind
+from ..trace.kinds import Category, Kind
 from ..units import duration
 from .breakdown import add_up, verdict
 from .curve import Curve
@@ -18,7 +18,7 @@ from .devices import device_uses
 from .distribution import quantiles
 from .drawing import Draw
 from .late_window import LateWindow
-from .periods import Periods
+from .periods import Periods, union
 from .phases import Phase, Phases
 from .reported import Reported, main_loop, to_the_end
 from .results import (
@@ -50,7 +50,6 @@ _MAX_PERIODS = 200
 _UNLIKE = 0.3
 # Where detail shows no call for this long, the program had stopped making them.
 _QUIET_US = 1e6
-_CALLS = ("dispatch", "blocking", "data", "kvstore")
 
 
 class ProcessAnalysis:
@@ -68,6 +67,7 @@ class ProcessAnalysis:
         late: LateWindow | None = None,
     ) -> None:
         self.whole, self.process, self.late = whole, whole.process, late
+        self.excerpts = None if late is None else late.whole.excerpts
         self.phases = whole.within(window if late is None else late.window)
         self.main, self.timing = whole.headline(self.phases, window)
         self.reported = list(map(Reported.of, self.phases))
@@ -104,16 +104,20 @@ class ProcessAnalysis:
             if steps and not steps.estimated:
                 steps.count += count
 
+    @property
+    def periods(self) -> Periods:
+        return union(*(phase.periods for phase in self.reported))
+
     def seen_in(self, phase: Reported) -> tuple[ProcessRun, Phase] | None:
         """Where it can be searched: in the timeline, unless the excerpts tell more."""
         late, own, place = self.late, phase.detail, (phase.kind, phase.src, phase.key)
-        if late is not None and late.late.excerpts and (phase.key or phase.src):
+        if late is not None and self.excerpts and (phase.key or phase.src):
             alike = (
                 p for p in late.all_in_excerpts if (p.kind, p.src, p.loop and p.loop.key) == place
             )
             later = next(alike, None)
             if later and (not own or _tells_more(later, own, phase.time)):
-                return late.late.excerpts.process, later
+                return self.excerpts.process, later
         return (self.process, own) if own else None
 
     def timed(self, phase: Phase) -> tuple[Timing, Periods]:
@@ -126,9 +130,8 @@ class ProcessAnalysis:
         seen = self.seen_in(self.reported_main) if self.reported_main else None
         if not seen:
             return {}
-        excerpts = self.late.late.excerpts if self.late is not None else None
-        timer = excerpts.timer if excerpts and seen[0].is_excerpts else self.whole.timer
-        return device_uses(timer, seen[1], self.timed(seen[1])[1])
+        phases = self.excerpts if self.excerpts and seen[0].is_excerpts else self.whole
+        return device_uses(phases.timer, seen[1], self.timed(seen[1])[1])
 
     def draws(self) -> Iterator[tuple[Draw, float]]:
         """The time in loaders that are not MXNet's. No totals have it, so detail stands for all."""
@@ -264,7 +267,7 @@ def _may_have_called(timeline: ProcessRun, detail: ProcessRun, since: float) -> 
     if unknown and unknown.starts[0] - since < _QUIET_US and unknown.total() > _QUIET_US / 2:
         return True
     later = (own for own in intervals if unknown and own.start >= unknown.starts[0])
-    return any(cost.cat in _CALLS for own in later for cost in own.costs)
+    return any(cost.cat in Category.CALLS for own in later for cost in own.costs)
 
 
 def mark_stragglers(rows: list[ProcessRow], analyses: dict[int, ProcessAnalysis]) -> list[str]:

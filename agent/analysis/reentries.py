@@ -8,6 +8,7 @@ from typing import Iterable, Iterator, Tuple
 
 from .run import ProcessRun
 from .span_table import SpanTable
+from .stacks import split_src
 from .thread_steps import LoopKey, loop_lines
 
 Scope = Tuple[str, str]  # a file, and a function in it
@@ -39,9 +40,9 @@ def entered_again(
 
 
 def place_of(process: ProcessRun, src: str | None) -> tuple[Scope, int]:
-    path, _, line = (src or "").rpartition(":")
+    path, line = split_src(src or "")
     known = process.lines.get(src or "")
-    return (path, known.function if known else ""), int(line) if _is_line(line) else 0
+    return (path, known.function if known else ""), line
 
 
 def lines_of_loop(process: ProcessRun, key: LoopKey) -> tuple[Scope, range] | None:
@@ -49,10 +50,6 @@ def lines_of_loop(process: ProcessRun, key: LoopKey) -> tuple[Scope, range] | No
         return None
     scope, _ = place_of(process, f"{body[0]}:{body[1].start}")
     return (scope, body[1]) if scope[1] else None
-
-
-def _is_line(text: str) -> bool:
-    return text.isdecimal() and len(text) < 10
 
 
 def _lines_in_every_loop(bodies: Iterable[tuple[Scope, range]]) -> dict[Scope, range]:

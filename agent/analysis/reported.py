@@ -69,7 +69,7 @@ def to_the_end(timeline: list[Phase], late: LateWindow) -> list[Reported]:
     for piece in late.pieces:
         parts[(*late.place_of(piece), piece.loop and piece.loop.key)].pieces.append(piece)
     for phase in warm_ups if late.window.phase in (None, *NOT_LOOPS) else ():
-        is_first = phase.periods.extent()[0] <= late.late.timeline.startup_end
+        is_first = phase.periods.extent()[0] <= late.whole.timeline.startup_end
         as_work = Phase(OTHER, None, phase.periods, phase.wall, phase.timing)
         parts[STARTUP if is_first else OTHER, None, None].phases.append(as_work)
     least = LEAST_SHARE * sum(own.wall for place, own in parts.items() if place[0] != STARTUP)
@@ -88,9 +88,7 @@ def to_the_end(timeline: list[Phase], late: LateWindow) -> list[Reported]:
         detail = max(in_timeline, key=lambda phase: phase.wall, default=None)
         time = add_up(times)
         steps = _steps(own, time) if key else None
-        joined.append(
-            Reported(kind, src, union(itertools.chain(*periods)), wall, time, steps, detail, key)
-        )
+        joined.append(Reported(kind, src, union(*periods), wall, time, steps, detail, key))
     return sorted(
         (own for own in joined if own.steps or own.wall >= 1), key=lambda phase: -phase.wall
     )
@@ -98,9 +96,9 @@ def to_the_end(timeline: list[Phase], late: LateWindow) -> list[Reported]:
 
 def _one_off_phases(late: LateWindow) -> Iterator[Phase]:
     window, (start, end) = late.window, late.window.period(late.run_start)
-    limits = Periods([(start, min(end, late.late.timeline_end))])
+    limits = Periods([(start, min(end, late.whole.timeline_end))])
     if not window.steps and window.phase in (None, *NOT_LOOPS):
-        phases = late.late.timeline.one_off_phases(limits)
+        phases = late.whole.timeline.one_off_phases(limits)
         yield from (own for own in phases if window.chooses(own.kind, own.src))
 
 

@@ -16,8 +16,8 @@ from typing import Iterable, Iterator, NamedTuple
 
 from msgspec import Struct
 
-from ..trace import Process, SourceLine, Trace, kinds
-from ..trace.events import Args, Cause, Signature
+from ..trace import Process, SourceLine, Span, Trace, kinds
+from ..trace.events import LOADER_WORKER, Args, Cause, Signature
 from ..trace.kinds import Kind
 from ..work.call import COPY
 from ..work.formulas import Work, work_of
@@ -25,11 +25,11 @@ from .attribution import Attributions
 from .curve import Curve
 from .gpu_work import GpuWork
 from .held import Held
-from .periods import Periods
+from .periods import Period, Periods
 from .span_table import SpanTable
 from .stacks import FrameTree, StacksById
 
-HELPER_ROLES = ("DataLoader worker", "server", "scheduler")
+HELPER_ROLES = (LOADER_WORKER, "server", "scheduler")
 # Times have three decimals, so sums of them can be off by this much.
 ROUNDING_US = 0.002
 # The first release shows a pause only as a gap between two steps.
@@ -47,6 +47,11 @@ class Site(Struct, eq=False, gc=False):
     has_other_shapes: bool = False  # which found no room
     signature: Signature | None = None
     work: Work | None = None
+
+    @classmethod
+    def of(cls, span: Span) -> Site:
+        """For a span, or a sum, that has no row in any table."""
+        return cls(-1, kinds.classify(span), span.cat, span.name, span.args)
 
     def learn_work(self, signatures: dict[int, Signature]) -> Site:
         self.signature = signatures.get(self.args.signature)
@@ -133,6 +138,17 @@ class ProcessRun:
 
     def span_tables(self) -> Iterator[SpanTable]:
         return map(SpanTable, (self.operators, self.others, *self.threads.values()))
+
+    def other_spans(self, *wanted: Kind) -> Iterator[tuple[Site, Period]]:
+        for start, us, _, number in SpanTable(self.others).rows():
+            if self.sites[number].kind in wanted:
+                yield self.sites[number], (start, start + us)
+
+    def curves(self) -> Iterator[tuple[str, str, Curve]]:
+        """Each with its counter's category and name."""
+        yield from ((kinds.MEMORY_COUNTER, f"Memory: {n}", own) for n, own in self.memory.items())
+        yield from ((kinds.POOL_COUNTER, f"Pool: {n}", own) for n, own in self.pools.items())
+        yield from ((kinds.PROCESS_COUNTER, n, own) for n, own in self.counters.items())
 
     def queue_times(self, table: SpanTable) -> Iterator[float]:
         """When each was queued. Traces of the first release say only in which step."""
@@ -233,6 +249,10 @@ def calls_model(site: Site) -> bool:
 
 def is_read(site: Site) -> bool:
     return site.kind is Kind.WAIT and kinds.is_sync(site.name)
+
+
+def is_saving(site: Site) -> bool:
+    return site.kind is Kind.WAIT and kinds.is_part_of_saving(site.name, site.args.via)
 
 
 class Run(NamedTuple):

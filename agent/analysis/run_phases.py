@@ -72,7 +72,7 @@ class RunPhases(NamedTuple):
                 for pid, own in by_pid.items()
             }
 
-        excerpts = {pid: own.late.excerpts for pid, own in late.items() if own.late.excerpts}
+        excerpts = {pid: own.whole.excerpts for pid, own in late.items() if own.whole.excerpts}
         return Chosen(select(self.by_pid), select(excerpts), late)
 
     def _iterations(self, pid: int) -> int:
@@ -99,7 +99,7 @@ class RunPhases(NamedTuple):
         ]
         has_step = window.steps and any(map(window.steps.__contains__, numbers))
         if late is not None:
-            places += map(late.place_of, late.late.pieces)
+            places += map(late.place_of, late.whole.pieces)
             numbers += late.first_and_last_numbers()
         start, end = window.period(self.run.start)
         if not any(window.chooses(*place) for place in places):

@@ -7,7 +7,7 @@ import math
 from typing import Iterable, Iterator, NamedTuple
 
 from ..trace.events import RUNNING, STATES
-from .periods import Period
+from .periods import Period, Periods
 from .run import ProcessRun
 from .span_table import SpanTable
 from .stacks import Stack
@@ -34,9 +34,8 @@ def interval_us(process: ProcessRun) -> float:
 
 
 def sampled(selection: Selection) -> Iterator[Sampled]:
-    process, periods = selection.process, selection.periods()
-    for thread in process.samples:
-        yield from sampled_in(process, thread, periods)
+    process = selection.process
+    yield from all_sampled_in(process, selection.periods())
     for total in process.process.sample_sums if selection.is_whole else ():
         count = round(total.us / interval_us(process))
         yield Sampled(None, process.stacks[total.stack], total.state, count, total.us)
@@ -73,6 +72,10 @@ def sampled_in(process: ProcessRun, thread: int, periods: Iterable[Period]) -> l
         Sampled(thread, process.stacks[stack], STATES[state], tally.count, tally.us)
         for (stack, state), tally in sums.items()
     ]
+
+
+def all_sampled_in(process: ProcessRun, periods: list[Period] | Periods) -> list[Sampled]:
+    return [own for thread in process.samples for own in sampled_in(process, thread, periods)]
 
 
 def time_of(samples: Iterable[Sampled]) -> float:

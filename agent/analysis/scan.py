@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ..trace import Counter, Span, Trace, TraceError, kinds
 from ..trace.events import NO_STACK, STATES, Args, Cause, HeldStep, Sample
-from ..trace.kinds import Kind
+from ..trace.kinds import ENGINE, Kind
 from .attribution import Attributions
 from .curve import Curve
 from .excerpts import run_of_excerpts, split_off
@@ -37,7 +37,6 @@ _KEY = (
 _STEP_KEY = ("kind", "loop", "model", "replaces", "reentered", "nested", "is_for")
 _COPY_KEY = ("copy_to", "bytes", "communication")
 _RARE_KEY = ("phase", "impl", "problem", "error", "operator", *_COPY_KEY, *_STEP_KEY)
-_ENGINE = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
 _INSIDE_CUSTOM_OP = (Kind.SUB_OPERATOR, Kind.CUSTOM_BODY)
 _CALLS = (Kind.DISPATCH, Kind.WAIT, Kind.MODEL_CALL, Kind.FETCH, Kind.PUSH, Kind.COLLECTIVE)
 
@@ -157,7 +156,7 @@ class _Scanner:
                 a.subnormal, a.onednn_fallback, a.custom, a.via, a.user, a.launch_only, a.device,
             ]  # fmt: skip
             kind = site.kind
-            if kind in _ENGINE:
+            if kind in ENGINE:
                 if a.copy_to:
                     site = sites.of_copy(span)
                 queueing = int(a.queued) if 0.0 <= a.queued < 2e9 else _queueing(a)
@@ -221,7 +220,7 @@ class _Scanner:
         if size <= 0:
             return
         stack = NO_STACK if site.kind is Kind.STEP else span.args.stack
-        if site.kind in _ENGINE or site.kind is Kind.BULK:
+        if site.kind in ENGINE or site.kind is Kind.BULK:
             queueing = _queueing(span.args)
         elif site.kind is Kind.STEP:  # bytes that no other span covers, whatever the step's line
             time += span.dur - ROUNDING_US

@@ -161,6 +161,6 @@ def _waits_for_requests(loop: LoopRanges) -> set[CostKey]:
 
 
 def _with_python(loop: LoopRanges, own: StepRange, idle: set[CostKey]) -> StepRange:
-    costs, others = loop.costs([own], of_spans=False), idle | loop.beside
+    costs, others = loop.costs([own], of_spans=False), idle | loop.of_other_threads
     us = sum(cost.us for key, cost in costs.items() if key.cat != GIL and key not in others)
     return replace(own, us=own.us + us * own.steps, median_us=own.median_us + us)

@@ -6,6 +6,7 @@ Equal stacks are one object, whichever process had them, so they compare and has
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from typing import Callable, Dict, Iterable, Iterator, NamedTuple, Optional, TypeVar
 
@@ -41,6 +42,12 @@ def short_path(text: str) -> str:
     return text
 
 
+def split_src(src: str) -> tuple[str, int]:
+    """The file and the line, which is 0 where there is none."""
+    path, _, number = src.rpartition(":")
+    return (path, int(number)) if number.isdecimal() and len(number) < 12 else (src, 0)
+
+
 def short_label(label: str) -> str:
     """Of a `Stack.label`."""
     name, bracket, rest = label.partition(" (")
@@ -73,6 +80,11 @@ class Function(NamedTuple):
     def is_standard(self) -> bool:
         return self.owner == LIBRARY and package_of(self.path) is None
 
+    @property
+    def is_bootstrap(self) -> bool:
+        """Whether a new thread or a forked worker begins in it."""
+        return self.name == "_bootstrap" and self.is_standard
+
 
 class Stack(Struct, eq=False, gc=False):
     """The innermost frame of a stack. A root has `depth` 1."""
@@ -98,6 +110,10 @@ class Stack(Struct, eq=False, gc=False):
         while frame:
             yield frame
             frame = frame.parent
+
+    def own_frames(self) -> Iterator[Stack]:
+        """Outwards, without those that a forked worker has from its parent."""
+        return itertools.takewhile(lambda frame: not frame.function.is_bootstrap, self.outwards())
 
     def frames(self) -> list[Stack]:
         """Outermost first."""

@@ -49,12 +49,11 @@ def find_stalls(analysis: ProcessAnalysis, run: Run) -> Iterator[Stall]:
     """A server waits for requests, and a script may sleep before or after its work."""
     process, steps = analysis.process, analysis.steps
     least = max(STALL_US, STALL_STEPS * 1000 * (steps.median_ms or 0.0) * (steps.measured > 2))
-    shown = union(period for phase in analysis.reported for period in phase.periods)
     loops, is_server = _loop_periods(analysis)
     was_ended = process.process.last_recording.ended in (None, "signal")
     is_window = process.process.last_recording.ended == "window"
     may_spin = was_ended and steps.kind == TRAIN
-    for start, end, detail, time in _quiet_times(process, run, may_spin, shown):
+    for start, end, detail, time in _quiet_times(process, run, may_spin, analysis.periods):
         if end - start < least:
             continue
         own = detail.processes[process.pid]
@@ -74,10 +73,7 @@ def find_stalls(analysis: ProcessAnalysis, run: Run) -> Iterator[Stall]:
 
 def _loop_periods(analysis: ProcessAnalysis) -> tuple[list[Period], bool]:
     """From each loop's start to its last step, and whether one of them serves requests."""
-    loops, late = (
-        analysis.whole.loops,
-        analysis.late.late.loops if analysis.late is not None else [],
-    )
+    loops, late = analysis.whole.loops, [] if analysis.late is None else analysis.late.whole.loops
     periods = {loop.key: (loop.since[0], loop.until[-1]) for loop in loops}
     for loop in late:
         first, last = (loop.stretches[place].interval for place in (0, -1))
@@ -92,7 +88,7 @@ def _quiet_times(
     """The start and the end of each, the run that shows it, and a moment at which it does."""
     quiet, is_whole = _idle_cpu(process, run), not process.process.truncated
     if may_spin and is_whole:
-        quiet = union([*quiet, (_last_progress(process, process.end), process.end)])
+        quiet = union(quiet, [(_last_progress(process, process.end), process.end)])
     if is_whole or process.process.truncated_ts is not None:
         for start, end in _without_progress(process, quiet) & shown:
             yield start, end, run, (start + end) / 2
@@ -180,5 +176,5 @@ def _open_wait(process: ProcessRun, run: Run, time: float) -> Site | None:
                 return process.sites[number]
     for span in run.trace.unfinished:
         if span.pid == process.pid and span.ts < time and kinds.classify(span) in _WAITS:
-            return Site(-1, kinds.classify(span), span.cat, span.name, span.args)
+            return Site.of(span)
     return None

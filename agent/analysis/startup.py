@@ -6,12 +6,11 @@ import collections
 import math
 
 from ..trace import kinds
-from ..trace.kinds import Kind
+from ..trace.kinds import Category, Kind
 from .late_time import Piece
 from .periods import Period, Periods, union
 from .phases import Phase, Phases
 from .results import StartupRow, ms
-from .span_table import SpanTable
 
 FIRST_PASS = "first pass"
 # Where these nest, the earlier in this list gets the time.
@@ -25,10 +24,9 @@ def startup_parts(phases: Phases, startup: Phase) -> tuple[dict[str, Periods], P
     process, rest = phases.process, startup.periods
     first, end = rest.extent()
     named: dict[str, list[Period]] = collections.defaultdict(list)
-    for start, length, _, number in SpanTable(process.others).rows():
-        # A whole program may run inside an import.
-        if process.sites[number].kind in (Kind.SETUP, Kind.PREPARATION) and start + length <= end:
-            named[process.sites[number].name].append((start, start + length))
+    for site, period in process.other_spans(Kind.SETUP, Kind.PREPARATION):
+        if period[1] <= end:  # A whole program may run inside an import.
+            named[site.name].append(period)
     named[FIRST_PASS] = [(loop.starts[0], loop.finishes[0]) for loop in phases.loops]
     for thread in process.busiest_threads[:1]:
         named[FIRST_PASS] += _trial_calls(phases, thread, first, end)
@@ -58,7 +56,7 @@ def with_late_parts(rows: list[StartupRow], wall: float, pieces: list[Piece]) ->
     times = collections.defaultdict(float, {(row.name, row.src): row.total_ms for row in rows})
     for piece in (piece for piece in pieces if piece.is_startup):
         left = piece.wall
-        for cost in (cost for cost in piece.interval.costs if cost.cat == "setup"):
+        for cost in (cost for cost in piece.interval.costs if cost.cat == Category.SETUP):
             times[cost.name, None] += ms(min(cost.us, left))
             left -= min(cost.us, left)
     times["the rest", None] += ms(wall) - sum(times.values())

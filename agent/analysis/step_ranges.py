@@ -22,7 +22,8 @@ from .loops import Loop
 from .periods import Periods, union
 from .processes import ProcessAnalysis
 from .reported import Reported
-from .samples import sampled_in
+from .run import Site
+from .samples import all_sampled_in, sampled_in
 from .span_table import SpanTable
 from .stacks import MXNET, USER, Stack
 from .tally import Tally
@@ -42,6 +43,10 @@ class CostKey(NamedTuple):
     cat: str
     name: str
     src: str | None
+
+    @classmethod
+    def of(cls, site: Site) -> CostKey:
+        return cls(site.cat, site.name, site.args.src)
 
 
 class PerStep(NamedTuple):
@@ -81,7 +86,7 @@ class LoopRanges:
         self.process, self.is_serving = analysis.process, bool(phase.steps and phase.steps.serving)
         self._phase, self._threads = phase, set(loop.threads) if loop else set()
         self._loops = analysis.whole.loops
-        self._excerpts = analysis.late.late.excerpts if analysis.late is not None else None
+        self._excerpts = analysis.excerpts
         self._on_timeline = [own for own in _of_timeline(loop) if own.us > 0] if loop else []
         self.ranges = [*self._on_timeline, *later_ranges(analysis, phase)]
 
@@ -99,7 +104,11 @@ class LoopRanges:
             key = CostKey(cost.cat, cost.name, cost.src)
             if own.share < ALONE and key in self._of_other_loops:
                 continue
-            if (key.cat == RUNNING or key not in self.beside) if key.cat in STATES else of_spans:
+            if (
+                (key.cat == RUNNING or key not in self.of_other_threads)
+                if key.cat in STATES
+                else of_spans
+            ):
                 yield key, cost.count, cost.us
         if not own.interval:
             for costs in (self._samples, self._spans) if of_spans else (self._samples,):
@@ -119,7 +128,7 @@ class LoopRanges:
         return self.costs(self._on_timeline)
 
     @functools.cached_property
-    def beside(self) -> set[CostKey]:
+    def of_other_threads(self) -> set[CostKey]:
         """The samples that the timeline and the excerpts show mostly on other threads."""
         processes, threads = [self.process], set(self._threads)
         if self._excerpts:
@@ -130,10 +139,9 @@ class LoopRanges:
             threads.update(thread for loop in loops for thread in loop.threads)
         balance: dict[CostKey | None, float] = collections.defaultdict(float)
         for process in processes if threads else ():
-            for thread in process.samples:
-                for own in sampled_in(process, thread, [self._phase.periods.extent()]):
-                    key = key_of_sample(own.stack, own.state)
-                    balance[key] += -own.us if thread in threads else own.us
+            for own in all_sampled_in(process, [self._phase.periods.extent()]):
+                key = key_of_sample(own.stack, own.state)
+                balance[key] += -own.us if own.thread in threads else own.us
         return {key for key, us in balance.items() if key and us > 0}
 
     @functools.cached_property
@@ -154,7 +162,7 @@ class LoopRanges:
 
     @functools.cached_property
     def _keys(self) -> list[CostKey]:
-        return [CostKey(site.cat, site.name, site.args.src) for site in self.process.sites]
+        return list(map(CostKey.of, self.process.sites))
 
     def counter(self, name: str, ranges: Sequence[StepRange]) -> float | None:
         """Its mean over time, where it is known."""

@@ -19,7 +19,7 @@ from .layers import LayerView
 from .memory import curves_of, memory_of_process
 from .onednn import Primitives
 from .out_of_memory import out_of_memory_rows
-from .periods import Periods, union
+from .periods import Periods
 from .process_memory import process_memory
 from .processes import ProcessAnalysis, last_call, mark_stragglers
 from .results import OpenSpan, RunInfo, Summary, ms
@@ -227,10 +227,8 @@ def _add_main_process(
 def _add_excerpts(summary: Summary, analyses: dict[int, ProcessAnalysis], run_start: float) -> None:
     for pid, analysis in analyses.items():
         if analysis.late is not None:
-            shown = union(period for phase in analysis.reported for period in phase.periods)
-            summary.excerpts += excerpt_rows(
-                analysis.late, shown, pid == summary.main_pid, run_start
-            )
+            is_main = pid == summary.main_pid
+            summary.excerpts += excerpt_rows(analysis.late, analysis.periods, is_main, run_start)
     summary.excerpts.sort(key=lambda row: (row.pid != summary.main_pid, order(row)))
 
 

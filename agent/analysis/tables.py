@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ..trace import Args, SourceLine, SpanSum, kinds
 from ..trace.events import Signature
-from ..trace.kinds import Kind
+from ..trace.kinds import Category, Kind
 from .custom_ops import CustomOps
 from .drawing import Draw
 from .functions import Functions
@@ -77,13 +77,13 @@ class Tables:
         if spans.error is not None:
             self._errors[spans.name, spans.src, spans.error].count += spans.count
         # Earlier releases did not say which sums are of launches.
-        is_unmarked = process.process.info.gpu_times is None and like.cat == "operator"
+        is_unmarked = process.process.info.gpu_times is None and like.cat == Category.OPERATOR
         if is_unmarked and self.has_launch_times:
             like.args = replace(like.args, launch_only=True)
         if like.args.launch_only:
             self._other_spans[kinds.LAUNCH, like.name].add(spans.count, spans.total_us)
             spans = replace(spans, total_us=0.0)
-        site = Site(-1, kinds.classify(like), like.cat, like.name, like.args).learn_work(signatures)
+        site = Site.of(like).learn_work(signatures)
         if site.kind is not Kind.BULK or process.process.info.engine == "builtin":
             self._add(process, site, spans.count, spans.total_us, ())
         stack = process.stacks[spans.stack]

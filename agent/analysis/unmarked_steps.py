@@ -7,7 +7,7 @@ import itertools
 import math
 
 from ..trace import Args, kinds
-from ..trace.kinds import Kind
+from ..trace.kinds import Category, Kind
 from .run import ROUNDING_US, ProcessRun, Site, is_read
 from .span_table import ROW, SpanTable
 from .thread_steps import INFERENCE, TRAIN, ThreadSteps
@@ -61,7 +61,7 @@ def requests_without_model(process: ProcessRun, thread: int) -> SpanTable:
 def _new_steps(
     process: ProcessRun, kind: str, src: str | None, ends: list[float], first_index: int
 ) -> bytes:
-    site = Site(len(process.sites), Kind.STEP, "step", "step", Args(src=src, kind=kind))
+    site = Site(len(process.sites), Kind.STEP, Category.STEP, "step", Args(src=src, kind=kind))
     process.sites.append(site)
     return b"".join(
         ROW.pack(end, end - before, index, site.number)

@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import os
 import subprocess
-import sys
 import tempfile
 from typing import Iterator
 
@@ -25,10 +24,10 @@ from ..gate.sides import combine, load_all
 from ..gate.significance import MAX_RUNS
 from ..gate.soundness import check_alike
 from ..launch import profiled_environment
-from ..reports.escape import printable
 from ..reports.flame_difference import RunWeights, weigh_run
 from . import positive_integer
 from .accept import offer_acceptance
+from .output import say
 from .verdict import add_output_options, fresh_files, show
 from .window import add_window_options, window_of
 
@@ -115,7 +114,7 @@ def _compare(args: argparse.Namespace, folder: str) -> int:
         comparison = judge(base, head, chosen)
         if comparison.verdict != "inconclusive" or planned == looks[-1]:
             break
-        _say(
+        say(
             f"time is inconclusive, so more runs follow, up to --max-runs {looks[-1]}. "
             f"{comparison.time.reason}"
         )
@@ -131,10 +130,6 @@ def _looks(runs: int | None, max_runs: int | None) -> list[int]:
     while looks[-1] < limit and limit >= MIN_RUNS:
         looks.append(min(max(2 * looks[-1], MIN_RUNS), limit))
     return looks
-
-
-def _say(message: str) -> None:
-    print(f"mxprof: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def _check_arguments(args: argparse.Namespace) -> None:
@@ -153,7 +148,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
 
 def _record(args: argparse.Namespace, side: str, progress: str, path: str) -> None:
     command = getattr(args, side)
-    _say(f"{side}, {progress}: {command}")
+    say(f"{side}, {progress}: {command}")
     # An older trace must not pass for that of a command which wrote none.
     with contextlib.suppress(FileNotFoundError):
         os.remove(path)

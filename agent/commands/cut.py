@@ -17,20 +17,13 @@ from ..analysis.scan import scan
 from ..analysis.span_table import SpanTable
 from ..analysis.window import Selection, Window
 from ..trace import Span, TraceError, kinds
-from ..trace.events import RUNNING, typed_event
+from ..trace.events import RUNNING, RawEvent, typed_event
 from ..trace.kinds import Kind
-from ..trace.merge import (
-    Batches,
-    Merge,
-    RawEvent,
-    forget_stale_flows,
-    frame_references,
-    is_stack_text,
-)
+from ..trace.merge import Batches, Merge, forget_stale_flows, frame_references, is_stack_text
 from ..trace.reader import MAX_NUMBER
 from .gaps import Gaps, pause
 
-_QUEUED = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR, Kind.CUSTOM_BODY, Kind.BULK)
+_QUEUED = (*kinds.ENGINE, Kind.CUSTOM_BODY, Kind.BULK)
 
 
 class Cut:
@@ -160,15 +153,7 @@ class _ProcessCut:
         kept = self.kept.between(process.start, process.end)
         for start, end in Periods([(process.start, until)]) - kept:
             yield pause(process.pid, start, end if end < process.end else None)
-        counters = [
-            *(
-                (kinds.MEMORY_COUNTER, f"Memory: {device}", c)
-                for device, c in process.memory.items()
-            ),
-            *((kinds.POOL_COUNTER, f"Pool: {device}", c) for device, c in process.pools.items()),
-            *((kinds.PROCESS_COUNTER, name, curve) for name, curve in process.counters.items()),
-        ]
-        for cat, name, curve in counters:
+        for cat, name, curve in process.curves():
             for start in kept.starts:
                 place = bisect.bisect_left(curve.times, start)
                 if place and not gaps.between(curve.times[place - 1], start):

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 
 from ..analysis.periods import Periods, union
+from ..analysis.phrases import first_few
 from ..analysis.run import ROUNDING_US
-from ..trace.merge import Batches, Merge, RawEvent
+from ..trace.events import RawEvent
+from ..trace.kinds import Category
+from ..trace.merge import Batches, Merge
 
 _OF_HISTORY = ("mxprof_interval", "mxprof_excerpt", "mxprof_totals")
 _MAX_NAMED = 12
@@ -51,16 +54,17 @@ class Gaps:
         gaps = self.by_pid.get(pid) if type(pid) is int else None
         if not gaps or not isinstance(time, (int, float)):
             return True
-        if event.get("cat") == "step":  # one that lacks some of its work would pass for a whole one
+        if (
+            event.get("cat") == Category.STEP
+        ):  # one that lacks some of its work would pass for a whole one
             return not gaps.between(time + ROUNDING_US, time + event.get("dur", 0) - ROUNDING_US)
         return event.get("ph") not in ("s", "f") or time not in gaps
 
     def describe_detail(self) -> str:
         """Of the process that lasted longest, as values of --time."""
         pid = max(self._ends, key=self._ends.__getitem__)
-        kept = list(Periods([(0.0, self._ends[pid])]) - self.by_pid[pid])
-        named = [_seconds(*period) for period in kept[:_MAX_NAMED]]
-        return ", ".join(named) + ", ..." * (len(kept) > _MAX_NAMED)
+        kept = Periods([(0.0, self._ends[pid])]) - self.by_pid[pid]
+        return first_few([_seconds(*period) for period in kept], _MAX_NAMED)
 
 
 def _seconds(start: float, end: float) -> str:

@@ -4,8 +4,6 @@ trace out as a valid one."""
 from __future__ import annotations
 
 import argparse
-import contextlib
-import gzip
 import json
 import os
 from typing import Any, Iterator
@@ -18,7 +16,7 @@ from ..trace.clocks import METHODS
 from ..trace.merge import Merge
 from . import add_format_option
 from .cut import Cut
-from .output import is_same_file, replacing
+from .output import is_same_file, replacing_trace
 from .window import add_window_options, window_of
 
 
@@ -58,12 +56,8 @@ def run(args: argparse.Namespace) -> int:
                 "allreduces; use --align wall"
             )
         cut = None if window.is_whole else Cut(merge, window)
-        with replacing(args.output) as file, contextlib.ExitStack() as stack:
-            write = file.write
-            if args.output.endswith(".gz"):
-                write = stack.enter_context(gzip.GzipFile("", "wb", 3, file)).write
-            for text in merge.text(cut):
-                write(text)
+        with replacing_trace(args.output) as file:
+            file.writelines(merge.text(cut))
     result = _result(merge, args.output, window.describe() or None)
     result["notes"] = cut.notes if cut else []
     if args.format == "json":

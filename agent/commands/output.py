@@ -1,4 +1,4 @@
-"""Writes a command's output file whole or not at all."""
+"""Writes a command's output file whole or not at all, and its messages."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import contextlib
 import gzip
 import os
 import shutil
-from typing import IO, BinaryIO, Iterator
+import sys
+from typing import BinaryIO, Iterator
 
 from ..errors import UserError
+from ..reports.escape import printable
 
 
 @contextlib.contextmanager
@@ -37,14 +39,15 @@ def replacing(path: str, flag: str = "-o") -> Iterator[BinaryIO]:
                 os.remove(partial)
 
 
-def copy_trace(source: IO[bytes], path: str, gzip_level: int) -> None:
+@contextlib.contextmanager
+def replacing_trace(path: str, gzip_level: int = 3) -> Iterator[BinaryIO | gzip.GzipFile]:
     """Compressed where the name ends in `.gz`."""
     with replacing(path) as file:
         if path.lower().endswith(".gz"):
             with gzip.GzipFile("", "wb", gzip_level, file) as packed:
-                shutil.copyfileobj(source, packed)
+                yield packed
         else:
-            shutil.copyfileobj(source, file)
+            yield file
 
 
 def _create_like(model: str, path: str) -> BinaryIO:
@@ -63,3 +66,8 @@ def _create_like(model: str, path: str) -> BinaryIO:
 
 def is_same_file(first: str, second: str) -> bool:
     return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError):  # the terminal may have hung up
+        print(f"mxprof: {printable(message)}", file=sys.stderr, flush=True)

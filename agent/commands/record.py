@@ -8,6 +8,7 @@ import fcntl
 import os
 import re
 import shlex
+import shutil
 import signal
 import sys
 import tempfile
@@ -17,11 +18,11 @@ from typing import IO, Iterator
 import psutil
 
 from .. import quantities, units
+from ..analysis.phrases import count_processes
 from ..capture import config
 from ..errors import UserError
-from ..reports.escape import printable
 from . import warn
-from .output import copy_trace
+from .output import replacing_trace, say
 from .record_window import Recorder
 from .run_files import is_being_written
 
@@ -81,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
             with _stopping_on_signals(recorder) as signals:
                 news = f"recording process {args.pid} for {args.seconds:g} s; Ctrl-C ends it sooner"
                 seconds = recorder.record(
-                    scratch.fileno(), args.seconds, args.max_size, lambda: _say(news)
+                    scratch.fileno(), args.seconds, args.max_size, lambda: say(news)
                 )
             if not os.fstat(scratch.fileno()).st_size:
                 ended = f"process {args.pid} ended before the window began"
@@ -90,14 +91,9 @@ def run(args: argparse.Namespace) -> int:
     for problem in _problems(recorder, args.max_size):
         warn(problem)
     count = len({agent.pid for agent in recorder.agents if agent.has_started})
-    _say(f"wrote {path}: {seconds:.3g} s of {count:,} process{'es' * (count != 1)}")
-    _say(f"next: `mxprof summary {shlex.quote(path)}`, or open it at https://ui.perfetto.dev")
+    say(f"wrote {path}: {seconds:.3g} s of {count_processes(count)}")
+    say(f"next: `mxprof summary {shlex.quote(path)}`, or open it at https://ui.perfetto.dev")
     return 128 + signals[0] if signals else 0
-
-
-def _say(text: str) -> None:
-    with contextlib.suppress(OSError):  # the terminal may have hung up
-        print(f"mxprof: {printable(text)}", file=sys.stderr, flush=True)
 
 
 def _process(pid: int) -> psutil.Process:
@@ -161,7 +157,8 @@ def _copy(scratch: IO[bytes], path: str) -> None:
     # A process that was given up on may write again. If it holds the lock, it is stuck in a write.
     with contextlib.suppress(OSError):
         fcntl.lockf(scratch, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
-    copy_trace(scratch, path, gzip_level=3)
+    with replacing_trace(path) as file:
+        shutil.copyfileobj(scratch, file)
 
 
 def _problems(recorder: Recorder, max_size: int) -> Iterator[str]:

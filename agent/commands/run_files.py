@@ -12,8 +12,8 @@ from typing import Mapping
 from .. import variables
 from ..capture import config
 from ..capture.identity import Identity, Run
+from ..trace.source import GZIP_MAGIC
 
-_GZIP_MAGIC = b"\x1f\x8b"
 _HEADER_BYTES = 4096  # not compressed, even in a gzip file
 
 
@@ -90,7 +90,7 @@ def _is_idle_trace(path: str) -> bool:
     named = re.search(rb'"run":"([0-9-]+)"', header)
     if run := named and Run.parse(named[1].decode()):
         return run.pid == os.getpid() or not is_going(run)
-    return header.startswith(_GZIP_MAGIC) or b'"traceEvents"' in header
+    return header.startswith(GZIP_MAGIC) or b'"traceEvents"' in header
 
 
 def is_going(run: Run) -> bool:

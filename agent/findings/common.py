@@ -9,7 +9,6 @@ from typing import Callable, Sequence
 
 from ..analysis.accounting import Gap
 from ..analysis.cores import core_use
-from ..analysis.feeders import LOADER_WORKER
 from ..analysis.finding import Finding
 from ..analysis.growth import Mark, marks_of
 from ..analysis.library_lines import heaviest
@@ -17,12 +16,12 @@ from ..analysis.operator_runs import FirstRuns, Runs, first_runs, operator_runs
 from ..analysis.periods import Periods
 from ..analysis.phases import Phase
 from ..analysis.results import CoreUse
-from ..analysis.run import ProcessRun, Site
-from ..analysis.span_table import SpanTable
+from ..analysis.run import ProcessRun, Site, is_saving
 from ..analysis.stacks import Inherited, Stack
 from ..analysis.timing import Recurrence, Timing
 from ..analysis.window import Selection
 from ..trace import kinds
+from ..trace.events import LOADER_WORKER
 from ..trace.kinds import Kind
 from .rates import Rates
 
@@ -85,11 +84,7 @@ class Subject:
     @functools.cached_property
     def collections(self) -> Periods:
         """When Python collected garbage."""
-        sites, rows = self.process.sites, SpanTable(self.process.others).rows()
-        found = (
-            (start, start + us) for start, us, _, n in rows if sites[n].kind is Kind.COLLECTION
-        )
-        return Periods(found) & self.periods
+        return Periods(own for _, own in self.process.other_spans(Kind.COLLECTION)) & self.periods
 
     @property
     def collection_ms(self) -> float:
@@ -141,7 +136,7 @@ class Subject:
         return {
             site.args.src: site
             for site in sorted(calls, key=lambda site: calls[site].us)
-            if site.kind is Kind.WAIT and kinds.is_part_of_saving(site.name, site.args.via)
+            if is_saving(site)
         }
 
     def gaps_in_saving(self) -> set[Gap]:
@@ -203,7 +198,3 @@ def by_line(
             line.pieces = max(line.pieces, tally.pieces)
             line.largest_us = max(line.largest_us, tally.largest_us)
     return sorted(lines.items(), key=lambda item: -item[1].us)
-
-
-def at(src: str | None) -> str:
-    return f" at {src}" if src else ""

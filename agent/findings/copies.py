@@ -8,10 +8,10 @@ from typing import Iterable, Iterator
 from ..analysis.finding import Finding
 from ..analysis.gpu_work import is_host_copy
 from ..analysis.operator_runs import total_ms
-from ..analysis.run import Site
-from ..trace import kinds
+from ..analysis.phrases import at
+from ..analysis.run import Site, is_saving
 from ..units import duration
-from .common import Subject, at, by_line
+from .common import Subject, by_line
 
 COPY_SHARE = 0.30
 CHECKPOINT_SHARE = 0.20
@@ -24,10 +24,7 @@ def find(subject: Subject) -> Iterator[Finding]:
 
 def _copies(subject: Subject) -> Iterator[Finding]:
     time = subject.time
-    lines = by_line(
-        subject.evidence.own_work,
-        lambda site: not kinds.is_part_of_saving(site.name, site.args.via),
-    )
+    lines = by_line(subject.evidence.own_work, lambda site: not is_saving(site))
     stake = min(sum(subject.recurring_ms(tally) for _, tally in lines), time.copy_ms)
     if time.share(stake) < COPY_SHARE:
         return
@@ -53,7 +50,7 @@ def _checkpoints(subject: Subject) -> Iterator[Finding]:
     time, evidence, saves = subject.time, subject.evidence, subject.saves()
     lines: dict[str | None, float] = collections.defaultdict(float)
     for site, tally in evidence.own_work.items():
-        lines[site.args.src] += tally.us if kinds.is_part_of_saving(site.name, site.args.via) else 0
+        lines[site.args.src] += tally.us if is_saving(site) else 0
     for gap in subject.gaps_in_saving():
         lines[gap[0]] += evidence.gaps[gap].us
     stake = min(sum(lines.values()) / 1000, time.python_ms + time.copy_ms)

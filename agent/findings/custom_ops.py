@@ -9,6 +9,7 @@ from ..analysis.custom_ops import CustomOps
 from ..analysis.feeders import waits_for_engine
 from ..analysis.finding import Finding
 from ..analysis.hot_functions import hot_functions
+from ..analysis.phrases import at
 from ..analysis.samples import sampled
 from ..analysis.stacks import Inherited
 from ..analysis.tables import durations_by_site
@@ -16,7 +17,7 @@ from ..analysis.window import Selection
 from ..trace.kinds import Kind
 from ..units import duration, plural
 from . import naming
-from .common import MIN_TIMES, Subject, at
+from .common import MIN_TIMES, Subject
 
 PYTHON_SHARE = 0.30
 

@@ -8,12 +8,13 @@ from typing import Iterator
 from ..analysis.finding import Finding
 from ..analysis.gpu_work import runs_kernels
 from ..analysis.operator_runs import total_ms
+from ..analysis.phrases import at
 from ..analysis.run import Site, is_read
 from ..analysis.window import STARTUP
 from ..trace import kinds
 from ..trace.kinds import Kind
 from ..units import plural
-from .common import Subject, at
+from .common import Subject
 
 DISPATCH_SHARE = 0.50
 # Work without steps needs this many rounds of calls to show a pattern.

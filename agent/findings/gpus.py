@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import collections
-import functools
 import statistics
 from typing import Iterator
 
@@ -13,7 +12,8 @@ from ..analysis.gpu_copies import gb_per_s
 from ..analysis.gpu_work import GpuWork, is_host_copy, runs_kernels
 from ..analysis.operator_runs import Runs, total_ms
 from ..analysis.operators import describe_shapes
-from ..analysis.periods import Periods
+from ..analysis.periods import union
+from ..analysis.phrases import at
 from ..analysis.processes import STRAGGLER_RATIO
 from ..analysis.run import Site
 from ..analysis.span_table import SpanTable
@@ -21,7 +21,7 @@ from ..analysis.window import STARTUP
 from ..trace import kinds
 from ..trace.kinds import Kind
 from ..units import duration, plural, rate, size
-from .common import MIN_TIMES, Subject, at
+from .common import MIN_TIMES, Subject
 from .copies import COPY_SHARE
 
 STRAGGLER_SHARE = PREPARATION_SHARE = 0.10
@@ -55,7 +55,7 @@ def _straggler(subject: Subject, gpus: GpuWork) -> Iterator[Finding]:
     if not others or subject.steps.serving or subject.steps.threads > 1:
         return
     usual = statistics.median(busy[name] for name in others)
-    with_others = functools.reduce(Periods.__or__, (gpus.kernels[name] for name in others))
+    with_others = union(*(gpus.kernels[name] for name in others))
     alone = (gpus.kernels[slowest] - with_others).time_within(subject.periods) / 1000
     even = statistics.fmean(busy[name] for name in (slowest, *others))
     stake = subject.engine_stake_ms(min(busy[slowest] - even, alone))

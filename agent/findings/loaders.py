@@ -6,24 +6,19 @@ import collections
 from typing import Iterator, NamedTuple
 
 from ..analysis.accounting import in_pairs
-from ..analysis.feeders import (
-    LOADER_WORKER,
-    Feeder,
-    find_feeders,
-    waits_for_engine,
-    waits_for_others,
-)
+from ..analysis.feeders import Feeder, find_feeders, waits_for_engine, waits_for_others
 from ..analysis.finding import Finding
 from ..analysis.hot_functions import Activity, HotFunction, hot_functions
+from ..analysis.phrases import at
 from ..analysis.run import ProcessRun
 from ..analysis.samples import Sampled, sampled_in, time_of
 from ..analysis.stacks import MXNET, USER, Inherited, Stack
 from ..analysis.timing import Recurrence
-from ..trace.events import GIL
+from ..trace.events import GIL, LOADER_WORKER
 from ..trace.kinds import Kind
 from ..units import duration, plural
 from . import naming
-from .common import Subject, at, by_line
+from .common import Subject, by_line
 
 DATA_SHARE = 0.20
 _MOST = 0.5

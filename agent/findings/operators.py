@@ -9,13 +9,14 @@ from ..analysis.finding import NOTE, WARNING, Finding
 from ..analysis.gpu_work import is_host_copy, is_on_gpu, is_traffic
 from ..analysis.operator_runs import Runs, operator_names, total_ms
 from ..analysis.operators import describe_shapes
+from ..analysis.phrases import at
 from ..analysis.run import Site
 from ..analysis.window import STARTUP
 from ..trace import kinds
 from ..units import duration, plural
 from ..work.call import CONVOLUTION, DEPTHWISE, PRODUCT, RNN
 from . import suspects
-from .common import MIN_TIMES, Subject, at
+from .common import MIN_TIMES, Subject
 from .rates import describe_rate
 from .suspects import Suspect
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..analysis.finding import Finding
+from ..analysis.phrases import at
 from ..analysis.results import OutOfMemoryRow
 from ..units import size
-from .common import at
 
 _NAMED = 3
 

@@ -14,9 +14,10 @@ from ..analysis.growth import growth_of
 from ..analysis.loops import Loop
 from ..analysis.operator_runs import Runs, operator_names
 from ..analysis.operators import describe_shapes
+from ..analysis.phrases import at
 from ..trace import kinds
 from ..units import duration, plural, size
-from .common import PROCESS_GROWTH_BYTES, Subject, at
+from .common import PROCESS_GROWTH_BYTES, Subject
 
 NEW_SHARE = 0.5
 TIME_SHARE = 0.15

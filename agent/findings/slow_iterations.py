@@ -9,15 +9,16 @@ from ..analysis.finding import NOTE, Finding
 from ..analysis.hot_functions import Activity, hot_functions
 from ..analysis.loops import Loop
 from ..analysis.periods import Periods, union
+from ..analysis.phrases import at
 from ..analysis.reported import Reported
 from ..analysis.results import Steps
+from ..analysis.run import is_saving
 from ..analysis.samples import sampled_in
 from ..analysis.step_ranges import StepRange
-from ..trace import kinds
 from ..trace.kinds import Kind
 from ..units import duration, plural
 from . import garbage, naming, shapes
-from .common import Subject, at
+from .common import Subject
 
 SLOWER, SLOWER_BY_US = 3.0, 10_000.0
 EXCESS_SHARE = 0.15
@@ -136,10 +137,7 @@ def _of_python(subject: Subject, threads: set[int], idle: Periods) -> Iterator[_
         for start, end in idle:
             for began, us, _, number in table.rows(*table.bounds(start, end)):
                 site = process.sites[number]
-                is_save = site.kind is Kind.WAIT and kinds.is_part_of_saving(
-                    site.name, site.args.via
-                )
-                if is_save or site.kind is Kind.FETCH:
+                if is_saving(site) or site.kind is Kind.FETCH:
                     calls[site.kind, site.args.src].append((began, began + us))
     for (kind, src), own in calls.items():
         us, idle = (idle & union(own)).total(), idle - union(own)

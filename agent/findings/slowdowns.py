@@ -10,6 +10,7 @@ from ..analysis.differences import Comparison, Difference, Sort
 from ..analysis.finding import NOTE, WARNING, CostChange, Finding, Slowdown
 from ..analysis.library_lines import heaviest
 from ..analysis.operators import describe_shapes
+from ..analysis.phrases import at
 from ..analysis.processes import ProcessAnalysis
 from ..analysis.results import ms
 from ..analysis.run import Run
@@ -19,9 +20,10 @@ from ..analysis.step_ranges import CostKey, LoopRanges, PerStep
 from ..analysis.window import Selection
 from ..trace import kinds
 from ..trace.events import ASLEEP, STATES
+from ..trace.kinds import Category
 from ..units import duration, elapsed, plural, size
 from . import garbage, naming
-from .common import PROCESS_GROWTH_BYTES, add_stack, at
+from .common import PROCESS_GROWTH_BYTES, add_stack
 
 # A shared machine is often slower for a while. So without a sure cause, a slowdown must last this
 # long and reach the first ratio, or the second where nothing at all explains it.
@@ -147,7 +149,11 @@ def _name(own: Difference) -> str:
     if cat in STATES:
         thread = " in another thread" * (own.sort is Sort.OTHER_THREAD)
         return f"{'the code' if is_top_level else name}{at(src)}{thread}"
-    prefix = {"data": "the wait for ", "dispatch": "queueing ", "process": "Python's "}.get(cat, "")
+    prefix = {
+        Category.FETCH: "the wait for ",
+        Category.DISPATCH: "queueing ",
+        Category.PROCESS: "Python's ",
+    }.get(cat, "")
     return f"{prefix}{name}{at(src)}"
 
 
@@ -164,7 +170,7 @@ def _all_alike(comparison: Comparison) -> str:
         throttled = comparison.counters(kinds.THROTTLED) or (0.0, 0.0)
         why = ", as its CPU quota is used up" * (throttled[1] > throttled[0] + 20)
         return f"the program's threads wait for a core{why}"
-    ratios = comparison.run_ratios("operator")
+    ratios = comparison.run_ratios(Category.OPERATOR)
     slowed = sum(ratio**2 >= comparison.change.ratio for ratio in ratios)
     return (
         "all operators slowed alike" if slowed > 0.75 * len(ratios) else "no one line explains it"
@@ -177,7 +183,9 @@ def _costs(comparison: Comparison, noun: str) -> str:
         return ""
     if not cause:
         before, after = (
-            duration(sum(cost.us for key, cost in side.items() if key.cat == "operator") / 1000)
+            duration(
+                sum(cost.us for key, cost in side.items() if key.cat == Category.OPERATOR) / 1000
+            )
             for side in (comparison.before, comparison.after)
         )
         return f" In each {noun}, operators took {before}, and then {after}."

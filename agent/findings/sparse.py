@@ -6,11 +6,12 @@ from typing import Iterator, NamedTuple
 
 from ..analysis.finding import Finding
 from ..analysis.operator_runs import Runs, operator_names, total_ms
+from ..analysis.phrases import at
 from ..analysis.window import STARTUP
 from ..trace.events import Array
 from ..units import duration
 from ..work.call import PRODUCT
-from .common import Subject, at
+from .common import Subject
 from .operators import describe_runs, names_of
 
 FALLBACK_SHARE = 0.10

@@ -6,6 +6,7 @@ import collections
 from typing import Iterator
 
 from ..analysis.finding import NOTE, WARNING, Finding, ThreadStack
+from ..analysis.phrases import at
 from ..analysis.processes import ProcessAnalysis
 from ..analysis.run import ProcessRun, Run
 from ..analysis.stacks import Stack
@@ -13,7 +14,7 @@ from ..analysis.stalls import Stall, find_stalls, sample_at
 from ..trace.events import RUNNING, Span
 from ..trace.kinds import Kind, classify
 from ..units import elapsed, plural
-from .common import MIN_TIMES, at
+from .common import MIN_TIMES
 from .naming import where_it_stands
 from .workers import deaths_in
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Iterator
 
 from ..analysis.finding import NOTE, WARNING, Finding
-from ..analysis.run import Site, calls_model, is_read
+from ..analysis.phrases import at
+from ..analysis.run import Site, calls_model, is_read, is_saving
 from ..analysis.thread_steps import TRAIN
 from ..trace import kinds
 from ..trace.kinds import Kind
 from ..units import duration, plural
-from .common import MIN_TIMES, Subject, at, by_line
+from .common import MIN_TIMES, Subject, by_line
 
 SYNC_SHARE, _WARNING_SHARE = 0.10, 0.20
 _CALLS_SEARCHED = 20_000
@@ -28,11 +29,7 @@ def find(subject: Subject) -> Iterator[Finding]:
 
     def can_wait(site: Site) -> bool:
         # A model that reads a value while it predicts, as a search does, needs it at once.
-        return (
-            is_read(site)
-            and not kinds.is_part_of_saving(site.name, site.args.via)
-            and (trains or not site.args.layer)
-        )
+        return is_read(site) and not is_saving(site) and (trains or not site.args.layer)
 
     # Inference has to read each result once, and a step may call its model several times.
     results = max((t.count for site, t in evidence.calls.items() if calls_model(site)), default=0)

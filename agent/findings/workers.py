@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Iterator, NamedTuple
 
-from ..analysis.feeders import LOADER_WORKER
 from ..analysis.finding import Finding
 from ..analysis.run import ProcessRun, Run
 from ..analysis.window import Selection
+from ..trace.events import LOADER_WORKER, POOLED_ROLES
 from ..units import elapsed
 
-_WORKERS = (LOADER_WORKER, "multiprocessing")
 # Linux's numbers, since a trace may be read on another system.
 _SIGNALS = {4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE", 9: "SIGKILL", 11: "SIGSEGV"}
 _SIGNALS.update({15: "SIGTERM", 24: "SIGXCPU", 25: "SIGXFSZ", 31: "SIGSYS"})
@@ -56,7 +55,7 @@ def of_run(run: Run, selections: dict[int, Selection]) -> Iterator[Finding]:
     relatives = {(p.process.info.role, p.process.info.parent_pid) for p in run.processes.values()}
     if not child and (LOADER_WORKER, first.parent.pid) in relatives:
         evidence += " It wrote nothing to the trace, and was probably a DataLoader worker."
-    if role in _WORKERS:
+    if role in POOLED_ROLES:
         evidence += " What it was working on is lost, so its parent may wait for ever."
     if len(deaths) > 1:
         evidence += f" {len(deaths) - 1:,} more died after it."
@@ -86,7 +85,7 @@ def deaths_in(run: Run) -> Iterator[Death]:
     for child in run.processes.values():
         info, end = child.process.info, child.process.last_recording
         owner = run.processes.get(info.parent_pid or 0)
-        if owner and info.role in _WORKERS and end.ended in ("exit", "os._exit") and end.status:
+        if owner and info.role in POOLED_ROLES and end.ended in ("exit", "os._exit") and end.status:
             how = f"exited with status {end.status}"
             how += ", as MXNet does after SIGSEGV" * (end.status == _AFTER_SEGFAULT)
             yield Death(end.last_ts, child.pid, owner, how)

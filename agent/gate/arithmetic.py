@@ -59,9 +59,7 @@ def compare_work(
     parts: dict[Origin, _Part] = collections.defaultdict(_Part)
     for table in _TABLES:
         for row in rows_of(table, pair, lengths, moved):
-            parts[Origin(layer=row.site.layer) if row.site.layer else row.site].rows[table].append(
-                row
-            )
+            parts[row.site.part].rows[table].append(row)
     total = sum(part.cost("base") for part in parts.values())
     shrunk = sum(part.cost("base") for part in parts.values() if part.cost("certain") < 0)
     net = min(sum(part.cost(field) for part in parts.values()) for field in ("certain", "rise"))

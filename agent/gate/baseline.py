@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..analysis.iteration_sums import BETWEEN, WHOLE
+from ..analysis.stacks import split_src
 from ..analysis.thread_steps import INFERENCE, TRAIN
 from ..analysis.window import OTHER, STARTUP
 from ..errors import UserError
@@ -36,7 +37,6 @@ from .profile import (
     Times,
     Work,
     lines_used,
-    split_src,
 )
 
 FORMAT = "mxprof-baseline"

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Iterator, Mapping
 
+from ..analysis.phrases import at
 from ..errors import UserError
 from . import rates
 from .ignoring import without_ignored
 from .profile import Origin, Profile
-from .results import Change, amount, at, phase_of, sums
+from .results import Change, amount, phase_of, sums
 from .settings import Settings
 
 _SHOWN = 3

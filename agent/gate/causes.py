@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Iterable, Iterator, Sequence
 
+from ..analysis.phrases import at
 from ..trace.kinds import HYBRID_CALL
 from ..work.call import ELEMENT_BYTES
 from .alike import Ratios
 from .consequences import Cause, Explains
 from .profile import Origin, Rate
 from .rates import ROUNDING
-from .results import Change, Pair, amount, at, from_to
+from .results import Change, Pair, amount, from_to
 from .settings import TIME_KINDS, Settings
 from .work import USUAL_DTYPE
 

@@ -6,10 +6,11 @@ import collections
 import math
 from typing import Container, NamedTuple
 
+from ..analysis.phrases import at, first_few
 from ..quantities import Tolerance
 from . import rates
 from .profile import Origin
-from .results import Change, Outcome, Pair, at, from_to, sums
+from .results import Change, Outcome, Pair, from_to, sums
 
 _NAMES_SHOWN = 3
 
@@ -112,7 +113,7 @@ def describe(table: str, group: list[Row], pair: Pair) -> Change:
             subject += f" (data is copied in at {', '.join(copying[:_NAMES_SHOWN])})"
     if layer and name:
         names = list(dict.fromkeys(row.site.name for row in changed))
-        subject += f" ({', '.join(names[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)})"
+        subject += f" ({first_few(names, _NAMES_SHOWN)})"
     message = f"{subject}{at(src)}: {from_to(base, head, unit)}{noun} {pair.phase.per}"
     if kind == "work" and base:
         message += f", {head / base - 1:+.1%}"

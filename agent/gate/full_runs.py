@@ -17,7 +17,6 @@ from .past_limit import Late, PastLimit
 # Fewer cannot show which of a step's allocations are made once.
 LEAST_STEPS = 3
 
-_WORK = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
 _ONLY_TOTALS = "it has the work of some processes only as totals"
 _PER_RUN = "or compare whole runs with --per run"
 
@@ -75,7 +74,7 @@ def check_processes(run: Run, pids: Iterable[int], is_by_step: bool, by_test: bo
         )
         if kind is Kind.TEST and by_test:
             raise refusal(run, "its later tests have no detail", _PER_RUN)
-        if is_unseen and (kind is Kind.STEP or (kind in _WORK and not is_by_step)):
+        if is_unseen and (kind is Kind.STEP or (kind in kinds.ENGINE and not is_by_step)):
             raise refusal(run, _ONLY_TOTALS)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 from typing import Mapping, Sequence, TypeVar
 
-from .profile import Times, split_src
+from ..analysis.stacks import split_src
+from .profile import Times
 from .results import Change, Pair, from_to, sums
 
 K = TypeVar("K")

@@ -8,14 +8,14 @@ from typing import Iterator, NamedTuple, Sequence
 from .. import units
 from ..analysis.feeders import waits_for_engine
 from ..analysis.iteration_sums import PhaseSums
+from ..analysis.phrases import at
 from ..analysis.run import ProcessRun, Site
-from ..analysis.samples import sampled_in
+from ..analysis.samples import all_sampled_in
 from ..trace.events import ASLEEP, RUNNING, Interval
 from ..trace.kinds import WAITING, Kind
 from .functions import largest_rise
 from .past_limit import Late
 from .profile import LateCost, Times
-from .results import at
 
 _MAX_COSTS = 5
 _LEAST_SHARE = 0.02
@@ -93,11 +93,10 @@ def _rises(part: Part) -> Iterator[tuple[LateCost, float]]:
     for site, spans in late.spans.items():
         if site.kind in _KINDS and site.kind in known:
             yield cost_of(site), spans.us
-    for thread in process.samples:
-        for sample in sampled_in(process, thread, sums.periods[process.pid]):
-            user = process.attributions[sample.stack].user
-            if user and not waits_for_engine(sample):
-                yield LateCost("python", user.function.name, user.src or ""), -scale * sample.us
+    for sample in all_sampled_in(process, sums.periods[process.pid]):
+        user = process.attributions[sample.stack].user
+        if user and not waits_for_engine(sample):
+            yield LateCost("python", user.function.name, user.src or ""), -scale * sample.us
     for piece in late.pieces:
         share = min(piece.wall / (piece.interval.recorded_us or 1.0), 1.0)
         for cost in piece.interval.costs:

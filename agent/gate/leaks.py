@@ -7,11 +7,12 @@ from typing import Mapping, Sequence
 
 from .. import units
 from ..analysis.held import Held
+from ..analysis.phrases import at
 from ..analysis.run import ROUNDING_US
 from . import rates
 from .late_leaks import final_leak
 from .profile import Origin, Rate
-from .results import Change, Outcome, Pair, at
+from .results import Change, Outcome, Pair
 from .settings import Settings
 
 _PARTS = 3

@@ -8,8 +8,9 @@ from typing import Hashable, Iterable, TypeVar
 
 from msgspec.structs import replace
 
+from ..analysis.stacks import split_src
 from .alignment import align
-from .profile import Origin, Peak, Profile, Work, split_src
+from .profile import Origin, Peak, Profile, Work
 
 V = TypeVar("V")
 

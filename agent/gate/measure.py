@@ -11,10 +11,10 @@ from typing import Iterator, NamedTuple
 from msgspec.structs import replace
 
 from ..analysis import iteration_sums, notes
-from ..analysis.iteration_sums import BETWEEN, WHOLE, PhaseSums
+from ..analysis.iteration_sums import BETWEEN, WHOLE, PhaseSums, sums_by_phase, sums_of_whole
 from ..analysis.part_sums import sums_by_loader, sums_by_test
 from ..analysis.phases import Phases
-from ..analysis.run import Run
+from ..analysis.run import ProcessRun, Run
 from ..analysis.run_phases import find_phases
 from ..analysis.scan import scan
 from ..analysis.span_table import SpanTable
@@ -59,6 +59,10 @@ class _Part(NamedTuple):
     sums: dict[str, PhaseSums]
     past: PastLimit | None
 
+    @property
+    def process(self) -> ProcessRun:
+        return self.phases.process
+
 
 def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None) -> Profile:
     """Figures are for one step, or one test, if there are any and `whole_run` is false.
@@ -78,12 +82,12 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
     parts = _choose_parts(
         run, bare, whole_run, window, is_old or (like is not None and not whole_run)
     )
-    is_tapped = all(part.phases.process.process.info.engine == "tap" for part in parts)
+    is_tapped = all(part.process.process.info.engine == "tap" for part in parts)
     by_test = version == FORMAT_VERSION and window.is_whole and is_tapped and not whole_run
     if window.is_whole or any(part.past for part in parts):
-        pids = [part.phases.process.pid for part in parts]
+        pids = [part.process.pid for part in parts]
         full_runs.check_processes(run, pids, bool(parts) and WHOLE not in parts[0].sums, by_test)
-    soundness.check_ends(trace, {part.phases.process.pid for part in parts})
+    soundness.check_ends(trace, {part.process.pid for part in parts})
     if not parts:
         raise TraceError(
             trace.path,
@@ -108,7 +112,7 @@ def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> P
     for key in dict.fromkeys(key for part in parts for key in part.sums):
         sides = [(part, late) for part, late in zip(parts, lates) if key in part.sums]
         full = [
-            Part(run.processes[part.phases.process.pid], part.sums[key], late.get(key, _NO_LATE))
+            Part(run.processes[part.process.pid], part.sums[key], late.get(key, _NO_LATE))
             for part, late in sides
             if any(key in own for own in lates)
         ]
@@ -143,9 +147,7 @@ def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> P
 def _late_by_phase(run: Run, part: _Part, window: Window) -> dict[str, Late]:
     if not part.past:
         return {}
-    of_all = (
-        part.sums if window.is_whole else iteration_sums.sums_by_phase(part.phases, Window(), False)
-    )
+    of_all = part.sums if window.is_whole else sums_by_phase(part.phases, Window(), False)
     return full_runs.late_by_phase(run, part.past, part.sums, of_all)
 
 
@@ -176,7 +178,7 @@ def _of_suite(run: Run, parts: list[_Part], tests: dict[str, PhaseSums]) -> Prof
     for name, work in phases.items() if peaks else ():
         work.peak = peaks.get(name, Peak(0, 0))
     capture = _capture(run.trace, parts, bool(peaks), Window())
-    info = parts[0].phases.process.process.info
+    info = parts[0].process.process.info
     profile = Profile(
         [run.trace.path],
         replace(capture, per="test", step_kind="", processes=0, window=""),
@@ -207,12 +209,7 @@ def _choose_parts(
             full_runs.check_as_first_release(with_stacks, past, phases)
     selections = found.selections(window)
     looping = [
-        _Part(
-            own,
-            selections[pid],
-            iteration_sums.sums_by_phase(own, window, as_first_release),
-            pasts.get(pid),
-        )
+        _Part(own, selections[pid], sums_by_phase(own, window, as_first_release), pasts.get(pid))
         for pid, own in found.by_pid.items()
         # Only the tap knows when an operator was queued.
         if not whole_run and own.process.process.info.engine == "tap"
@@ -224,12 +221,7 @@ def _choose_parts(
         if is_late and window.phase in (None, kind):
             raise full_runs.too_few_steps(run, kind, 0)
     return [
-        _Part(
-            own,
-            selections[pid],
-            iteration_sums.sums_of_whole(own, selections[pid], window),
-            pasts.get(pid),
-        )
+        _Part(own, selections[pid], sums_of_whole(own, selections[pid], window), pasts.get(pid))
         for pid, own in found.by_pid.items()
     ]
 
@@ -248,8 +240,8 @@ def _step_count(part: _Part) -> int:
 
 def _leave_out_skipped_steps(trace: Trace, part: _Part) -> bool:
     """A program that ends without a wait leaves the last steps' operators in the queue."""
-    skipped = part.phases.process.process.skipped_operators
-    if not skipped or (part.phases.process.process.truncated and WHOLE not in part.sums):
+    skipped = part.process.process.skipped_operators
+    if not skipped or (part.process.process.truncated and WHOLE not in part.sums):
         return False  # A timeline that ends at the size limit lacks none of those.
     main = next(iter(part.sums))
     for key, sums in list(part.sums.items()):
@@ -301,7 +293,7 @@ def _check_operators(run: Run, phases: dict[str, Work], window: Window) -> None:
 
 
 def _capture(trace: Trace, parts: list[_Part], has_memory: bool, window: Window) -> Capture:
-    processes = [part.phases.process for part in parts]
+    processes = [part.process for part in parts]
     main, settings = next(iter(parts[0].sums)), processes[0].process.info.settings
     by_step = main != WHOLE
     engines = sorted({process.process.info.engine for process in processes})
@@ -319,9 +311,9 @@ def _capture(trace: Trace, parts: list[_Part], has_memory: bool, window: Window)
 
 
 def _environment(parts: list[_Part]) -> dict[str, str]:
-    info = parts[0].phases.process.process.info
+    info = parts[0].process.process.info
     facts = {f"{name} version": version for name, version in info.versions.items() if version}
-    if gpus := [part.phases.process.gpus for part in parts if part.phases.process.gpus]:
+    if gpus := [part.process.gpus for part in parts if part.process.gpus]:
         facts[GPU_TIMES] = ON_DEVICE if all(own.is_timed for own in gpus) else LAUNCH_ONLY
     if info.cores:
         facts["core count"] = str(info.cores)
@@ -351,7 +343,7 @@ def _notes(run: Run, parts: list[_Part], window: Window, was_cut: bool) -> Itera
             yield notes.LAUNCH_TIMES
         if run.trace.is_builtin and any(site.kind is Kind.BULK for site in sites):
             yield "Operators in bulked segments are not compared: MXNet's profiler omits them."
-        yield from part.phases.process.process.info.missing
+        yield from part.process.process.info.missing
 
 
 def _is_mostly_outside_steps(run: Run, parts: list[_Part]) -> bool:

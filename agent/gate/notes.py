@@ -6,6 +6,7 @@ import statistics
 from typing import Iterator
 
 from ..analysis.iteration_sums import BETWEEN
+from ..analysis.phrases import first_few
 from ..analysis.thread_steps import INFERENCE
 from ..analysis.window import OTHER
 from ..units import duration, plural
@@ -68,7 +69,7 @@ def _about_full_files(sides: list[Profile]) -> Iterator[str]:
         yield f"Not compared, since a full file has too little of it: {'; '.join(names)}."
     works = [work for side in sides if side.capture.per == "step" for work in side.phases.values()]
     if lines := sorted({src for work in works for src in work.changed if src}):
-        named = ", ".join(lines[:_NAMED]) + ", ..." * (len(lines) > _NAMED)
+        named = first_few(lines, _NAMED)
         yield f"Work differs after the size limit, so allocations are not compared at {named}."
     runs = sides[-1].main.times
     if runs and sides[-1].capture.per == "step" and all(run.early_step for run in runs):
@@ -88,7 +89,7 @@ def _uncompared(base: Profile, head: Profile) -> Iterator[str]:
     for side, other, name in ((head, base, "head"), (base, head, "base")):
         own = [key for key in side.phases if key not in other.phases]
         if own and side.is_suite:
-            named = ", ".join(own[:_NAMED]) + ", ..." * (len(own) > _NAMED)
+            named = first_few(own, _NAMED)
             yield f"Only the {name} has {plural(len(own), 'test')}, so no comparison: {named}."
         elif other.version == FORMAT_VERSION and set(own).intersection(LOADERS.values()):
             yield f"Only the {name} has batches from a loader's workers, so they are not compared."

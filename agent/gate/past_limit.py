@@ -16,15 +16,15 @@ from ..analysis.loops import Loop
 from ..analysis.phases import Phases
 from ..analysis.run import Run, Site
 from ..analysis.span_table import SpanTable
-from ..analysis.stacks import Stack
+from ..analysis.stacks import Stack, split_src
 from ..analysis.tally import OTHERS
 from ..analysis.thread_steps import LoopKey, loop_lines
 from ..trace import SpanSum, kinds
 from ..trace.kinds import Kind
-from .profile import Origin, split_src
+from .profile import Origin
 
 # Sums of other calls have no stacks, and only help to name a slowdown.
-_GATED = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR, Kind.WAIT)
+_GATED = (*kinds.ENGINE, Kind.WAIT)
 _NOT_COUNTED = (Kind.STEP, Kind.BULK, Kind.PRIMITIVE, Kind.LAYER_CALL, Kind.MODEL_CALL, Kind.SETUP)
 
 
@@ -138,11 +138,9 @@ class PastLimit:
         trace = self._run.trace
         sites = {_identity(SpanSum.of(s.cat, s.name, s.args)): s for s in self.process.sites}
         for total in trace.totals:
-            like = total.like()
-            kind = kinds.classify(like)
-            if total.pid == self.process.pid and kind not in _NOT_COUNTED and total.count > 0:
+            site = Site.of(total.like())
+            if total.pid == self.process.pid and site.kind not in _NOT_COUNTED and total.count > 0:
                 if _identity(total) not in sites:
-                    site = Site(-1, kind, total.cat, total.name, like.args)
                     sites[_identity(total)] = site.learn_work(trace.signatures)
                 us = 0.0 if total.launch_only else total.total_us
                 stack = self.process.stacks[total.stack]

@@ -47,6 +47,11 @@ class Origin(NamedTuple):
         """A layer is the same layer whichever line calls it."""
         return self._replace(src="") if self.layer else self
 
+    @property
+    def part(self) -> "Origin":
+        """Its whole layer, or outside layers the operator at its line."""
+        return Origin(layer=self.layer) if self.layer else self
+
 
 class LateCost(NamedTuple):
     """A span or a Python function at its line, and the kind of change that its rise is."""
@@ -279,8 +284,3 @@ def lines_used(profile: Profile) -> List[str]:
         for times in work.times:
             used.update(times.fetches, *times.gaps, (cost.src for cost in times.late))
     return sorted(used - {""})
-
-
-def split_src(src: str) -> Tuple[str, int]:
-    path, _, number = src.rpartition(":")
-    return (path, int(number)) if number.isdecimal() and len(number) < 12 else (src, 0)

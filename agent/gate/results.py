@@ -163,10 +163,6 @@ def from_to(base: float, head: float, unit: str) -> str:
     return f"{before} -> {after}"
 
 
-def at(src: str) -> str:
-    return f" at {src}" if src else ""
-
-
 def sums(pairs: Iterable[tuple[K, float]]) -> dict[K, float]:
     totals: dict[K, float] = {}
     for key, value in pairs:

@@ -15,11 +15,11 @@ from ..analysis.hot_functions import named_frame
 from ..analysis.iteration_sums import PhaseSums, Series
 from ..analysis.results import Breakdown
 from ..analysis.run import Run, Site
-from ..analysis.samples import sampled_in
+from ..analysis.samples import all_sampled_in
 from ..trace.events import GIL
 from ..trace.kinds import WAITING, Kind
 from .profile import Origin, Times
-from .sites import Grouped, bytes_by_step, grouped
+from .sites import Grouped, by_step, bytes_moved, grouped
 
 _MAX_FUNCTIONS = 12
 
@@ -57,13 +57,13 @@ def _undisturbed_us(
     sums: PhaseSums, sites: dict[Site, Series], is_whole: bool, sizes_vary: bool
 ) -> float:
     """The lower quartile over steps: other processes can only ever add time."""
-    by_step = sums.amounts(sites.values())
-    moved = bytes_by_step(sums, sites) if sizes_vary else {}
-    if moved.keys() == by_step.keys() and moved:
+    times = sums.amounts(sites.values())
+    moved = by_step(sums, sites, bytes_moved) if sizes_vary else {}
+    if moved.keys() == times.keys() and moved:
         # Or else the quartile would only choose a short input, and each run another.
         mean = statistics.fmean(moved.values())
-        by_step = {step: us * mean / moved[step] for step, us in by_step.items()}
-    steps = sorted(by_step.values())
+        times = {step: us * mean / moved[step] for step, us in times.items()}
+    steps = sorted(times.values())
     if len(steps) * 2 <= sums.iterations:
         return 0.0
     count = sums.counts(sites.values())[0] if is_whole else 0
@@ -107,13 +107,10 @@ def function_times(run: Run, sums: PhaseSums) -> dict[Origin, float]:
     times: collections.Counter[Origin] = collections.Counter()
     for pid, periods in sums.periods.items():
         process = run.processes[pid]
-        for sample in (
-            s for thread in process.samples for s in sampled_in(process, thread, periods)
-        ):
+        for sample in all_sampled_in(process, periods):
             waits = sample.state == GIL or waits_for_engine(sample) or waits_for_others(sample)
             if sample.stack and not waits:
-                function = named_frame(
-                    actor(sample.stack, process.attributions[sample.stack])
-                ).function
+                frame = actor(sample.stack, process.attributions[sample.stack])
+                function = named_frame(frame).function
                 times[Origin(function.name, src=function.src or "")] += round(sample.us)
     return {site: us / 1000 / sums.iterations for site, us in times.most_common(_MAX_FUNCTIONS)}

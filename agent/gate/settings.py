@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, Callable, Iterable, Sequence
 
 from .. import quantities
+from ..analysis.stacks import split_src
 from ..errors import UserError
 from ..quantities import Tolerance
-from .profile import Origin, split_src
+from .profile import Origin
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -6,8 +6,9 @@ import collections
 import math
 import re
 
+from ..analysis.phrases import at
 from .profile import Inputs, Origin, Work
-from .results import Change, Outcome, Pair, at
+from .results import Change, Outcome, Pair
 
 _SIZE = re.compile(r"\d{1,18}")
 _SHOWN = 2

@@ -11,7 +11,7 @@ from typing import Callable, Dict, List, Tuple
 from ..analysis.iteration_sums import PhaseSums, Series
 from ..analysis.layers import without_copy_numbers
 from ..analysis.run import Site
-from ..trace.kinds import Kind
+from ..trace.kinds import ENGINE
 from ..work.call import ELEMENT_BYTES
 from .profile import Origin
 
@@ -25,7 +25,7 @@ _LAST_NUMBER = re.compile(r"\d+$")
 
 
 def is_operator(site: Site) -> bool:
-    return site.kind in (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
+    return site.kind in ENGINE
 
 
 def grouped(
@@ -71,10 +71,6 @@ def rolled_layers(sums: PhaseSums, has_buckets: bool) -> LayerName:
         return _TIME_STEP.sub("t*", stem if stem in rolled else layer)
 
     return name
-
-
-def bytes_by_step(sums: PhaseSums, sites: dict[Site, Series]) -> dict[int, float]:
-    return by_step(sums, sites, bytes_moved)
 
 
 def by_step(

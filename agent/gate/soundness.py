@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Container
 
+from ..analysis.phrases import count_processes
 from ..errors import UserError
 from ..trace import Process, Trace, TraceError
 from ..units import plural
@@ -121,7 +122,7 @@ def _steps(capture: Capture) -> str:
 
 
 def _processes(capture: Capture) -> str:
-    return f"has steps in {capture.processes} process{'' if capture.processes == 1 else 'es'}"
+    return f"has steps in {count_processes(capture.processes)}"
 
 
 def _window(capture: Capture) -> str:

@@ -12,12 +12,13 @@ import statistics
 from typing import Callable, Iterable, Iterator, NamedTuple, Sequence, TypeVar
 
 from .. import units
+from ..analysis.phrases import at
 from ..analysis.window import OTHER
 from . import significance
 from .functions import largest_rise, name_function
 from .late_times import describe_cause, late_cause
 from .profile import Origin, Times, Work
-from .results import MIN_RUNS, Change, Outcome, Pair, TimeVerdict, at, from_to
+from .results import MIN_RUNS, Change, Outcome, Pair, TimeVerdict, from_to
 from .settings import Settings
 from .significance import Estimate
 
@@ -148,7 +149,7 @@ class _Comparison:
             for site in dict.fromkeys(site for run in self._runs for site in run.operators)
             if site not in self._mixed and with_operators
         ]
-        self._parts = self._grouped(self._sites, _part_of)
+        self._parts = _grouped(self._sites, lambda site: site.part)
         self._step_ms = self._of_base([_wall_ms(run) for run in self._runs])
         self._operator_ms = self._of_base(self._sum(self._sites))
         self._references = self._find_references()
@@ -156,9 +157,9 @@ class _Comparison:
         self.tests = self._all_tests()
 
     def _all_tests(self) -> list[_Test]:
-        kinds = self._grouped(self._sites, lambda site: Origin(site.name))
+        kinds = _grouped(self._sites, lambda site: Origin(site.name))
         # A kind of operator that only one part runs is tested there already.
-        kinds = {k: sites for k, sites in kinds.items() if len(set(map(_part_of, sites))) > 1}
+        kinds = {k: sites for k, sites in kinds.items() if len({site.part for site in sites}) > 1}
         others = [*self._operator_tests(kinds), *self._body_tests()]
         return _with_shared_variance([*self._part_tests, *others]) + self._whole_step_tests()
 
@@ -238,14 +239,6 @@ class _Comparison:
         own = list(sites)
         return [sum(run.operators.get(site, 0.0) for site in own) for run in self._runs]
 
-    def _grouped(
-        self, sites: list[Origin], key: Callable[[Origin], Origin]
-    ) -> dict[Origin, list[Origin]]:
-        groups: dict[Origin, list[Origin]] = {}
-        for site in sites:
-            groups.setdefault(key(site), []).append(site)
-        return groups
-
     def _find_references(self) -> dict[Origin, list[float]]:
         """For the largest parts, each run's log time less that part's mean."""
         times = {part: self._sum(sites) for part, sites in self._parts.items()}
@@ -259,7 +252,7 @@ class _Comparison:
 
     def _slowness(self, sites: Iterable[Origin]) -> list[float] | None:
         """The machine's log slowness in each run: the median over the parts that lack `sites`."""
-        own = set(map(_part_of, sites))
+        own = {site.part for site in sites}
         others = [logs for part, logs in self._references.items() if part not in own]
         if not others:
             return None
@@ -430,6 +423,13 @@ class _Comparison:
         return key, columns[key]
 
 
+def _grouped(sites: list[Origin], key: Callable[[Origin], Origin]) -> dict[Origin, list[Origin]]:
+    groups: dict[Origin, list[Origin]] = {}
+    for site in sites:
+        groups.setdefault(key(site), []).append(site)
+    return groups
+
+
 def _are_apart(base: list[float], head: list[float]) -> bool:
     outliers = (min(len(base), len(head)) - 1) // _RUNS_PER_OUTLIER
     return sorted(head)[outliers] > sorted(base)[-1 - outliers]
@@ -447,10 +447,6 @@ def _change_of_pace(run: Times) -> float:
     return max(
         abs((run.step or 0.0) - run.early_step), abs(run.operator_total - run.early_operators)
     )
-
-
-def _part_of(site: Origin) -> Origin:
-    return Origin(layer=site.layer) if site.layer else site
 
 
 def _with_shared_variance(tests: list[_Test]) -> list[_Test]:

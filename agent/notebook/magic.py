@@ -19,6 +19,7 @@ from IPython.core.error import UsageError
 
 from .. import variables
 from ..capture.messages import guarded
+from ..commands.output import say
 from ..errors import UserError
 from . import options, results
 from .recorder import Recorder
@@ -84,9 +85,9 @@ class _Magic:
             raise UsageError(f"%%mxprof: {error} (see `%%mxprof?`)") from None
         if self._cell:
             if chosen != self._cell.options:
-                results.say(f"{self._cell.name} is being profiled already, so `{line}` is ignored")
+                say(f"{self._cell.name} is being profiled already, so `{line}` is ignored")
         elif variables.is_disabled(os.environ):
-            results.say(f"{variables.DISABLE} is on, so the cell runs without being profiled")
+            say(f"{variables.DISABLE} is on, so the cell runs without being profiled")
         else:
             with guarded("wait for the operators of earlier cells"):
                 self._recorder.wait_for_earlier_cells()
@@ -122,9 +123,9 @@ class _Magic:
                 notes.append(f"The cell was ended by {type(error).__name__}.")
             results.deliver(self._shell, cell.name, cell.trace, cell.options, notes)
         except UserError as problem:
-            results.say(str(problem))
+            say(str(problem))
         except KeyboardInterrupt:
-            results.say("interrupted while reading the cell's trace")
+            say("interrupted while reading the cell's trace")
         finally:
             shutil.rmtree(cell.folder, ignore_errors=True)
 

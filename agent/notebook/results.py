@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 import sys
 from typing import Any
 
 from ..api import Summary
 from ..bootstrap import current_session
 from ..commands import report, summary
-from ..commands.output import copy_trace, replacing
+from ..commands.output import replacing, replacing_trace, say
 from ..errors import UserError
 from ..reports import in_place, terminal
-from ..reports.escape import printable
 from ..reports.table import Section
 from ..trace.snapshot import copy_between_writes
-
-
-def say(message: str) -> None:
-    print(f"mxprof: {printable(message)}", file=sys.stderr)
 
 
 def deliver(shell: Any, cell: str, trace: str, args: argparse.Namespace, notes: list[str]) -> None:
@@ -64,8 +60,8 @@ def _keep(trace: str, path: str) -> None:
     session = current_session()
     if session and os.path.realpath(path) in map(os.path.realpath, session.output.paths()):
         raise UserError(f"{path} is this process's own trace; name another with -o")
-    with open(trace, "rb") as source:
-        copy_trace(source, path, gzip_level=6)
+    with open(trace, "rb") as source, replacing_trace(path, gzip_level=6) as file:
+        shutil.copyfileobj(source, file)
 
 
 def _show(shell: Any, shown: Summary, tables: list[Section]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterator
 
 from ..analysis.results import CauseRow, LibraryLineRow, LineRow, Summary, WaitRow
-from ..analysis.stacks import short_label, short_path
+from ..analysis.stacks import short_path
 from ..analysis.waits import REST
 from .table import (
     BLANK,
@@ -14,6 +14,8 @@ from .table import (
     Row,
     Section,
     count,
+    first_details,
+    library_detail,
     text,
     total_ms,
     with_rest,
@@ -33,7 +35,7 @@ def waits(summary: Summary) -> Iterator[Section]:
                 count(row.count),
                 total_ms(row.total_ms),
             ],
-            [*_library_line(row), *_causes(row)],
+            [*library_detail(row.library_line), *_causes(row)],
         )
         for row in summary.waits
     ]
@@ -51,11 +53,6 @@ def _call(wait: WaitRow) -> str:
     others = ", and others" if len(wait.calls) > 1 or len(wait.via) > 1 else ""
     inside = f" in {wait.custom}" if wait.custom else ""
     return f"{wait.longest_call}{inside}{others}"
-
-
-def _library_line(wait: WaitRow) -> Iterator[list[Cell]]:
-    if wait.library_line:
-        yield [text(f"most in {short_label(wait.library_line)}"), BLANK, BLANK, BLANK]
 
 
 def _causes(wait: WaitRow) -> list[list[Cell]]:
@@ -96,8 +93,7 @@ def lines(summary: Summary) -> Iterator[Section]:
     rows = []
     for row in summary.lines:
         parts = [cells(part, short_path(part.src or "")) for part in row.library_lines]
-        shown = with_rest(parts[:_LIBRARY_LINES_SHOWN], parts[_LIBRARY_LINES_SHOWN:])
-        rows.append(Row(cells(row, row.src), shown))
+        rows.append(Row(cells(row, row.src), first_details(parts, _LIBRARY_LINES_SHOWN)))
     yield Section(
         "lines",
         "Source lines",

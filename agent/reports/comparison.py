@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import json
 from typing import Iterator
 
@@ -93,8 +94,7 @@ def _text(comparison: Comparison) -> Iterator[str]:
 def _markdown(comparison: Comparison, rows: int) -> Iterator[str]:
     """With no `rows`, it is sure to be short."""
 
-    def plain(text: str) -> str:
-        return escape.markdown(escape.shorten(text, SENTENCE_CHARACTERS))
+    plain = functools.partial(markdown.plain, limit=SENTENCE_CHARACTERS)
 
     def table(section: Section) -> str:
         return markdown.table_text(section, SENTENCE_CHARACTERS) + "\n"

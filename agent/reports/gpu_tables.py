@@ -15,12 +15,12 @@ from .table import (
     Row,
     Section,
     count,
+    first_details,
     rate,
     share,
     size,
     text,
     total_ms,
-    with_rest,
 )
 
 _CAUSES = {
@@ -107,7 +107,7 @@ def out_of_memory(summary: Summary) -> Iterator[Section]:
             ["Held by", "Size", "Share"],
             "Size",
             [
-                Row(cells("Live arrays", failure.live_bytes), with_rest(owners[:10], owners[10:])),
+                Row(cells("Live arrays", failure.live_bytes), first_details(owners, 10)),
                 *(Row(cells(name, held)) for name, held in rest.items()),
             ],
         )

@@ -5,13 +5,12 @@ from __future__ import annotations
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from ..gate.results import Change, Comparison
-from ..gate.settings import KINDS, Settings
+from ..gate.settings import KINDS, TIME_KINDS, Settings
 from . import entries
 from .escape import printable
 from .repository import place_of
 
 _NAME = "mxprof"
-_TIME_KINDS = ("time", "python", "data", "step")
 
 
 def junit(comparison: Comparison, settings: Settings, folder: str) -> bytes:
@@ -46,7 +45,7 @@ def junit_of_error(message: str) -> bytes:
 def _why_unjudged(name: str, comparison: Comparison, settings: Settings) -> str | None:
     if name in settings.skip:
         return "The setting `skip` keeps it from failing."
-    if name in _TIME_KINDS and comparison.time.status in ("inconclusive", "skipped"):
+    if name in TIME_KINDS and comparison.time.status in ("inconclusive", "skipped"):
         return f"Time: {comparison.time.status}. {comparison.time.reason}"
     return "There is no base." if name in KINDS and not comparison.base else None
 

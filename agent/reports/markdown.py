@@ -17,40 +17,40 @@ def write_summary(summary: Summary, sections: list[Section], out: TextIO) -> Non
     out.write("\n\n".join(blocks) + "\n")
 
 
-def _plain(text: str, limit: int = _SENTENCE_CHARACTERS) -> str:
+def plain(text: str, limit: int = _SENTENCE_CHARACTERS) -> str:
     return escape.markdown(escape.shorten(text, limit))
 
 
 def _opening(summary: Summary) -> Iterator[str]:
-    yield f"## Profile of {_plain(summary.run.path)}"
+    yield f"## Profile of {plain(summary.run.path)}"
     facts = wording.describe_run(summary)
-    yield "Run: " + ", ".join(_plain(fact, _CELL_CHARACTERS) for fact in facts)
+    yield "Run: " + ", ".join(plain(fact, _CELL_CHARACTERS) for fact in facts)
     for label, text in wording.opening(summary):
         if label == "Verdict":
-            yield f"**Verdict: {summary.verdict}.** {_plain(summary.verdict_reason)}"
+            yield f"**Verdict: {summary.verdict}.** {plain(summary.verdict_reason)}"
         else:
-            yield f"> Note: {_plain(text)}" if label == "Note" else f"**{label}:** {_plain(text)}"
+            yield f"> Note: {plain(text)}" if label == "Note" else f"**{label}:** {plain(text)}"
     yield "### Findings" if summary.findings else wording.describe_no_findings(summary)
     for number, finding in enumerate(summary.findings, 1):
         heading = (
-            f"{number}. **{_plain(wording.headline(finding))}** {wording.describe_stake(finding)}"
+            f"{number}. **{plain(wording.headline(finding))}** {wording.describe_stake(finding)}"
         )
         # An item's lines start under its text, whose place depends on the number's width.
         indent = " " * len(f"{number}. ")
-        details = (f"{indent}- {k}: {_plain(text)}" for k, text in wording.finding_details(finding))
+        details = (f"{indent}- {k}: {plain(text)}" for k, text in wording.finding_details(finding))
         yield "\n".join([heading.rstrip(), *details])
 
 
 def _section(section: Section) -> Iterator[str]:
-    yield f"### {_plain(section.title)}"
+    yield f"### {plain(section.title)}"
     if section.lead:
-        yield _plain(section.lead)
+        yield plain(section.lead)
     yield table_text(section, _CELL_CHARACTERS)
 
 
 def table_text(section: Section, cell_characters: int) -> str:
     def texts(cells: list[Cell]) -> list[str]:
-        return [_plain(cell.text, cell_characters) for cell in cells]
+        return [plain(cell.text, cell_characters) for cell in cells]
 
     rule = [
         "--:" if section.is_numeric(column) else "---" for column in range(len(section.columns))

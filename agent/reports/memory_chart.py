@@ -71,12 +71,8 @@ def memory_chart(use: MemoryUse, gaps_ms: list[tuple[float, float]]) -> MemoryCh
         return x.place(min(max(ms, start), end))
 
     def outline(levels: list[int]) -> str:
-        times = [x.place(point[0]) for point in use.curve]
-        corners = (
-            f"{left},{y.place(level)} {right},{y.place(level)}"
-            for left, right, level in zip(times, [*times[1:], times[-1]], levels)
-        )
-        return f"{times[0]},0 {' '.join(corners)} {times[-1]},0"
+        points = [(x.place(point[0]), y.place(level)) for point, level in zip(use.curve, levels)]
+        return f"{points[0][0]},0 {_steps(points)} {points[-1][0]},0"
 
     return MemoryChart(
         highs=outline([high for _, _, high in use.curve]),

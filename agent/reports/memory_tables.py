@@ -4,18 +4,10 @@ from __future__ import annotations
 
 from typing import Iterator
 
+from ..analysis.phrases import first_few
 from ..analysis.results import OwnerRow, Summary
-from ..analysis.stacks import short_label
 from . import layer_names, wording
-from .table import (
-    BLANK,
-    Cell,
-    Row,
-    Section,
-    share,
-    size,
-    text,
-)
+from .table import Row, Section, library_detail, share, size, text
 
 
 def peaks(summary: Summary) -> Iterator[Section]:
@@ -29,12 +21,9 @@ def peaks(summary: Summary) -> Iterator[Section]:
                     text(owner.src or "(others, or unknown)"),
                     size(owner.bytes),
                     share(owner.bytes / use.peak_bytes),
-                    text(
-                        ", ".join(map(names.__getitem__, owner.layers[:2]))
-                        + ", ..." * (len(owner.layers) > 2)
-                    ),
+                    text(first_few([names[layer] for layer in owner.layers], 2)),
                 ],
-                list(_library_line(owner)),
+                library_detail(owner.library_line),
             )
             for owner in use.at_peak or [OwnerRow(None, use.peak_bytes, [])]
         ]
@@ -43,11 +32,6 @@ def peaks(summary: Summary) -> Iterator[Section]:
             lead += " Who held it is recorded only for the peak of the whole run."
         columns = ["Allocated by", "Held at the peak", "Share", "Largest layers"]
         yield Section("memory", title(device), lead, columns, "Held at the peak", rows)
-
-
-def _library_line(owner: OwnerRow) -> Iterator[list[Cell]]:
-    if owner.library_line:
-        yield [text(f"most in {short_label(owner.library_line)}"), BLANK, BLANK, BLANK]
 
 
 def title(device: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable, Iterator
+from typing import Iterator
 
 from .. import units
 from ..analysis.results import OperatorRow, Summary
@@ -11,25 +11,18 @@ from . import layer_names
 from .table import (
     BLANK,
     UNKNOWN,
-    Cell,
     Row,
     Section,
     count,
+    first_details,
     rate,
     share,
     text,
     time_ms,
     total_ms,
-    with_rest,
 )
 
 _NOTABLE_SHARE = 0.3
-_DETAILS_SHOWN = 5
-
-
-def _first_details(details: Iterable[list[Cell]]) -> list[list[Cell]]:
-    lines = list(details)
-    return with_rest(lines[:_DETAILS_SHOWN], lines[_DETAILS_SHOWN:])
 
 
 def _is_untimed(row: OperatorRow) -> bool:
@@ -61,7 +54,7 @@ def operators(summary: Summary) -> Iterator[Section]:
                 rate(row.gflop_per_s),
                 rate(row.gb_per_s),
             ],
-            _first_details(
+            first_details(
                 [
                     text(shape.shapes),
                     count(shape.count),
@@ -141,7 +134,7 @@ def custom_ops(summary: Summary) -> Iterator[Section]:
                 count(row.count),
                 *map(total_ms, (row.python_ms, row.blocked_ms, row.operator_ms)),
             ],
-            _first_details(
+            first_details(
                 [
                     text(f"{inner.name} ({inner.src})" if inner.src else inner.name),
                     count(inner.count),
@@ -174,7 +167,7 @@ def onednn(summary: Summary) -> Iterator[Section]:
                 count(row.create_count),
                 total_ms(row.create_ms),
             ],
-            _first_details(
+            first_details(
                 [
                     text(f"{problem.implementation} {problem.problem}"),
                     count(problem.count),

@@ -7,7 +7,7 @@ from typing import Iterator
 from ..analysis.breakdown import SATURATED
 from ..analysis.results import Breakdown, PhaseRow, Summary
 from . import wording
-from .table import BLANK, Cell, Row, Section, count, share, text, time_ms, total_ms, with_rest
+from .table import BLANK, Cell, Row, Section, count, first_details, share, text, time_ms, total_ms
 
 # Smaller parts of start-up share a row.
 _LEAST_STARTUP_SHARE = 0.01
@@ -83,7 +83,7 @@ def _startup_parts(phase: PhaseRow, whole_ms: float) -> list[list[Cell]]:
         for p in phase.parts
     ]
     large = sum(part.total_ms >= _LEAST_STARTUP_SHARE * phase.wall_ms for part in phase.parts)
-    return with_rest(lines[:large], lines[large:])
+    return first_details(lines, large)
 
 
 def models(summary: Summary) -> Iterator[Section]:

@@ -9,18 +9,7 @@ from ..analysis.notes import describe_end
 from ..analysis.results import ExcerptRow, Summary
 from ..units import duration
 from . import wording
-from .table import (
-    UNKNOWN,
-    Cell,
-    Row,
-    Section,
-    count,
-    share,
-    size,
-    text,
-    time_ms,
-    total_ms,
-)
+from .table import UNKNOWN, Cell, Row, Section, count, share, size, text, time_ms, total_ms
 
 
 def unfinished(summary: Summary) -> Iterator[Section]:

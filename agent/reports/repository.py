@@ -6,8 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from ..analysis.stacks import short_path
-from ..gate.profile import split_src
+from ..analysis.stacks import short_path, split_src
 from .escape import printable
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, Iterable, NamedTuple, Sequence
 
 from .. import units
+from ..analysis.stacks import short_label
 
 
 class Cell(NamedTuple):
@@ -106,3 +107,13 @@ def sum_of(lines: list[list[Cell]]) -> list[Cell]:
 def with_rest(shown: list[list[Cell]], others: list[list[Cell]]) -> list[list[Cell]]:
     """Details that add up to all of them. A single other takes no more room than its sum."""
     return [*shown, *(others if len(others) < 2 else [sum_of(others)])]
+
+
+def first_details(details: Iterable[list[Cell]], shown: int = 5) -> list[list[Cell]]:
+    lines = list(details)
+    return with_rest(lines[:shown], lines[shown:])
+
+
+def library_detail(library_line: str | None) -> list[list[Cell]]:
+    """For a table of four columns."""
+    return [[text(f"most in {short_label(library_line)}"), *[BLANK] * 3]] if library_line else []

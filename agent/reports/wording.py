@@ -8,6 +8,7 @@ from .. import units
 from ..analysis.finding import NOTE, Finding
 from ..analysis.memory import HOST
 from ..analysis.notes import was_stopped
+from ..analysis.phrases import at
 from ..analysis.results import PhaseRow, Steps, Summary
 from ..analysis.stacks import short_label
 from ..trace.events import SHARED_ROLE, UNKNOWN_END
@@ -65,7 +66,7 @@ def main_phase(summary: Summary) -> PhaseRow | None:
 
 
 def name_phase(kind: str, src: str | None) -> str:
-    return f"{kind} at {src}" if src else kind
+    return kind + at(src)
 
 
 def iteration_noun(steps: Steps) -> str:
@@ -87,7 +88,7 @@ def _count_steps(steps: Steps) -> str:
 def describe_loop(summary: Summary) -> str:
     """Of a main loop with measured steps."""
     steps, phase = summary.steps, main_phase(summary)
-    place = f" at {phase.src}" if phase and phase.src else ""
+    place = at(phase.src if phase else None)
     at_least = "at least " * (summary.run.timeline_ms is not None)
     threads = f" on {at_least}{steps.threads:,} threads" if steps.threads > 1 else ""
     median, p95, p99 = (

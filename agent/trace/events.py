@@ -11,11 +11,14 @@ from msgspec import UNSET, Struct, UnsetType, ValidationError, convert, field
 
 FORMAT_VERSION = 1
 NO_STACK = -1
-SHARED_ROLE = "others"
+SHARED_ROLE, LOADER_WORKER = "others", "DataLoader worker"
+# A pool ends its workers by signal as a matter of course.
+POOLED_ROLES = (LOADER_WORKER, "multiprocessing")
 # How a process ended that shares the row of that role, which does not say.
 UNKNOWN_END = "unknown"
 RUNNING, GIL, ASLEEP = STATES = ("running", "gil", "asleep")
 
+RawEvent = Dict[str, Any]
 Shapes = Tuple[Optional[Tuple[int, ...]], ...]
 
 
@@ -132,7 +135,7 @@ _ANALYSED: Dict[str, Type[Union[Span, Counter, Metadata]]] = {
 }
 
 
-def typed_event(raw: Dict[str, Any]) -> Optional[Event]:
+def typed_event(raw: RawEvent) -> Optional[Event]:
     """None for a phase that no analysis needs. Raises one of MALFORMED."""
     kind = _ANALYSED.get(raw["ph"])
     return convert(raw, kind) if kind else None

@@ -37,6 +37,14 @@ _COPIES_OUT = ("asnumpy", "__getstate__", "MXNDArraySyncCopyToCPU", "MXPredGetOu
 _SAVES = ("save", "savez", "MXNDArraySave", "MXNDArrayLegacySave")
 
 
+class Category:
+    """For an interval's costs, which have too little to classify. A span has a `Kind`."""
+
+    OPERATOR, SUB_OPERATOR, PREPARATION = "operator", "Custom Operator", "preparation"
+    DISPATCH, WAIT, FETCH, KVSTORE = CALLS = ("dispatch", "blocking", "data", "kvstore")
+    STEP, SETUP, PROCESS = "step", "setup", "process"
+
+
 class Kind(enum.Enum):
     OPERATOR = enum.auto()
     TRAFFIC = enum.auto()  # communication, which runs beside the operators
@@ -60,20 +68,22 @@ class Kind(enum.Enum):
     OTHER = enum.auto()
 
 
+# What the engine runs, and what the gate counts as an operator.
+ENGINE = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
 _KIND_OF_CATEGORY = {
-    "operator": Kind.OPERATOR,
-    "Custom Operator": Kind.SUB_OPERATOR,
+    Category.OPERATOR: Kind.OPERATOR,
+    Category.SUB_OPERATOR: Kind.SUB_OPERATOR,
     "bulk": Kind.BULK,
     "mkldnn": Kind.PRIMITIVE,
-    "preparation": Kind.PREPARATION,
-    "dispatch": Kind.DISPATCH,
-    "kvstore": Kind.COLLECTIVE,
-    "blocking": Kind.WAIT,
-    "data": Kind.FETCH,
+    Category.PREPARATION: Kind.PREPARATION,
+    Category.DISPATCH: Kind.DISPATCH,
+    Category.KVSTORE: Kind.COLLECTIVE,
+    Category.WAIT: Kind.WAIT,
+    Category.FETCH: Kind.FETCH,
     "layer": Kind.LAYER_CALL,
-    "step": Kind.STEP,
-    "setup": Kind.SETUP,
-    "process": Kind.COLLECTION,
+    Category.STEP: Kind.STEP,
+    Category.SETUP: Kind.SETUP,
+    Category.PROCESS: Kind.COLLECTION,
     "test": Kind.TEST,
 }
 

@@ -10,17 +10,16 @@ import collections
 import itertools
 import json
 import os
-from typing import Any, Callable, Dict, Iterator, List, Sequence
+from typing import Any, Callable, Iterator, List, Sequence
 
 import msgspec
 
 from .. import __version__
 from .clocks import Alignment, Anchors, Clock, align
-from .events import FORMAT_VERSION, SHARED_ROLE
+from .events import FORMAT_VERSION, SHARED_ROLE, RawEvent
 from .reader import Trace, open_parser
 from .source import Source, TraceError
 
-RawEvent = Dict[str, Any]
 Batches = Iterator[List[RawEvent]]
 
 # Past every real pid and extra track, and it leaves the real pid readable in the last digits.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any, Callable, Iterator
+from typing import Callable, Iterator
 
 import msgspec
 
@@ -27,6 +27,7 @@ from .events import (
     OutOfMemory,
     Pause,
     Process,
+    RawEvent,
     Recording,
     Sample,
     Signature,
@@ -39,7 +40,7 @@ from .events import (
 from .formats.builtin import BuiltinEvents
 from .formats.chrome import DocumentParser
 from .formats.mxprof import HEAD_BYTES, LineParser, is_line_layout
-from .formats.parser import Parser, malformed
+from .formats.parser import NAME_THE_TRACE, Parser, malformed
 from .kinds import MXNET_CATEGORIES
 from .source import Source, TraceError, peek
 
@@ -73,7 +74,7 @@ def not_a_trace(path: str, head: bytes, expected: str) -> TraceError:
     return TraceError(
         path,
         f"this is not a trace: it starts with {repr(head.lstrip()[:24])[1:]}, not {expected}; "
-        "name the file that the profiler wrote, profile.json by default",
+        + NAME_THE_TRACE,
     )
 
 
@@ -167,7 +168,7 @@ class Trace:
                 "this trace has no MXNet events; name one that mxprof or MXNet's profiler wrote"
             )
 
-    def _convert(self, objects: list[dict[str, Any]]) -> list[Event]:
+    def _convert(self, objects: list[RawEvent]) -> list[Event]:
         events: list[Event] = []
         for raw in objects:
             try:
@@ -320,7 +321,7 @@ class Trace:
         return malformed(self._source, _describe(name), "a time or a size is out of range")
 
 
-def _is_sound(raw: dict[str, Any]) -> bool:
+def _is_sound(raw: RawEvent) -> bool:
     trace = Trace("")
     trace._on_sample, trace._on_held = lambda *_: None, lambda *_: None
     try:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..events import Args, Counter, Event, Metadata, Reading, Span
-from .pairing import BEGIN_OF, BEGINS, RawEvent, span_key
+from ..events import Args, Counter, Event, Metadata, RawEvent, Reading, Span
+from .pairing import BEGIN_OF, BEGINS, span_key
 
 _BOOKKEEPING = {
     "DeleteVariable",

@@ -12,10 +12,11 @@ import json
 import re
 from typing import Any, Iterator
 
+from ..events import RawEvent
 from ..source import Source, TraceError
 from .json_text import decode_value
 from .pairing import in_pairs
-from .parser import MAX_EVENT_BYTES, MAX_NESTING, Parser
+from .parser import MAX_EVENT_BYTES, MAX_NESTING, NAME_THE_TRACE, Parser
 
 BATCH_EVENTS = 2000
 BATCH_CHARACTERS = 1024 * 1024
@@ -44,10 +45,10 @@ class DocumentParser(Parser):
         self._last_size = 0
         self._found_events = False
 
-    def objects(self) -> Iterator[list[dict[str, Any]]]:
+    def objects(self) -> Iterator[list[RawEvent]]:
         return in_pairs(self._batches())
 
-    def _batches(self) -> Iterator[list[dict[str, Any]]]:
+    def _batches(self) -> Iterator[list[RawEvent]]:
         try:
             yield from self._document()
         except _TextEnded:
@@ -57,11 +58,10 @@ class DocumentParser(Parser):
             raise self.source.error(
                 "the file ends before its first event; record the trace again"
                 if self.torn
-                else 'this JSON has no "traceEvents" list, so it is not a trace; '
-                "name the file that the profiler wrote, profile.json by default"
+                else f'this JSON has no "traceEvents" list, so it is not a trace; {NAME_THE_TRACE}'
             )
 
-    def _document(self) -> Iterator[list[dict[str, Any]]]:
+    def _document(self) -> Iterator[list[RawEvent]]:
         if self._take() == "[":
             yield from self._events()
         else:
@@ -72,7 +72,7 @@ class DocumentParser(Parser):
             return
         self._stop_at_damage()
 
-    def _members(self) -> Iterator[list[dict[str, Any]]]:
+    def _members(self) -> Iterator[list[RawEvent]]:
         while self._next_character(_BLANK_OR_COMMA) != "}":
             key = self._value()
             if self._take() != ":":
@@ -86,9 +86,9 @@ class DocumentParser(Parser):
                 self._value()
         self._take()
 
-    def _events(self) -> Iterator[list[dict[str, Any]]]:
+    def _events(self) -> Iterator[list[RawEvent]]:
         self._found_events = True
-        batch: list[dict[str, Any]] = []
+        batch: list[RawEvent] = []
         size = 0
         try:
             while self._next_character(_BLANK_OR_COMMA) != "]":
@@ -96,7 +96,7 @@ class DocumentParser(Parser):
                 if not isinstance(event, dict) or "ph" not in event:
                     raise self.source.error(
                         f'line {self._line()} has a value that is no trace event (it lacks "ph"); '
-                        "name the file that the profiler wrote, profile.json by default"
+                        + NAME_THE_TRACE
                     )
                 batch.append(event)
                 size += self._last_size
@@ -187,8 +187,7 @@ class DocumentParser(Parser):
 
     def _not_json(self) -> TraceError:
         return self.source.error(
-            f"line {self._line()} is not valid JSON, so this is not a trace; "
-            "name the file that the profiler wrote, profile.json by default"
+            f"line {self._line()} is not valid JSON, so this is not a trace; {NAME_THE_TRACE}"
         )
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import collections
 import re
-from typing import Any, Callable, Dict, Iterator, List, TypeVar
+from typing import Callable, Iterator, List, TypeVar
 
 import msgspec
 
-from ..events import MALFORMED, Event, describe_problem, typed_event
+from ..events import MALFORMED, Event, RawEvent, describe_problem, typed_event
 from ..source import Source
 from . import torn_tail
 from .json_text import decode_value
@@ -24,7 +24,7 @@ _OPENING = re.compile(rb'\{.*"otherData":\{.*"traceEvents":\[\r?\n(?:\{.*\},?\r?
 _CLOSING = re.compile(rb"\s*\]\s*\}[\s\0]*")
 _TAIL_EVENT = re.compile(rb'"ph": ?"M"|"unfinished": ?true')
 _EVENTS = msgspec.json.Decoder(List[Event])
-_OBJECTS = msgspec.json.Decoder(List[Dict[str, Any]])
+_OBJECTS = msgspec.json.Decoder(List[RawEvent])
 # Far cheaper than measuring the depth: only a line with this many brackets can be too deep.
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{\n"))
 _MANY_BRACKETS = b"[" * (MAX_NESTING + 1)
@@ -35,12 +35,12 @@ def is_line_layout(head: bytes) -> bool:
     return _OPENING.match(head) is not None
 
 
-def _decode_valid_objects(text: bytes) -> list[dict[str, Any]]:
+def _decode_valid_objects(text: bytes) -> list[RawEvent]:
     _EVENTS.decode(text)
     return _OBJECTS.decode(text)
 
 
-def _problem_of(event: dict[str, Any] | None) -> str:
+def _problem_of(event: RawEvent | None) -> str:
     """Where a torn write meets older text, the line may be valid JSON and still no event."""
     if event is None:
         return "broken JSON"
@@ -80,7 +80,7 @@ class LineParser(Parser):
         source: Source,
         chunks: Iterator[bytes],
         salvage: bool,
-        is_sound: Callable[[dict[str, Any]], bool],
+        is_sound: Callable[[RawEvent], bool],
     ) -> None:
         super().__init__(source, chunks, salvage)
         self._is_sound = is_sound
@@ -90,19 +90,17 @@ class LineParser(Parser):
     _first_break: tuple[int, str] | None = None
     _body_resumed = False
 
-    def objects(self) -> Iterator[list[dict[str, Any]]]:
+    def objects(self) -> Iterator[list[RawEvent]]:
         return self._parse(_decode_valid_objects, list)
 
-    def events(
-        self, convert: Callable[[list[dict[str, Any]]], list[Event]]
-    ) -> Iterator[list[Event]]:
+    def events(self, convert: Callable[[list[RawEvent]], list[Event]]) -> Iterator[list[Event]]:
         """Typed events in batches. `convert` types those that the fast decoder refuses."""
         return self._parse(_EVENTS.decode, convert)
 
     def _parse(
         self,
         decode: Callable[[bytes], list[T]],
-        convert: Callable[[list[dict[str, Any]]], list[T]],
+        convert: Callable[[list[RawEvent]], list[T]],
     ) -> Iterator[list[T]]:
         line_number = 1
         blocks, may_be_full = _Blocks(self._blocks()), True
@@ -133,7 +131,7 @@ class LineParser(Parser):
 
     def _mend_full_tail(
         self, text: bytes, decode: Callable[[bytes], list[T]]
-    ) -> list[dict[str, Any]] | None:
+    ) -> list[RawEvent] | None:
         """`text` runs to the file's end. None unless it has a full file's tail, which is torn."""
         if self._first_break or self._closed or not torn_tail.is_of_full_file(text):
             return None
@@ -214,7 +212,7 @@ class LineParser(Parser):
         self._closed = closes
         return decoded
 
-    def _decode_each_line(self, block: bytes, first_number: int) -> list[dict[str, Any]]:
+    def _decode_each_line(self, block: bytes, first_number: int) -> list[RawEvent]:
         events = []
         for number, line in enumerate(block.split(b"\n"), first_number):
             if not line.strip(b" \t\r\0"):
@@ -239,7 +237,7 @@ class LineParser(Parser):
                 raise self._damaged(*self._first_break or (number, "it is past the end"))
         return events
 
-    def _decode_line(self, line: bytes) -> dict[str, Any] | None:
+    def _decode_line(self, line: bytes) -> RawEvent | None:
         text = line.lstrip().rstrip(b", \t\r\0").decode(errors="surrogateescape")
         try:
             value, end = decode_value(text)

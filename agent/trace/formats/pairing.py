@@ -6,9 +6,9 @@ it. Its own order and the order of time need little memory. Any other is held un
 
 from __future__ import annotations
 
-from typing import Any, Dict, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
-RawEvent = Dict[str, Any]
+from ..events import RawEvent
 
 BEGIN_OF = {"E": "B", "e": "b", ")": "("}
 BEGINS = tuple(BEGIN_OF.values())

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Iterator
 
 import msgspec
 
-from ..events import FORMAT_VERSION, Header
+from ..events import FORMAT_VERSION, Header, RawEvent
 from ..source import Source, TraceError
 
 MAX_EVENT_BYTES = 8 * 1024 * 1024
 MAX_NESTING = 64
+NAME_THE_TRACE = "name the file that the profiler wrote, profile.json by default"
 
 
 class Parser:
@@ -24,7 +25,7 @@ class Parser:
         self._chunks = chunks
         self._salvage = salvage
 
-    def objects(self) -> Iterator[list[dict[str, Any]]]:
+    def objects(self) -> Iterator[list[RawEvent]]:
         """The events in batches, as plain JSON objects."""
         raise NotImplementedError
 

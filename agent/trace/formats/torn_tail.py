@@ -9,9 +9,9 @@ from __future__ import annotations
 import itertools
 import re
 import struct
-from typing import Any, Dict, Iterable, Iterator, Sequence
+from typing import Any, Iterable, Iterator, Sequence
 
-RawEvent = Dict[str, Any]
+from ..events import RawEvent
 
 _PROCESS, _CHECKSUM = "mxprof_process", "mxprof_checksum"
 _SIGNS = re.compile(rb'"truncated_ts":|"mxprof_(?:interval|checksum)"')
