@@ -12,7 +12,7 @@ from typing import Iterable, NamedTuple, Optional, Tuple
 
 from ..trace import kinds
 from ..trace.kinds import Kind
-from .drawing import Draw
+from .batch_draws import Draw
 from .loop_samples import LoopSamples
 from .periods import Period, Periods, union
 from .run import ROUNDING_US, ProcessRun, Site
@@ -27,7 +27,7 @@ _LEAST_CPU_SHARE = 0.25
 
 _PARTS = ("compute", "dispatch", "data", "communication", "copy", "python", "idle", "unexplained")
 
-# The lines of the MXNet calls before and after a stretch of plain Python.
+# The lines of the MXNet calls before and after a period of plain Python.
 Gap = Tuple[Optional[str], Optional[str]]
 # A call's site, the number of its details, its time in the period, and its whole length.
 _LoaderCall = Tuple[Site, int, float, float]
@@ -109,8 +109,8 @@ class Accountant:
         in_loader = in_fetches
         dispatches, model_call, wait = Kind.DISPATCH, Kind.MODEL_CALL, Kind.WAIT
         push = Kind.PUSH
-        drawing = account.samples and account.samples.drawing
-        draws = drawing.by_id if drawing else None
+        draw_finder = account.samples and account.samples.draw_finder
+        draws = draw_finder.by_id if draw_finder else None
         draw: Draw | None = None
         is_sampled = thread in self._process.samples
         for call_start, length, details, number, stack in calls.rows_with_stacks(first):

@@ -27,7 +27,7 @@ Ranges = Sequence[StepRange]
 _Split = Tuple[Ranges, Ranges, Ranges]
 
 
-class Change(NamedTuple):
+class ChangePoint(NamedTuple):
     """The loop was slower during `slow`, which began at the time `at` with the step `step`.
 
     `before` and `after` are the ranges to compare, and `elsewhere` those around `slow`.
@@ -60,7 +60,7 @@ class Change(NamedTuple):
         rises = (mean(parts[-1]) / mean(parts[0]) for parts in sides)
         return self.is_gradual or max(rises) ** 3 > self.ratio
 
-    def bounded_by(self, has_cause: Callable[[StepRange], bool]) -> Change:
+    def bounded_by(self, has_cause: Callable[[StepRange], bool]) -> ChangePoint:
         """Noise around a sudden change may have moved its start, or made it seem to end."""
         earlier, later = self.elsewhere
         ranges, first = [*earlier, *self.slow, *later], len(earlier)
@@ -126,7 +126,7 @@ def is_long_enough(ranges: Ranges) -> bool:
     return len(ranges) > 1 and ranges[-1].end - ranges[0].start >= _LEAST_US
 
 
-def find_changes(ranges: Ranges) -> list[Change]:
+def find_changes(ranges: Ranges) -> list[ChangePoint]:
     """The gradual ones, the earliest first, and then the sudden ones, the clearest first."""
     if not is_long_enough(ranges):
         return []
@@ -144,14 +144,14 @@ def find_changes(ranges: Ranges) -> list[Change]:
     return _distinct(gradual) + _distinct(filter(None, map(_sudden, splits)))
 
 
-def _distinct(changes: Iterable[Change]) -> list[Change]:
-    kept: list[Change] = []
+def _distinct(changes: Iterable[ChangePoint]) -> list[ChangePoint]:
+    kept: list[ChangePoint] = []
     for change in changes:
         kept += [] if any(begin_together(change, other) for other in kept) else [change]
     return kept[:_MOST_OF_A_KIND]
 
 
-def begin_together(one: Change, other: Change) -> bool:
+def begin_together(one: ChangePoint, other: ChangePoint) -> bool:
     return 4 * abs(one.at - other.at) < min(own.slow[-1].end - own.at for own in (one, other))
 
 
@@ -191,13 +191,13 @@ def is_lasting(us: float, of_loop_us: float) -> bool:
     return us >= min(_LASTING_SHARE * of_loop_us, _LASTING_US)
 
 
-def _gradual(split: _Split) -> Change | None:
+def _gradual(split: _Split) -> ChangePoint | None:
     earlier, slow, later = split
     parts, low = parts_of(slow), level(earlier)
     after = _last(slow, max(steps_in(slow) / 10, _LEAST_STEPS_AFTER))
     if level(after) < LEAST_RATIO * low or not rises_gradually(low, list(map(mean, parts))):
         return None
-    return Change(earlier, slow, after, (earlier, later), True, slow[0].start, slow[0].first)
+    return ChangePoint(earlier, slow, after, (earlier, later), True, slow[0].start, slow[0].first)
 
 
 def rises_gradually(low: float, levels: list[float]) -> bool:
@@ -207,7 +207,7 @@ def rises_gradually(low: float, levels: list[float]) -> bool:
     return rises >= _PARTS - 2 and min(levels) > low and levels[0] - low < (1 - _JUMP) * rise
 
 
-def _sudden(split: _Split) -> Change | None:
+def _sudden(split: _Split) -> ChangePoint | None:
     earlier, slow, _ = split
     steps = steps_in(slow)
     is_early = steps_in(earlier) < _WARM_UP_SHARE * sum(map(steps_in, split))
@@ -226,14 +226,14 @@ def _sudden(split: _Split) -> Change | None:
     return change if jump >= _JUMP * (high - low) else None
 
 
-def _as_sudden(split: _Split) -> Change:
+def _as_sudden(split: _Split) -> ChangePoint:
     earlier, slow, later = split
     # The last range before it may have its first steps.
     before = _last(earlier[:-1] or earlier, max(4 * steps_in(slow), _LEAST_STEPS_BEFORE))
     low = level(_last(before, steps_in(slow) / 4))
     high = max(level(_first(slow, steps_in(slow) / 4)), LEAST_RATIO * low)
     onset = _onset([*earlier[-2:], *slow[:3]], low, high)
-    return Change(before, slow, slow, (earlier, later), False, *onset)
+    return ChangePoint(before, slow, slow, (earlier, later), False, *onset)
 
 
 def _onset(ranges: Ranges, low: float, high: float) -> tuple[float, int]:

@@ -59,7 +59,7 @@ class Curve:
         return part
 
     def pieces(self, start: float, end: float) -> Iterator[tuple[float, float, float]]:
-        """(start, end, value) of each stretch of that time in which it is level."""
+        """(start, end, value) of each part of that time in which it is level."""
         first, last = bisect.bisect_right(self.times, start), bisect.bisect_left(self.times, end)
         cuts = [start, *self.times[first:last], end]
         return zip(cuts, cuts[1:], [self.at(start), *self.values[first:last]])

@@ -19,7 +19,7 @@ from .step_ranges import CostKey, StepRange, key_of_sample
 _OPERATORS_READ = 20_000
 
 
-class Inputs(NamedTuple):
+class InputSizes(NamedTuple):
     """The work of an operator's runs, or else their size. `site` has those of most time."""
 
     mean: float
@@ -77,7 +77,7 @@ class Details:
         return {stack: us for stack, us in times.items() if stack}
 
     @functools.cached_property
-    def inputs(self) -> dict[CostKey, Inputs]:
+    def inputs(self) -> dict[CostKey, InputSizes]:
         table, sites = SpanTable(self.process.operators), self.process.sites
         times: dict[CostKey, dict[Site, list[float]]] = {}
         for start, us, _, number in table.rows(*_last_rows(table, self.periods)):
@@ -92,11 +92,11 @@ def _last_rows(table: SpanTable, periods: Periods) -> tuple[int, int]:
     return max(first, last - _OPERATORS_READ), last
 
 
-def _inputs(times: dict[Site, list[float]]) -> Inputs:
+def _inputs(times: dict[Site, list[float]]) -> InputSizes:
     sizes = [(_size(site), len(runs)) for site, runs in times.items()]
     mean = sum(size * count for size, count in sizes) / sum(count for _, count in sizes)
     longest = max(times, key=lambda site: sum(times[site]))
-    return Inputs(mean, quantiles_of_bins(sizes, 0.9)[0], longest)
+    return InputSizes(mean, quantiles_of_bins(sizes, 0.9)[0], longest)
 
 
 def _size(site: Site) -> float:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..trace import kinds
 from ..trace.events import ASLEEP, GIL, RUNNING, STATES
 from ..trace.kinds import Category
-from .changes import Change, Ranges, level, parts_of, steps_in
+from .changes import ChangePoint, Ranges, level, parts_of, steps_in
 from .details import Details
 from .run import Run
 from .samples import interval_us
@@ -32,7 +32,7 @@ _FEWER_CORES = 1.25
 _SERIAL_SHARES = (0.5, 1.1)
 
 
-class Sort(enum.IntEnum):
+class CostKind(enum.IntEnum):
     """Of two that show the same time, the earlier is the cause."""
 
     COLLECTION = enum.auto()
@@ -43,13 +43,13 @@ class Sort(enum.IntEnum):
     CALL = enum.auto()
 
 
-_SORTS = {
-    Category.PROCESS: Sort.COLLECTION,
-    **dict.fromkeys((RUNNING, ASLEEP), Sort.PYTHON),
+_COST_KINDS = {
+    Category.PROCESS: CostKind.COLLECTION,
+    **dict.fromkeys((RUNNING, ASLEEP), CostKind.PYTHON),
     **dict.fromkeys(
-        (Category.OPERATOR, Category.SUB_OPERATOR, Category.PREPARATION), Sort.OPERATOR
+        (Category.OPERATOR, Category.SUB_OPERATOR, Category.PREPARATION), CostKind.OPERATOR
     ),
-    Category.FETCH: Sort.FETCH,
+    Category.FETCH: CostKind.FETCH,
 }
 
 
@@ -57,7 +57,7 @@ class Difference(NamedTuple):
     """`extra_us` is what it grew by beyond what slowed everything."""
 
     key: CostKey
-    sort: Sort
+    kind: CostKind
     before: PerStep
     after: PerStep
     extra_us: float
@@ -66,13 +66,13 @@ class Difference(NamedTuple):
     runs_more_often: bool
 
 
-class Comparison:
+class BeforeAndAfter:
     """`before_us` and `after_us` are an iteration's time, or a request's latency.
 
     `idle` are the sleeps in which a server waits for requests.
     """
 
-    def __init__(self, run: Run, loop: LoopRanges, change: Change, idle: set[CostKey]) -> None:
+    def __init__(self, run: Run, loop: LoopRanges, change: ChangePoint, idle: set[CostKey]) -> None:
         self.loop, self.change, self.idle = loop, change, idle
         self.before_us, self.after_us = level(change.before), level(change.after)
         self.later = Details(run, loop.process.pid, change.after)
@@ -153,7 +153,7 @@ class Comparison:
 
     def _difference(self, key: CostKey, alike: float) -> Difference | None:
         before, after = self.before.get(key, PerStep()), self.after[key]
-        sort, most_before = _SORTS.get(key.cat, Sort.CALL), self._most_before(key)
+        kind, most_before = _COST_KINDS.get(key.cat, CostKind.CALL), self._most_before(key)
         is_more = after.runs > _MORE_OFTEN * most_before.runs
         is_wait = key.cat == Category.WAIT and not (is_more or kinds.writes_file(key.name))
         if after.us <= before.us or key.cat == GIL or is_wait or key in self.idle:
@@ -163,7 +163,7 @@ class Comparison:
             if after.us < _BUSY_SHARE * self.paces[1]:
                 return None
             # What ran all along has more time in a longer step.
-            sort, noise = Sort.OTHER_THREAD, max(self.paces[1] / self.paces[0], 1.0)
+            kind, noise = CostKind.OTHER_THREAD, max(self.paces[1] / self.paces[0], 1.0)
         elif is_larger or is_more:
             noise = 1.0
         elif key.cat == ASLEEP:
@@ -175,12 +175,12 @@ class Comparison:
             key.name
         )
         is_far_slower = after.us >= SURE_RATIO * noise * most_before.us and not may_wait
-        is_own = sort is Sort.OTHER_THREAD or not self._may_lack_core(after.us - before.us)
+        is_own = kind is CostKind.OTHER_THREAD or not self._may_lack_core(after.us - before.us)
         is_sure = is_more or is_larger or (is_far_slower and is_own)
         if key.cat == ASLEEP and not self.later.waits_for_others(key):
             is_sure = after.us >= NAMED_RATIO * noise * most_before.us
         return Difference(
-            key, sort, before, after, after.us - noise * before.us, is_sure, is_larger, is_more
+            key, kind, before, after, after.us - noise * before.us, is_sure, is_larger, is_more
         )
 
     def _may_lack_core(self, added_us: float) -> bool:
@@ -234,21 +234,21 @@ class Comparison:
 
     def _first_difference(self) -> Difference | None:
         added = self._to_explain_us
-        lines: dict[tuple[Sort, str | None], float] = collections.defaultdict(float)
+        lines: dict[tuple[CostKind, str | None], float] = collections.defaultdict(float)
         for own in self.differences:
-            lines[own.sort, own.key.src] += own.extra_us
+            lines[own.kind, own.key.src] += own.extra_us
         most = min(max(lines.values(), default=0.0), self.added_us)
         if most < _EXPLAINED_BY_FIRST * added:
             return None
         likely = [line for line, us in lines.items() if 2 * us >= most]
-        sort, src = min(likely, key=lambda line: (line[0], abs(lines[line] - self.added_us)))
+        kind, src = min(likely, key=lambda line: (line[0], abs(lines[line] - self.added_us)))
         on_line = [own for own in self.differences if own.key.src == src]
-        first = next(own for own in on_line if own.sort is sort)
+        first = next(own for own in on_line if own.kind is kind)
         if first.has_larger_inputs:  # they come in through the forward pass
             larger = (own for own in self.differences if own.has_larger_inputs)
             return next((own for own in larger if "backward" not in own.key.name), first)
         # On one line, a span says more than the samples beside it.
-        spans = (own for own in on_line if own.key.cat not in STATES and sort is Sort.PYTHON)
+        spans = (own for own in on_line if own.key.cat not in STATES and kind is CostKind.PYTHON)
         return next((own for own in spans if 2 * own.extra_us >= first.extra_us), first)
 
 

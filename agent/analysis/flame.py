@@ -25,7 +25,7 @@ _NOT_RUNNING = {ASLEEP: "(asleep)", GIL: "(waiting for the GIL)"}
 _NO_FRAMES, _NO_OWNER = "(no stack)", "(small or unknown owners)"
 
 
-class Origin(NamedTuple):
+class FlamePath(NamedTuple):
     """Where some time or memory belongs, from the outside in. Any part may be missing.
 
     `helper` names a process such as a loader's worker, whose frames would pass for its parent's.
@@ -41,14 +41,14 @@ class Origin(NamedTuple):
 
 
 # Microseconds or bytes.
-Weights = Dict[Origin, float]
+Weights = Dict[FlamePath, float]
 
 
 class MissingWeight(UserError):
     """The trace, or its window, has nothing of this weight. The message says why."""
 
 
-class Peak(NamedTuple):
+class DevicePeak(NamedTuple):
     selection: Selection
     memory: DeviceMemory
     is_recorded: bool  # or else read from the counter, which knows no owners
@@ -125,22 +125,25 @@ class WeightedStacks:
         types = process.process.layer_types if self._layer_view.by == "type" else {}
         return types.get(block) or block
 
-    def _operators(self) -> Iterator[tuple[Origin, float]]:
+    def _operators(self) -> Iterator[tuple[FlamePath, float]]:
         for process, site, stack, us in self._work:
             frames = process.stacks[stack] or self._frame_of_line(process, site.args.src)
             layer = self._layer(process, site.args.layer)
-            yield Origin(_helper(process), frames, layer, site.name or "?", site.args.backward), us
+            yield (
+                FlamePath(_helper(process), frames, layer, site.name or "?", site.args.backward),
+                us,
+            )
 
-    def _samples(self, weight: str) -> Iterator[tuple[Origin, float]]:
+    def _samples(self, weight: str) -> Iterator[tuple[FlamePath, float]]:
         for selection in self._selections:
             helper = _helper(selection.process)
             for samples in sampled(selection):
                 if weight == WALL or samples.state == RUNNING:
                     remark = _NOT_RUNNING.get(samples.state, None if samples.stack else _NO_FRAMES)
-                    yield Origin(helper, samples.stack, remark=remark), samples.us
+                    yield FlamePath(helper, samples.stack, remark=remark), samples.us
 
     @functools.cached_property
-    def peaks(self) -> dict[str, Peak]:
+    def peaks(self) -> dict[str, DevicePeak]:
         """By device, highest first. Each is that of the process in which it was highest.
 
         Peaks come at different moments, so their sum would be a level that was never reached.
@@ -148,17 +151,19 @@ class WeightedStacks:
         found = []
         for selection in map(self._chosen.with_counters, self._chosen.selections):
             recorded = recorded_peaks(selection)
-            found += [(name, Peak(selection, peak, True)) for name, peak in recorded.items()]
+            found += [(name, DevicePeak(selection, peak, True)) for name, peak in recorded.items()]
             for name, curve in curves_of(selection).items():
                 found += (
-                    [] if name in recorded else [(name, Peak(selection, peak_of(curve), False))]
+                    []
+                    if name in recorded
+                    else [(name, DevicePeak(selection, peak_of(curve), False))]
                 )
-        highest: dict[str, Peak] = {}
+        highest: dict[str, DevicePeak] = {}
         for name, peak in sorted(found, key=lambda item: -item[1].memory.peak_bytes):
             highest.setdefault(name, peak)
         return highest
 
-    def _memory(self, device: str | None) -> Iterator[tuple[Origin, float]]:
+    def _memory(self, device: str | None) -> Iterator[tuple[FlamePath, float]]:
         if not self.peaks:
             return
         device = device or next(iter(self.peaks))
@@ -182,7 +187,7 @@ class WeightedStacks:
         for stack, layer, operator, size in owners:
             remark = None if stack or layer or operator else _NO_OWNER
             layer = self._layer(process, layer)
-            yield Origin(_helper(process), stack, layer, operator, remark=remark), size
+            yield FlamePath(_helper(process), stack, layer, operator, remark=remark), size
 
     def _why_no_owners(self, process: ProcessRun, device: str) -> str:
         if self._run.trace.is_builtin:

@@ -7,7 +7,7 @@ import itertools
 from typing import TYPE_CHECKING, Callable
 
 from ..trace import kinds
-from ..trace.events import Cause
+from ..trace.events import WaitCause
 from ..trace.kinds import Kind
 from .periods import Period, Periods, union
 from .span_table import SpanTable
@@ -115,7 +115,7 @@ class GpuWork:
                 found.append((backlog.start_around(first), last))
         return found
 
-    def _is_of_device(self, cause: Cause) -> bool:
+    def _is_of_device(self, cause: WaitCause) -> bool:
         return (cause.name, cause.src) in self._device_causes or cause.name in kinds.PREPARATIONS
 
     @functools.cached_property

@@ -10,17 +10,17 @@ from ..trace.events import Interval, LoopSums
 from .thread_steps import LoopKey
 
 
-class Stretch(NamedTuple):
+class LoopInterval(NamedTuple):
     """One loop in one interval. Its steps are capture's, of which an iteration may have several."""
 
     interval: Interval
     sums: LoopSums
 
 
-def stretches_by_loop(process: Process) -> dict[LoopKey, list[Stretch]]:
+def history_by_loop(process: Process) -> dict[LoopKey, list[LoopInterval]]:
     """Each in order of time. It also has the loops that began after the timeline's end."""
-    found: dict[LoopKey, list[Stretch]] = collections.defaultdict(list)
+    found: dict[LoopKey, list[LoopInterval]] = collections.defaultdict(list)
     for interval in process.intervals:
         for sums in interval.loops:
-            found[LoopKey.of(sums)].append(Stretch(interval, sums))
+            found[LoopKey.of(sums)].append(LoopInterval(interval, sums))
     return dict(found)

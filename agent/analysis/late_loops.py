@@ -15,7 +15,7 @@ from typing import Iterable, Iterator, NamedTuple
 from ..trace.events import RUNNING, STATES
 from ..trace.kinds import Kind
 from .cut_turns import steps_in_iteration
-from .history import Stretch, stretches_by_loop
+from .history import LoopInterval, history_by_loop
 from .loops import ASLEEP_SHARE, Loop
 from .phases import Phases
 from .run import ProcessRun
@@ -36,12 +36,12 @@ class _Seen(NamedTuple):
 
 
 class LateLoop:
-    """`parts` are the stretches of other loops, whose steps lie inside its iterations."""
+    """`parts` is the history of other loops, whose steps lie inside its iterations."""
 
-    def __init__(self, key: LoopKey, stretches: list[Stretch], sources: list[Phases]) -> None:
-        self.key, self.stretches = key, stretches
-        self.sums_by_start = {interval.start: sums for interval, sums in stretches}
-        self.parts: list[Stretch] = []
+    def __init__(self, key: LoopKey, history: list[LoopInterval], sources: list[Phases]) -> None:
+        self.key, self.history = key, history
+        self.sums_by_start = {interval.start: sums for interval, sums in history}
+        self.parts: list[LoopInterval] = []
         self.details = [
             (phases, loop) for phases in sources for loop in phases.loops if loop.key == key
         ]
@@ -50,7 +50,7 @@ class LateLoop:
         self.steps_in_iteration = 1.0
         if self._telling:
             self.steps_in_iteration = steps_in_iteration(self._telling[0].process, self._telling[1])
-        self.has_threads = any(sums.threads for _, sums in stretches)
+        self.has_threads = any(sums.threads for _, sums in history)
         self.is_serving = key.kind == INFERENCE and (self.has_threads or self._sleeps())
 
     @property
@@ -61,7 +61,7 @@ class LateLoop:
     def _sleeps(self) -> bool:
         if self._telling:
             return self._telling[1].is_serving
-        all_sums = [sums for _, sums in self.stretches]
+        all_sums = [sums for _, sums in self.history]
         asleep, python = (sum(getattr(s, k) for s in all_sums) for k in ("asleep_us", "python_us"))
         return asleep > max(ASLEEP_SHARE * sum(sums.us for sums in all_sums), python / 2)
 
@@ -77,14 +77,14 @@ class LateLoop:
         return max(timings, key=drawn).evidence if timings else Evidence()
 
     @functools.cached_property
-    def drawing_share(self) -> float:
+    def draw_share(self) -> float:
         """Of its plain Python, where an interval has no samples to tell."""
         drawn = sum(tally.us for tally in self.evidence.draws.values())
         in_calls = sum(self._drawn[key] for key in self._drawn if key[0] != RUNNING)
         drawn = max(drawn - in_calls, 0.0)
         return drawn and drawn / (drawn + sum(tally.us for tally in self.evidence.gaps.values()))
 
-    def drawing_share_at(self, cat: str, src: str | None) -> float:
+    def draw_share_at(self, cat: str, src: str | None) -> float:
         """How much of a line's calls, or of its samples, is a loader's that is not MXNet's."""
         key = (RUNNING if cat in STATES else cat, src)
         return self._drawn.get(key, 0.0) and self._drawn[key] / self._times[0][key]
@@ -107,9 +107,9 @@ class LateLoop:
 def _times_by_line(
     process: ProcessRun, loop: Loop
 ) -> Iterator[tuple[tuple[str, str | None], float, bool]]:
-    if not loop.drawing:
+    if not loop.draw_finder:
         return
-    draws = loop.drawing.by_id
+    draws = loop.draw_finder.by_id
     for thread, periods in loop.periods_by_thread(loop.since, loop.until).items():
         calls, samples = process.calls(thread), SpanTable(process.samples.get(thread, b""))
         for start, us, _, number, stack in calls.rows_with_stacks(*calls.bounds(*periods.extent())):
@@ -124,7 +124,7 @@ def _times_by_line(
 
 def find_late_loops(timeline: Phases, excerpts: Phases | None) -> list[LateLoop]:
     """Steps that make no loop, as one trial call does, are left out."""
-    by_key = stretches_by_loop(timeline.process.process)
+    by_key = history_by_loop(timeline.process.process)
     seen: dict[LoopKey, list[_Seen]] = collections.defaultdict(list)
     sources = [timeline, excerpts] if excerpts else [timeline]
     for phases in sources if by_key else ():
@@ -132,8 +132,8 @@ def find_late_loops(timeline: Phases, excerpts: Phases | None) -> list[LateLoop]
             seen[key].append(own)
     hosts = {key: _host_of(key, seen[key], by_key) for key in by_key}
     loops = {
-        key: LateLoop(key, stretches, sources)
-        for key, stretches in by_key.items()
+        key: LateLoop(key, history, sources)
+        for key, history in by_key.items()
         if hosts[key] == key and _is_loop(key, seen[key], by_key)
     }
     for key, host in hosts.items():
@@ -162,7 +162,7 @@ def _loop_around(time: float, loops: Iterable[Loop]) -> Loop | None:
     return None
 
 
-def _host_of(key: LoopKey, seen: list[_Seen], by_key: dict[LoopKey, list[Stretch]]) -> LoopKey:
+def _host_of(key: LoopKey, seen: list[_Seen], by_key: dict[LoopKey, list[LoopInterval]]) -> LoopKey:
     """The loop whose iterations have its steps."""
     best = max(seen, key=lambda own: own.steps, default=None)
     if best and best.loop and best.steps > 1:
@@ -171,7 +171,7 @@ def _host_of(key: LoopKey, seen: list[_Seen], by_key: dict[LoopKey, list[Stretch
     return training if key.loop and training in by_key else key
 
 
-def _is_loop(key: LoopKey, seen: list[_Seen], by_key: dict[LoopKey, list[Stretch]]) -> bool:
+def _is_loop(key: LoopKey, seen: list[_Seen], by_key: dict[LoopKey, list[LoopInterval]]) -> bool:
     if any(own.loop and own.loop.key == key and not own.phases.process.is_excerpts for own in seen):
         return True
     count, (interval, sums) = sum(sums.count for _, sums in by_key[key]), by_key[key][0]

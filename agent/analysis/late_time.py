@@ -92,7 +92,7 @@ class LateTime:
         """By the start of their interval. A loop's own come before those of its parts."""
         found: dict[float, dict[LateLoop, list[LoopSums]]] = collections.defaultdict(dict)
         for loop in self.loops:
-            for interval, sums in (*loop.stretches, *loop.parts):
+            for interval, sums in (*loop.history, *loop.parts):
                 found[interval.start].setdefault(loop, []).append(sums)
         return found
 
@@ -107,7 +107,7 @@ class LateTime:
             slots = self._slots[reach if has_begun else place : place + 1]
             room, busy = sum(own.free for own in slots), sum(own.busy for own in slots)
             wanted = _wanted(loops, room, has_begun and not reach)
-            ending = [loop for loop in loops if loop.stretches[-1].interval is interval]
+            ending = [loop for loop in loops if loop.history[-1].interval is interval]
             # What is left of a loop's last interval is most likely the program's end.
             for loop in ending:
                 own = sum(sums.us for sums in loops[loop]) * (not loop.has_threads)
@@ -204,7 +204,7 @@ def _wanted(
 ) -> dict[LateLoop, float]:
     """The time between a server's requests is its own, as is that between an iteration's parts."""
     loop, all_sums = next(iter(loops.items()))
-    goes_on = len(loop.stretches) > 1 and not all_sums[0].entries + loop.stretches[1].sums.entries
+    goes_on = len(loop.history) > 1 and not all_sums[0].entries + loop.history[1].sums.entries
     if follows_timeline and len(loops) == 1 and goes_on:
         return {loop: room}  # the engine may first have had to run the timeline's last steps
     wanted = {
@@ -252,10 +252,10 @@ def _move_draws(account: Account, interval: Interval, loop: LateLoop) -> None:
 
     def drawn(*categories: str) -> float:
         costs = (cost for cost in interval.costs if cost.cat in categories)
-        return sum(cost.us * loop.drawing_share_at(cost.cat, cost.src) for cost in costs)
+        return sum(cost.us * loop.draw_share_at(cost.cat, cost.src) for cost in costs)
 
     sampled = _cost(interval, *STATES)
-    python = account.python * (drawn(*STATES) / sampled if sampled > 0 else loop.drawing_share)
+    python = account.python * (drawn(*STATES) / sampled if sampled > 0 else loop.draw_share)
     for parts, us in (
         (["python"], python),
         (["dispatch"], drawn(Category.DISPATCH)),

@@ -8,7 +8,7 @@ import functools
 from typing import Hashable, Iterable
 
 from ..trace.events import ASLEEP, GIL, RUNNING
-from .drawing import Draw, Drawing
+from .batch_draws import Draw, DrawFinder
 from .feeders import Feeder, find_feeders, threads_beside, waits_for_engine, waits_for_others
 from .periods import Period, Periods
 from .run import ProcessRun
@@ -27,13 +27,16 @@ class LoopSamples:
     """`periods` says when each of the loop's threads was in it."""
 
     def __init__(
-        self, process: ProcessRun, drawing: Drawing | None, periods: dict[int, Periods]
+        self, process: ProcessRun, draw_finder: DrawFinder | None, periods: dict[int, Periods]
     ) -> None:
-        self.process, self.drawing, self.periods = process, drawing, periods
+        self.process, self.draw_finder, self.periods = process, draw_finder, periods
         self.samples = [s for t, own in periods.items() for s in sampled_in(process, t, own)]
-        self.draws = [s for s in self.samples if drawing and drawing.of(s.stack)]
+        self.draws = [s for s in self.samples if self.draw_of(s)]
         self._long_us = _INTERVALS_OF_LONG_GAP * interval_us(process)
         self._of_short_gaps: dict[Hashable, dict[Draw, float]] = {}
+
+    def draw_of(self, sample: Sampled) -> Draw | None:
+        return self.draw_finder.of(sample.stack) if self.draw_finder else None
 
     @functools.cached_property
     def gil_holders(self) -> list[Feeder]:
@@ -71,7 +74,7 @@ class LoopSamples:
         waits = [s for s in self.samples if s.state != RUNNING and not _is_in_mxnet(s.stack)]
         for_loader = [s for s in waits if s.state == GIL and self.loader_holds_gil]
         for sample in self.draws:
-            draw = self.drawing and self.drawing.of(sample.stack)
+            draw = self.draw_of(sample)
             loader = draw and draw.loader
             # A bare queue is how a server gets its requests.
             is_fed = loader and loader.name != "get" and waits_for_others(sample)
@@ -108,7 +111,7 @@ class LoopSamples:
         for sample in in_plain_python(sampled_in(self.process, thread, gaps)):
             if sample.state == RUNNING or not sleep_is_idle:
                 whole += sample.us
-                draw = self.drawing and self.drawing.of(sample.stack)
+                draw = self.draw_of(sample)
                 if not draw and sample.state == GIL and self.loader_holds_gil:
                     draw = self.usual_draw
                 if draw:
@@ -119,13 +122,13 @@ class LoopSamples:
     def usual_draw(self) -> Draw:
         """It stands for time that the loader costs elsewhere in the loop."""
         most = max(self.draws, key=lambda sample: sample.us, default=None)
-        return (most and self.drawing and self.drawing.of(most.stack)) or Draw(None, None)
+        return (most and self.draw_of(most)) or Draw(None, None)
 
     @functools.cached_property
     def gil_us_in_mxnet(self) -> float:
         """MXNet's calls release the GIL, so each may have to wait for it again."""
         waits = (s for s in self.samples if s.state == GIL and _is_in_mxnet(s.stack))
-        outside_loader = (s for s in waits if not (self.drawing and self.drawing.of(s.stack)))
+        outside_loader = (s for s in waits if not self.draw_of(s))
         return time_of(outside_loader) if self.gil_holders else 0.0
 
 

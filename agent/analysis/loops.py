@@ -9,7 +9,7 @@ import math
 from array import array
 from typing import Any, Iterable, Sequence, Tuple
 
-from .drawing import Drawing, LoopLines
+from .batch_draws import DrawFinder, LoopLines
 from .entries import find_entries
 from .loop_samples import LoopSamples
 from .pace import Queued, engine_pace
@@ -43,7 +43,7 @@ class Loop:
         self.since, self.until = array("d"), array("d")
         self.starts, self.finishes, self.durations = array("d"), array("d"), array("d")
         self.entry_count = 0
-        self.drawing: Drawing | None = None  # where the trace has stacks
+        self.draw_finder: DrawFinder | None = None  # where the trace has stacks
         self.has_warm_up = self.is_serving = False
         self.finished_before = math.inf  # the engine never ran iterations that were queued later
 
@@ -116,7 +116,7 @@ def find_loops(process: ProcessRun, known: Iterable[Loop] = ()) -> list[Loop]:
         loop.starts, loop.finishes = loop.since[:], loop.until[:]
         loop.is_serving = loop.kind == INFERENCE and _is_serving(loop, *sleeps[key])
         if process.stacks.exist:
-            _add_drawing(process, key, loop)
+            _add_draw_finder(process, key, loop)
     _follow_engine(process, placed)
     ordered = sorted(map(_in_order, loops.values()), key=lambda loop: loop.since[0])
     _find_warm_ups(process, ordered)
@@ -167,18 +167,18 @@ def _is_serving(loop: Loop, sleep_count: float, asleep: float, between: float) -
     return is_usual and asleep > ASLEEP_SHARE * (between + sum(loop.durations))
 
 
-def _add_drawing(process: ProcessRun, key: LoopKey, loop: Loop) -> None:
+def _add_draw_finder(process: ProcessRun, key: LoopKey, loop: Loop) -> None:
     body = loop_lines(key.loop)
     if not body:
         return
     lines = LoopLines(*body, process.sites[loop.steps[0]].args.is_for)
     periods = loop.periods_by_thread(loop.since, loop.until)
-    stretches = [(thread, period) for thread, own in periods.items() for period in own]
-    loop.drawing = Drawing(process, lines, loop.kind != INFERENCE, stretches)
+    thread_periods = [(thread, period) for thread, own in periods.items() for period in own]
+    loop.draw_finder = DrawFinder(process, lines, loop.kind != INFERENCE, thread_periods)
     if loop.is_serving and len(periods) == 1:
-        loop.is_serving = not LoopSamples(process, loop.drawing, periods).sleeps_for_loader()
+        loop.is_serving = not LoopSamples(process, loop.draw_finder, periods).sleeps_for_loader()
     if loop.is_serving:  # what it draws are requests
-        loop.drawing = None
+        loop.draw_finder = None
 
 
 def _follow_engine(process: ProcessRun, placed: dict[int, list[_Placed]]) -> None:

@@ -47,7 +47,7 @@ def _evenly(selection: Selection, curve: Curve) -> Curve:
 
 
 def _points(curve: Curve, origin: float, bins: int) -> list[tuple[float, int, int]]:
-    """(ms, low, high) of each bin. A flat point marks the level of a quiet stretch."""
+    """(ms, low, high) of each bin. A flat point marks the level of a quiet period."""
     times, points, first = curve.times, [], 0
     width = max((times[-1] - times[0]) / bins, _FINEST_US)
     while first < len(times):

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from .breakdown import add_up
 from .cut_turns import steps_in_iteration, whole_turns, without_cut_turns
-from .history import stretches_by_loop
+from .history import history_by_loop
 from .loops import Loop, find_loops, queueing_periods
 from .periods import Period, Periods, union
 from .results import Steps
@@ -133,7 +133,7 @@ class Phases:
 
     @functools.cached_property
     def startup_end(self) -> float:
-        later = stretches_by_loop(self.process.process).values()
+        later = history_by_loop(self.process.process).values()
         loops_later = any(sum(sums.count for _, sums in own) > 1 for own in later)
         first = self._looping or (Periods() if loops_later else self.working)
         pauses = (pause.start for pause in self.process.process.pauses)
@@ -230,7 +230,7 @@ def _shares_of_time(periods: list[Periods]) -> list[float]:
 
 
 def _main_line(evidence: Evidence) -> str | None:
-    """That of most time in calls, or the one before a longer stretch of plain Python."""
+    """That of most time in calls, or the one before a longer period of plain Python."""
     lines = evidence.time_by_line()
     for (before, after), tally in evidence.gaps.items():
         lines[after and (before or after)] += tally.us  # after the last call, the program ends

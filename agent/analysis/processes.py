@@ -12,15 +12,15 @@ from ..trace import SpanSum
 from ..trace.events import UNKNOWN_END
 from ..trace.kinds import Category, Kind
 from ..units import duration
+from .batch_draws import Draw
 from .breakdown import add_up, verdict
 from .curve import Curve
 from .devices import device_uses
 from .distribution import quantiles
-from .drawing import Draw
 from .late_window import LateWindow
 from .periods import Periods, union
 from .phases import Phase, Phases
-from .reported import Reported, main_loop, to_the_end
+from .reported import ReportedPhase, main_loop, to_the_end
 from .results import (
     Breakdown,
     DeviceUse,
@@ -70,7 +70,7 @@ class ProcessAnalysis:
         self.excerpts = None if late is None else late.whole.excerpts
         self.phases = whole.within(window if late is None else late.window)
         self.main, self.timing = whole.headline(self.phases, window)
-        self.reported = list(map(Reported.of, self.phases))
+        self.reported = list(map(ReportedPhase.of, self.phases))
         self.reported_main = next((own for own in self.reported if own.detail is self.main), None)
         self.time, self.steps = self.timing.time, self.timing.steps
         if late is not None:
@@ -108,7 +108,7 @@ class ProcessAnalysis:
     def periods(self) -> Periods:
         return union(*(phase.periods for phase in self.reported))
 
-    def seen_in(self, phase: Reported) -> tuple[ProcessRun, Phase] | None:
+    def seen_in(self, phase: ReportedPhase) -> tuple[ProcessRun, Phase] | None:
         """Where it can be searched: in the timeline, unless the excerpts tell more."""
         late, own, place = self.late, phase.detail, (phase.kind, phase.src, phase.key)
         if late is not None and self.excerpts and (phase.key or phase.src):
@@ -175,7 +175,7 @@ class ProcessAnalysis:
             else 1,
         )
 
-    def phase_row(self, phase: Reported, run_start: float) -> PhaseRow:
+    def phase_row(self, phase: ReportedPhase, run_start: float) -> PhaseRow:
         steps, periods = phase.steps or Steps(), list(phase.periods)
         if len(periods) > _MAX_PERIODS:  # neighbours become one, with their summed length
             size = -(-len(periods) // _MAX_PERIODS)
@@ -193,7 +193,7 @@ class ProcessAnalysis:
             periods_ms=[(ms(start - run_start), ms(end - run_start)) for start, end in periods],
         )
 
-    def _startup_rows(self, phase: Reported) -> list[StartupRow]:
+    def _startup_rows(self, phase: ReportedPhase) -> list[StartupRow]:
         rows = startup_rows(self.whole, phase.detail) if phase.detail else []
         if self.late is not None:
             rows = with_late_parts(rows, phase.wall, self.late.pieces)

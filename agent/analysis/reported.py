@@ -26,7 +26,7 @@ from .window import NOT_LOOPS, OTHER, STARTUP
 _LEAST_GROUPS_OF_DETAIL = MAX_STEP_GROUPS // 10
 
 
-class Reported(Struct, eq=False):
+class ReportedPhase(Struct, eq=False):
     """`steps` is None for one-off work. `detail` is the part of it that the timeline has."""
 
     kind: str
@@ -39,7 +39,7 @@ class Reported(Struct, eq=False):
     key: Hashable = None  # a loop's
 
     @classmethod
-    def of(cls, phase: Phase) -> Reported:
+    def of(cls, phase: Phase) -> ReportedPhase:
         time, _, steps = phase.timing
         own = (steps, phase, phase.loop.key) if phase.loop else (None, phase, None)
         return cls(phase.kind, phase.src, phase.periods, phase.wall, time, *own)
@@ -55,7 +55,7 @@ class _Parts:
         return sum(own.wall for own in self.phases) + sum(own.wall for own in self.pieces)
 
 
-def to_the_end(timeline: list[Phase], late: LateWindow) -> list[Reported]:
+def to_the_end(timeline: list[Phase], late: LateWindow) -> list[ReportedPhase]:
     """`timeline` has the window's phases there. The longest comes first."""
     parts: dict[tuple[str, str | None, Hashable], _Parts] = collections.defaultdict(_Parts)
     continued = {piece.loop.key for piece in late.pieces if piece.loop}
@@ -88,7 +88,7 @@ def to_the_end(timeline: list[Phase], late: LateWindow) -> list[Reported]:
         detail = max(in_timeline, key=lambda phase: phase.wall, default=None)
         time = add_up(times)
         steps = _steps(own, time) if key else None
-        joined.append(Reported(kind, src, union(*periods), wall, time, steps, detail, key))
+        joined.append(ReportedPhase(kind, src, union(*periods), wall, time, steps, detail, key))
     return sorted(
         (own for own in joined if own.steps or own.wall >= 1), key=lambda phase: -phase.wall
     )
@@ -102,7 +102,7 @@ def _one_off_phases(late: LateWindow) -> Iterator[Phase]:
         yield from (own for own in phases if window.chooses(own.kind, own.src))
 
 
-def main_loop(phases: list[Reported]) -> Reported | None:
+def main_loop(phases: list[ReportedPhase]) -> ReportedPhase | None:
     measured = (own for own in phases if own.steps and own.steps.measured)
     return max(measured, key=lambda own: (own.kind == TRAIN, own.wall), default=None)
 
@@ -124,7 +124,7 @@ def _steps(parts: _Parts, time: Breakdown) -> Steps:
     )
     bins = [own for phase in parts.phases if phase.loop for own in _bins_of(phase.loop)]
     if late:
-        is_next = parts.pieces[0].interval is late.stretches[0].interval
+        is_next = parts.pieces[0].interval is late.history[0].interval
         queued = first.count - first.measured - bool(first.warmup)
         _add_pieces(steps, late, parts.pieces, queued * is_next)
         bins = (
@@ -171,7 +171,7 @@ def _add_pieces(steps: Steps, late: LateLoop, pieces: list[Piece], queued: int) 
         if not piece.sums or not piece.sums.count:
             continue
         sums, counted = piece.sums, counted + piece.sums.count
-        has_warm_up = is_new and piece.interval is late.stretches[0].interval
+        has_warm_up = is_new and piece.interval is late.history[0].interval
         count = round(counted / late.steps_in_iteration) - before
         steps.count, before = steps.count + count, before + count
         steps.entries += sums.entries * late.has_times

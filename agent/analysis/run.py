@@ -17,7 +17,7 @@ from typing import Iterable, Iterator, NamedTuple
 from msgspec import Struct
 
 from ..trace import Process, SourceLine, Span, Trace, kinds
-from ..trace.events import LOADER_WORKER, Args, Cause, Signature
+from ..trace.events import LOADER_WORKER, Args, Signature, WaitCause
 from ..trace.kinds import Kind
 from ..work.call import COPY
 from ..work.formulas import Work, work_of
@@ -68,10 +68,10 @@ class CallDetails:
         self.asleep = array("d", [0.0])
         self.cpu = array("d", [-1.0])  # negative where unknown
         self.first_cause = array("q", [0, 0])
-        self.causes: list[Cause] = []  # without their times, so that equal ones are one object
+        self.causes: list[WaitCause] = []  # without their times, so that equal ones are one object
         self.cause_us = array("d")
 
-    def waited_for(self, number: int) -> Iterable[tuple[Cause, float]]:
+    def waited_for(self, number: int) -> Iterable[tuple[WaitCause, float]]:
         first, last = self.first_cause[number], self.first_cause[number + 1]
         return zip(self.causes[first:last], self.cause_us[first:last]) if first < last else ()
 

@@ -77,7 +77,7 @@ class RunPhases(NamedTuple):
 
     def _iterations(self, pid: int) -> int:
         later = self.late[pid].loops if pid in self.late else []
-        count = sum(sums.count for loop in later for _, sums in loop.stretches)
+        count = sum(sums.count for loop in later for _, sums in loop.history)
         return count + sum(map(len, self.by_pid[pid].loops))
 
     def _weight(self, pid: int) -> tuple[bool, bool, int, int]:

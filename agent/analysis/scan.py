@@ -12,7 +12,7 @@ from typing import Any, Dict, Iterator, Tuple
 from msgspec.structs import replace
 
 from ..trace import Counter, Span, Trace, TraceError, kinds
-from ..trace.events import NO_STACK, STATES, Args, Cause, HeldStep, Sample
+from ..trace.events import NO_STACK, STATES, Args, HeldStep, Sample, WaitCause
 from ..trace.kinds import ENGINE, Kind
 from .attribution import Attributions
 from .curve import Curve
@@ -126,7 +126,7 @@ class _Scanner:
             functools.partial(_functions_with_loops, self._sites.by_number, trace)
         )
         self._step_sites: dict[tuple[object, ...], Site] = {}
-        self._causes: dict[tuple[str, str | None, str, bool], Cause] = {}
+        self._causes: dict[tuple[str, str | None, str, bool], WaitCause] = {}
         self._processes: dict[int, ProcessRun] = {}
         # Where these belong is known only at the end. Bodies are by process and thread.
         self._bulks: dict[int, bytearray] = collections.defaultdict(bytearray)
@@ -182,7 +182,7 @@ class _Scanner:
             key = (cause.name, cause.src, cause.why, cause.communication)
             if key not in known:
                 key = key if len(known) < _MAX_CAUSES else (OTHERS, None, "depends-on", False)
-                known[key] = Cause(key[0], key[1], why=key[2], communication=key[3])
+                known[key] = WaitCause(key[0], key[1], why=key[2], communication=key[3])
             details.causes.append(known[key])
             details.cause_us.append(cause.us)
         details.first_cause.append(len(details.causes))

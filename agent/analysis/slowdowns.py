@@ -10,7 +10,7 @@ from ..trace import kinds
 from ..trace.events import ASLEEP, GIL
 from .changes import (
     LEAST_RATIO,
-    Change,
+    ChangePoint,
     Ranges,
     begin_together,
     find_changes,
@@ -22,7 +22,7 @@ from .changes import (
     steps_in,
 )
 from .details import Details
-from .differences import NAMED_RATIO, SURE_RATIO, Comparison, Sort
+from .differences import NAMED_RATIO, SURE_RATIO, BeforeAndAfter, CostKind
 from .run import Run
 from .stacks import short_path
 from .step_ranges import ALONE, CostKey, LoopRanges, PerStep, StepRange
@@ -32,13 +32,13 @@ _LOAD_RATIO = 1.25
 _CROWDED_SHARE = 0.3
 _LEAST_IDLE_SHARE = 0.05
 
-_Compared = TypeVar("_Compared", bound=Comparison)
+_Compared = TypeVar("_Compared", bound=BeforeAndAfter)
 
 
-class AroundCalls(Comparison):
+class AroundCalls(BeforeAndAfter):
     """Of a server whose Python grew outside its latency. The times are of the two together."""
 
-    def __init__(self, run: Run, loop: LoopRanges, change: Change, idle: set[CostKey]) -> None:
+    def __init__(self, run: Run, loop: LoopRanges, change: ChangePoint, idle: set[CostKey]) -> None:
         super().__init__(run, loop, change, idle)
         if not change.has_ended:  # the last moments are kept, and may lie in a range left out
             to_end = [own for own in loop.ranges if own.start >= change.after[0].start]
@@ -54,7 +54,7 @@ class AroundCalls(Comparison):
     def is_in_handler(self) -> bool:
         """Whether a line has grown that is no wait for requests."""
         cause = self.cause
-        if not (cause and cause.sort is Sort.PYTHON and cause.is_sure and self._is_outside):
+        if not (cause and cause.kind is CostKind.PYTHON and cause.is_sure and self._is_outside):
             return False
         # Without samples of that time, nothing tells a handler from a socket.
         stacks = self.later.stacks(cause.key)
@@ -66,7 +66,7 @@ class AroundCalls(Comparison):
         return cause.after.us / self.paces[1] >= NAMED_RATIO * cause.before.us / self.paces[0]
 
 
-def find_slowdowns(run: Run, loop: LoopRanges) -> list[Comparison]:
+def find_slowdowns(run: Run, loop: LoopRanges) -> list[BeforeAndAfter]:
     """Several may be views of one slowdown."""
     if not is_long_enough(loop.ranges):
         return []
@@ -80,7 +80,7 @@ def find_slowdowns(run: Run, loop: LoopRanges) -> list[Comparison]:
             if not any(is_so(comparison) for is_so in _REASONS_TO_LEAVE_OUT):
                 yield comparison
 
-    found = list(compare(loop.ranges, Comparison))
+    found = list(compare(loop.ranges, BeforeAndAfter))
     explained = [own.change for own in found if own.cause and own.cause.is_sure]
     # A latency runs from the first call to the last, and a handler has Python on both sides.
     # Where an interval has other work, its Python may be anyone's.
@@ -92,7 +92,7 @@ def find_slowdowns(run: Run, loop: LoopRanges) -> list[Comparison]:
     return found
 
 
-def _while_cause_lasts(comparison: Comparison) -> Change:
+def _while_cause_lasts(comparison: BeforeAndAfter) -> ChangePoint:
     cause, change = comparison.cause, comparison.change
     if not cause or change.is_gradual or cause.after.us < SURE_RATIO * cause.before.us:
         return change
@@ -101,12 +101,12 @@ def _while_cause_lasts(comparison: Comparison) -> Change:
     return moved if moved.ratio > 1 else change
 
 
-def _cost_of_cause(comparison: Comparison, ranges: Ranges) -> float:
+def _cost_of_cause(comparison: BeforeAndAfter, ranges: Ranges) -> float:
     assert comparison.cause
     return comparison.loop.costs(ranges).get(comparison.cause.key, PerStep()).us
 
 
-def _comes_from_load(comparison: Comparison) -> bool:
+def _comes_from_load(comparison: BeforeAndAfter) -> bool:
     """More requests wait for each other, and fewer find the caches cold."""
     cause, (pace_before, pace_after) = comparison.cause, comparison.paces
     if not comparison.loop.is_serving or (cause and cause.is_sure and cause.runs_more_often):
@@ -118,7 +118,7 @@ def _comes_from_load(comparison: Comparison) -> bool:
     return has_more or _LOAD_RATIO * in_flight[1] < in_flight[0]
 
 
-def _has_sorted_data(comparison: Comparison) -> bool:
+def _has_sorted_data(comparison: BeforeAndAfter) -> bool:
     cause = comparison.cause
     if not (cause and cause.has_larger_inputs) or comparison.loop.is_serving:
         return False
@@ -127,7 +127,7 @@ def _has_sorted_data(comparison: Comparison) -> bool:
     return is_of_model and comparison.change.is_one_of_several
 
 
-def _is_gradual_by_chance(comparison: Comparison) -> bool:
+def _is_gradual_by_chance(comparison: BeforeAndAfter) -> bool:
     """Noise before a sudden change can make it look so, but its cause does not."""
     cause, change = comparison.cause, comparison.change
     if not (cause and change.is_gradual):
@@ -136,7 +136,7 @@ def _is_gradual_by_chance(comparison: Comparison) -> bool:
     return not rises_gradually(cause.before.us, costs)
 
 
-def _recurs(comparison: Comparison) -> bool:
+def _recurs(comparison: BeforeAndAfter) -> bool:
     """Whether it was as slow at another time, and for the same cause, as in each epoch."""
     cause = comparison.cause
     return any(

@@ -76,7 +76,7 @@ def _loop_periods(analysis: ProcessAnalysis) -> tuple[list[Period], bool]:
     loops, late = analysis.whole.loops, [] if analysis.late is None else analysis.late.whole.loops
     periods = {loop.key: (loop.since[0], loop.until[-1]) for loop in loops}
     for loop in late:
-        first, last = (loop.stretches[place].interval for place in (0, -1))
+        first, last = (loop.history[place].interval for place in (0, -1))
         periods[loop.key] = periods.get(loop.key, (first.start,))[0], last.until
     is_server = any(loop.is_serving for loop in loops) or any(loop.is_serving for loop in late)
     return list(periods.values()), is_server

@@ -21,7 +21,7 @@ from .late_time import Piece
 from .loops import Loop
 from .periods import Periods, union
 from .processes import ProcessAnalysis
-from .reported import Reported
+from .reported import ReportedPhase
 from .run import Site
 from .samples import all_sampled_in, sampled_in
 from .span_table import SpanTable
@@ -81,7 +81,7 @@ class StepRange(Struct):
 class LoopRanges:
     """Of what the window has of a loop."""
 
-    def __init__(self, analysis: ProcessAnalysis, phase: Reported) -> None:
+    def __init__(self, analysis: ProcessAnalysis, phase: ReportedPhase) -> None:
         loop = phase.detail.loop if phase.detail else None
         self.process, self.is_serving = analysis.process, bool(phase.steps and phase.steps.serving)
         self._phase, self._threads = phase, set(loop.threads) if loop else set()
@@ -258,7 +258,7 @@ def _groups(loop: Loop) -> Iterable[slice]:
         firsts.append(last)
 
 
-def later_ranges(analysis: ProcessAnalysis, phase: Reported) -> Iterator[StepRange]:
+def later_ranges(analysis: ProcessAnalysis, phase: ReportedPhase) -> Iterator[StepRange]:
     """Those past the end of the timeline."""
     pieces = analysis.late.pieces if analysis.late is not None else []
     pending: list[Piece] = []

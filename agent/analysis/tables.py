@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from ..trace import Args, SourceLine, SpanSum, kinds
 from ..trace.events import Signature
 from ..trace.kinds import Category, Kind
+from .batch_draws import Draw
 from .custom_ops import CustomOps
-from .drawing import Draw
 from .functions import Functions
 from .gpu_copies import GpuCopies
 from .layers import Layers

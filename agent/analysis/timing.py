@@ -10,9 +10,9 @@ from typing import Iterator, NamedTuple, TypeVar
 
 from ..trace.kinds import Kind
 from .accounting import Account, Accountant, Gap, in_pairs
+from .batch_draws import Draw
 from .breakdown import SATURATED, add_up, break_down
 from .distribution import quantiles
-from .drawing import Draw
 from .loop_samples import LoopSamples
 from .loops import Loop
 from .periods import Periods, union
@@ -141,11 +141,11 @@ class Timer:
 
     def _samples_of(self, loop: Loop, sleep_is_idle: bool) -> tuple[LoopSamples | None, float]:
         """With the share of the time in MXNet's calls that is really a wait for the GIL."""
-        if not (loop.drawing or self.process.samples):
+        if not (loop.draw_finder or self.process.samples):
             return None, 0.0
         measured = loop.select(loop.measured) if 0 < len(loop.measured) < len(loop) else loop
         periods = measured.periods_by_thread(measured.starts, measured.finishes)
-        samples, trial = LoopSamples(self.process, loop.drawing, periods), Account()
+        samples, trial = LoopSamples(self.process, loop.draw_finder, periods), Account()
         gil_us = 0.0 if sleep_is_idle else samples.gil_us_in_mxnet
         if not (samples.draws or gil_us):
             return samples, 0.0
@@ -169,13 +169,13 @@ class Timer:
     ) -> Breakdown:
         own, account = slice(rows.start, rows.stop), Account(evidence.samples)
         account.may_be_saturated = may_be_saturated
-        stretches = list(_by_thread(loop, own))
-        for thread, start, end in stretches:
+        thread_periods = list(_by_thread(loop, own))
+        for thread, start, end in thread_periods:
             self._add(account, thread, start, end, sleep_is_idle)
         if gil_share:
             move_gil_waits(account, gil_share)
         concurrency = 1.0
-        if len({thread for thread, _, _ in stretches}) > 1:
+        if len({thread for thread, _, _ in thread_periods}) > 1:
             begins = map(operator.sub, loop.finishes[own], loop.durations[own])
             in_flight = Periods(zip(begins, loop.finishes[own])).total()
             concurrency = max(sum(loop.durations[own]) / in_flight, 1.0) if in_flight else 1.0

@@ -11,7 +11,7 @@ from ..gate.settings import CAUSES
 from ..gate.sides import load_all
 from ..reports.entries import BUDGET
 from ..shell import command_line, operand
-from .inputs import is_baseline_file, is_lasting
+from .inputs import can_be_read_again, is_baseline_file
 from .window import window_of
 
 
@@ -28,7 +28,7 @@ def offer_acceptance(
     kinds = dict.fromkeys(change.kind for change in found if change.kind != BUDGET)
     if not kinds:
         return
-    if not (len(base) == 1 and is_baseline_file(base[0]) and all(map(is_lasting, head))):
+    if not (len(base) == 1 and is_baseline_file(base[0]) and all(map(can_be_read_again, head))):
         comparison.accept = f"--skip {','.join(kinds)}"
         return
     (old,) = load_all(base)

@@ -10,14 +10,14 @@ from ..gate.baseline import is_baseline
 from ..trace import Trace
 
 
-def is_lasting(path: str) -> bool:
+def can_be_read_again(path: str) -> bool:
     """A pipe can be read once, and a descriptor's name means nothing to a later command."""
     return os.path.isfile(path) and not path.startswith(("/dev/fd/", "/dev/stdin"))
 
 
 def _start(path: str) -> bytes:
     with contextlib.suppress(UserError):
-        return Trace(path).head() if is_lasting(path) else b""
+        return Trace(path).head() if can_be_read_again(path) else b""
     return b""
 
 
@@ -31,7 +31,7 @@ def is_recording(path: str) -> bool:
 
 def is_trace_file(path: str) -> bool:
     """Of a file that the gate has read."""
-    return is_lasting(path) and not is_baseline_file(path)
+    return can_be_read_again(path) and not is_baseline_file(path)
 
 
 def folder_of(path: str) -> str:

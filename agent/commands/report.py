@@ -11,7 +11,7 @@ from ..analysis.run_phases import RunPhases
 from ..errors import UserError
 from ..reports.escape import printable
 from ..reports.html import render_report
-from ..reports.phase_summaries import Subject, phase_summaries
+from ..reports.phase_summaries import ViewData, phase_summaries
 from .output import is_same_file, replacing
 from .summary import add_input_arguments, layer_view_of, read_input
 from .window import window_of
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def page(summary: Summary, run: RunPhases | None, args: argparse.Namespace) -> str:
     window, layers = window_of(args), layer_view_of(args)
-    whole = Subject(summary, WeightedStacks(run, window, layers) if run else None)
+    whole = ViewData(summary, WeightedStacks(run, window, layers) if run else None)
     return render_report(whole, phase_summaries(run, summary, window, layers) if run else {})
 
 

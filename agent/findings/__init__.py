@@ -13,7 +13,7 @@ from ..analysis.finding import Finding
 from ..analysis.growth import marks_of
 from ..analysis.phases import Phase
 from ..analysis.processes import ProcessAnalysis
-from ..analysis.reported import Reported
+from ..analysis.reported import ReportedPhase
 from ..analysis.results import MemoryUse, Steps
 from ..analysis.run import Run
 from ..analysis.step_ranges import later_ranges
@@ -78,7 +78,7 @@ def of_process(analysis: ProcessAnalysis, run: Run, counted: Run) -> Iterator[Fi
 
 
 def _of_phase(
-    analysis: ProcessAnalysis, whole: Reported, run: Run, counted: Run
+    analysis: ProcessAnalysis, whole: ReportedPhase, run: Run, counted: Run
 ) -> Iterator[Finding]:
     subject = _in_detail(analysis, whole, run)
     summed = _from_counters(analysis, whole, counted)
@@ -96,14 +96,16 @@ def _of_phase(
         yield from _in_phase(summed, cores.find(summed))
 
 
-def _in_detail(analysis: ProcessAnalysis, whole: Reported, run: Run) -> Subject | None:
+def _in_detail(analysis: ProcessAnalysis, whole: ReportedPhase, run: Run) -> Subject | None:
     if not (seen := analysis.seen_in(whole)):
         return None
     process, phase = seen
     return _subject(analysis, phase, run.excerpts if process.is_excerpts and run.excerpts else run)
 
 
-def _with_slow_steps(analysis: ProcessAnalysis, whole: Reported, run: Run) -> Iterator[Subject]:
+def _with_slow_steps(
+    analysis: ProcessAnalysis, whole: ReportedPhase, run: Run
+) -> Iterator[Subject]:
     """The loop in the timeline, and in the excerpts."""
     if whole.detail:
         yield _subject(analysis, whole.detail, run)
@@ -112,7 +114,7 @@ def _with_slow_steps(analysis: ProcessAnalysis, whole: Reported, run: Run) -> It
             yield _subject(analysis, phase, run.excerpts)
 
 
-def _from_counters(analysis: ProcessAnalysis, whole: Reported, counted: Run) -> Subject | None:
+def _from_counters(analysis: ProcessAnalysis, whole: ReportedPhase, counted: Run) -> Subject | None:
     """A phase that goes on past the timeline, as far as its counters of the cores do."""
     periods = with_core_counters(analysis.process, whole.periods)
     # What a GPU did meanwhile is not known there.

@@ -122,8 +122,8 @@ class Subject:
 
     def is_loop(self, frame: Stack) -> bool:
         """Whether that function has the loop, or leads from it to the model."""
-        drawing = self.phase.loop and self.phase.loop.drawing
-        is_on_spine = bool(drawing and frame.function in drawing.spine)
+        draw_finder = self.phase.loop and self.phase.loop.draw_finder
+        is_on_spine = bool(draw_finder and frame.function in draw_finder.spine)
         return is_on_spine or frame.function.name == "<module>" or frame.src == self.phase.src
 
     def is_in_library(self, src: str | None) -> bool:

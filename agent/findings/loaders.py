@@ -129,7 +129,7 @@ def _samples_in_loader(subject: Subject) -> list[Sampled]:
     samples = list(loop.draws if loop else ())
     for (thread, gap), times in evidence.periods.items():
         for sample in sampled_in(subject.process, thread, in_pairs(times)) if gap is None else ():
-            if not (loop and loop.drawing and loop.drawing.of(sample.stack)):
+            if not (loop and loop.draw_of(sample)):
                 samples.append(sample)
     # A loader that waits behind the model's operators is not to blame for them.
     fetches = (tally for site, tally in evidence.calls.items() if site.kind is Kind.FETCH)

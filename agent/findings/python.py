@@ -28,9 +28,8 @@ _WAITING = (Activity.SLEEPS, Activity.WAITS_FOR_OTHERS)
 _ONCE = {
     ("_build_cache", "bind", "simple_bind", "initialize", "init_params", "imports"): "The model is "
     "loaded, bound or hybridized again in each step. Do that once, before the loop.",
-    (
-        "io.py",
-    ): "An iterator is made or reset in each step. Make it once, and give it more batches.",
+    ("io.py",): "An iterator is made or reset in each step. Make it once, and give it more "
+    "batches.",
 }
 
 
@@ -119,14 +118,14 @@ def _large(subject: Subject, times_ms: Iterable[float]) -> float:
 
 def _samples(subject: Subject, recurring: dict[Gap, float]) -> Iterator[Sampled]:
     """Those of the code that recurs. At each place they add up to its measured time."""
-    drawing = subject.evidence.samples and subject.evidence.samples.drawing
+    loop = subject.evidence.samples
     by_place: dict[Gap, list[Sampled]] = collections.defaultdict(list)
     for (thread, gap), times in subject.evidence.periods.items():
         if gap and recurring.get(gap):
             found = sampled_in(subject.process, thread, _without_outlier(in_pairs(times)))
             for sample in in_plain_python(found):
                 is_idle = subject.steps.serving and sample.state == ASLEEP
-                if sample.us > 0 and not is_idle and not (drawing and drawing.of(sample.stack)):
+                if sample.us > 0 and not is_idle and not (loop and loop.draw_of(sample)):
                     by_place[gap].append(sample)
     for gap, samples in by_place.items():
         scale = 1000 * recurring[gap] / time_of(samples)

@@ -10,7 +10,7 @@ from ..analysis.hot_functions import Activity, hot_functions
 from ..analysis.loops import Loop
 from ..analysis.periods import Periods, union
 from ..analysis.phrases import at
-from ..analysis.reported import Reported
+from ..analysis.reported import ReportedPhase
 from ..analysis.results import Steps
 from ..analysis.run import is_saving
 from ..analysis.samples import sampled_in
@@ -47,7 +47,7 @@ class _Cause(NamedTuple):
 
 
 def find(
-    views: Iterable[Subject], whole: Reported, later: list[StepRange]
+    views: Iterable[Subject], whole: ReportedPhase, later: list[StepRange]
 ) -> list[tuple[Subject, Finding]]:
     """`views` are the parts of the loop that the file has in detail. One finding at most."""
     if not whole.steps or whole.steps.measured < _LEAST_STEPS:

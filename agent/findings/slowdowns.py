@@ -6,7 +6,7 @@ import datetime
 from typing import Iterator
 
 from ..analysis.changes import steps_in
-from ..analysis.differences import Comparison, Difference, Sort
+from ..analysis.differences import BeforeAndAfter, CostKind, Difference
 from ..analysis.finding import NOTE, WARNING, CostChange, Finding, Slowdown
 from ..analysis.library_lines import heaviest
 from ..analysis.operators import describe_shapes
@@ -36,15 +36,15 @@ _LEAST_SHARE_NAMED = 0.15
 _MOST = 0.5
 
 _REMEDIES = {
-    Sort.COLLECTION: garbage.REMEDY,
-    Sort.PYTHON: "See what that line works on or waits for, and what changed there at that time. "
-    "Work that grows with the run often walks through a list that is never emptied.",
-    Sort.OPERATOR: "See what that line is given from then on, and whether it needs all of it.",
-    Sort.OTHER_THREAD: "That thread competes with the loop for the GIL and the cores, or keeps it "
-    "waiting. Move its work to another process, or give it less to do.",
-    Sort.FETCH: "See what the loader reads from then on, and whether its storage or its workers "
-    "have slowed. Fetch further ahead, with more workers.",
-    Sort.CALL: "See what that line does from then on that it did not do before.",
+    CostKind.COLLECTION: garbage.REMEDY,
+    CostKind.PYTHON: "See what that line works on or waits for, and what changed there at that "
+    "time. Work that grows with the run often walks through a list that is never emptied.",
+    CostKind.OPERATOR: "See what that line is given from then on, and whether it needs all of it.",
+    CostKind.OTHER_THREAD: "That thread competes with the loop for the GIL and the cores, or "
+    "keeps it waiting. Move its work to another process, or give it less to do.",
+    CostKind.FETCH: "See what the loader reads from then on, and whether its storage or its "
+    "workers have slowed. Fetch further ahead, with more workers.",
+    CostKind.CALL: "See what that line does from then on that it did not do before.",
 }
 _LARGER_INPUTS = "If they are not meant to grow, find where they do, and cut or split them there."
 _OUTSIDE = (
@@ -65,7 +65,7 @@ def of_process(analysis: ProcessAnalysis, run: Run) -> Iterator[Finding]:
             yield finding
 
 
-def _is_clear(comparison: Comparison) -> bool:
+def _is_clear(comparison: BeforeAndAfter) -> bool:
     cause, change = comparison.cause, comparison.change
     if cause and cause.is_sure:
         return True
@@ -73,11 +73,11 @@ def _is_clear(comparison: Comparison) -> bool:
     return change.slow[-1].end - change.at >= _LEAST_UNSURE_US and change.ratio >= least
 
 
-def _lacks_cores(comparison: Comparison) -> bool:
+def _lacks_cores(comparison: BeforeAndAfter) -> bool:
     return comparison.ratio_from_cores**2 >= comparison.change.ratio
 
 
-def _finding(comparison: Comparison, run: Run) -> Finding:
+def _finding(comparison: BeforeAndAfter, run: Run) -> Finding:
     cause, change = comparison.cause, comparison.change
     noun = "request" if comparison.loop.is_serving else "step"
     figures = _figures(comparison, run)
@@ -109,7 +109,7 @@ def _finding(comparison: Comparison, run: Run) -> Finding:
     return finding
 
 
-def _figures(comparison: Comparison, run: Run) -> Slowdown:
+def _figures(comparison: BeforeAndAfter, run: Run) -> Slowdown:
     change, before, after = comparison.change, comparison.before, comparison.after
 
     def cost(key: CostKey) -> CostChange:
@@ -147,7 +147,7 @@ def _name(own: Difference) -> str:
     if cat == ASLEEP:
         return f"the sleep or wait{'' if is_top_level else f' in {name}'}{at(src)}"
     if cat in STATES:
-        thread = " in another thread" * (own.sort is Sort.OTHER_THREAD)
+        thread = " in another thread" * (own.kind is CostKind.OTHER_THREAD)
         return f"{'the code' if is_top_level else name}{at(src)}{thread}"
     prefix = {
         Category.FETCH: "the wait for ",
@@ -157,7 +157,7 @@ def _name(own: Difference) -> str:
     return f"{prefix}{name}{at(src)}"
 
 
-def _cause(comparison: Comparison, cause: Difference) -> str:
+def _cause(comparison: BeforeAndAfter, cause: Difference) -> str:
     if cause.has_larger_inputs:
         return f"{_name(cause)} has larger inputs"
     if not cause.before.us and (cause.runs_more_often or cause.key.cat in STATES):
@@ -165,7 +165,7 @@ def _cause(comparison: Comparison, cause: Difference) -> str:
     return f"{_name(cause)} {'runs more often' if cause.runs_more_often else 'takes longer'}"
 
 
-def _all_alike(comparison: Comparison) -> str:
+def _all_alike(comparison: BeforeAndAfter) -> str:
     if _lacks_cores(comparison):
         throttled = comparison.counters(kinds.THROTTLED) or (0.0, 0.0)
         why = ", as its CPU quota is used up" * (throttled[1] > throttled[0] + 20)
@@ -177,7 +177,7 @@ def _all_alike(comparison: Comparison) -> str:
     )
 
 
-def _costs(comparison: Comparison, noun: str) -> str:
+def _costs(comparison: BeforeAndAfter, noun: str) -> str:
     cause, least = comparison.cause, _LEAST_SHARE_NAMED * comparison.added_us
     if not (comparison.before and comparison.after):
         return ""
@@ -193,7 +193,7 @@ def _costs(comparison: Comparison, noun: str) -> str:
         own
         for own in comparison.differences
         if own.is_sure and own.extra_us >= least and own.key.src != cause.key.src
-        if not (own.sort is Sort.FETCH and cause.sort is Sort.OPERATOR)  # it waits for them
+        if not (own.kind is CostKind.FETCH and cause.kind is CostKind.OPERATOR)  # it waits for them
     ]
     named = [_before_and_after(own) for own in [cause, *others][:_COSTS_NAMED]]
     text = f" In each {noun}, {'; '.join(named)}."
@@ -214,7 +214,7 @@ def _before_and_after(own: Difference) -> str:
     return text + ", in no more runs" * bool(before.runs)
 
 
-def _counters(comparison: Comparison) -> str:
+def _counters(comparison: BeforeAndAfter) -> str:
     text, (before, after) = "", comparison.waiting_shares
     if after > before + 0.1:
         text += f" Its threads waited for a core {before:.0%} of the time, and then {after:.0%}."
@@ -227,24 +227,24 @@ def _counters(comparison: Comparison) -> str:
     return text
 
 
-def _point_at(finding: Finding, comparison: Comparison, cause: Difference) -> None:
+def _point_at(finding: Finding, comparison: BeforeAndAfter, cause: Difference) -> None:
     later, (cat, name, src) = comparison.later, cause.key
     attributions = later.process.attributions
     finding.src = src
     finding.stack, finding.library_line = heaviest(attributions, later.stacks(cause.key))
     if not finding.stack:
         add_stack(finding, [Selection(later.process, started=later.periods)])
-    finding.remedy = _LARGER_INPUTS if cause.has_larger_inputs else _REMEDIES[cause.sort]
+    finding.remedy = _LARGER_INPUTS if cause.has_larger_inputs else _REMEDIES[cause.kind]
     if cat in STATES:
         finding.function, finding.function_src = name, src
-    elif cause.sort is Sort.OPERATOR:
+    elif cause.kind is CostKind.OPERATOR:
         finding.operators = [name]
     if not cause.is_sure:
         finding.remedy += " A busy machine could also be the cause."
     elif isinstance(comparison, AroundCalls) and cat == ASLEEP and not comparison.idle:
         finding.severity = NOTE
         finding.remedy += " If it waits for requests there, only its load has changed."
-    hot = later.awaited(src) if cat == ASLEEP or cause.sort is Sort.FETCH else []
+    hot = later.awaited(src) if cat == ASLEEP or cause.kind is CostKind.FETCH else []
     if function := naming.named(hot):
         finding.evidence += naming.evidence(hot, "of those that it waited for")
         if function.share >= _MOST and function.function.owner == USER:

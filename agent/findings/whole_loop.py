@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterable, Iterator
 
 from ..analysis.finding import Finding
-from ..analysis.reported import Reported
+from ..analysis.reported import ReportedPhase
 from ..units import plural
 from .common import Subject
 
@@ -14,7 +14,7 @@ _PARTS = {"starved-loader": "data", "copies": "copy", "slow-python": "python"}
 
 
 def for_whole_loop(
-    findings: Iterable[Finding], seen: Subject, whole: Reported
+    findings: Iterable[Finding], seen: Subject, whole: ReportedPhase
 ) -> Iterator[Finding]:
     """So that their stakes can be weighed against those that were measured over the whole run."""
     steps, all_steps = seen.steps.measured, whole.steps.measured if whole.steps else 0
@@ -30,7 +30,7 @@ def for_whole_loop(
         yield finding
 
 
-def _scale(finding: Finding, seen: Subject, whole: Reported) -> float:
+def _scale(finding: Finding, seen: Subject, whole: ReportedPhase) -> float:
     assert whole.steps
     scales = [whole.steps.measured / seen.steps.measured]
     pairs = [(whole.time.wall_ms, seen.time.wall_ms)]

@@ -10,7 +10,7 @@ _EDITS_AHEAD = 16
 
 
 class _Block(NamedTuple):
-    """A stretch that is equal on both sides."""
+    """A run of items that is equal on both sides."""
 
     start: int
     their_start: int

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ..analysis.iteration_sums import BETWEEN
 from . import rates
-from .profile import RATES, WORK, Load, Origin, Profile, Rate, Times, Work
+from .profile import RATES, WORK, Load, Origin, PhaseWork, Profile, Rate, Times
 from .rates import ABSENT, ROUNDING, Lengths
 from .results import Pair
 
@@ -59,7 +59,7 @@ def data_growth(base: Profile, head: Profile) -> float:
     return samples_in_entry(head, key) / (samples_in_entry(base, key) or math.inf)
 
 
-def scaled(work: Work, factor: float) -> Work:
+def scaled(work: PhaseWork, factor: float) -> PhaseWork:
     """Its amounts and its times."""
 
     def times(run: Times) -> Times:
@@ -88,7 +88,7 @@ def with_like_allocations(pair: Pair) -> Pair:
     unknown = {s.src for side in sides for s, rate in side.allocated.items() if rate.erratic}
     unknown |= pair.base.changed | pair.head.changed
 
-    def usual(work: Work) -> Work:
+    def usual(work: PhaseWork) -> PhaseWork:
         known = ((site, rate) for site, rate in work.allocated.items() if site.src not in unknown)
         rows = {site: Rate(r.usual, r.usual, spread=r.spread) for site, r in known if r.usual}
         return replace(work, allocated=rows)

@@ -32,10 +32,10 @@ from .profile import (
     Load,
     Origin,
     Peak,
+    PhaseWork,
     Profile,
     Rate,
     Times,
-    Work,
     lines_used,
 )
 
@@ -167,7 +167,7 @@ def text_of(profile: Profile) -> str:
     """The version says how runs were measured, so it may be an earlier one."""
     is_current, described = profile.version == FORMAT_VERSION, profile.lines
     phases = {key: _phase_of(work, is_current) for key, work in profile.phases.items()}
-    main = Work(profile.main.steps) if profile.is_suite else profile.main
+    main = PhaseWork(profile.main.steps) if profile.is_suite else profile.main
     # Lines that only a time or the observed peak needed would differ from run to run.
     if is_current:
         used = set(lines_used(replace(profile, peaks={} if profile.held else profile.peaks)))
@@ -194,7 +194,7 @@ def text_of(profile: Profile) -> str:
     return _laid_out(_rounded(msgspec.to_builtins(document)), "", "") + "\n"
 
 
-def _phase_of(work: Work, is_current: bool) -> _Phase:
+def _phase_of(work: PhaseWork, is_current: bool) -> _Phase:
     return _Phase(
         work.steps,
         work.recurs,
@@ -220,7 +220,7 @@ def _count_of(rate: Rate) -> _Count:
     return rate.mean if rate == Rate(rate.mean, rate.mean) else rate
 
 
-def _lines_of(work: Work, described: Dict[str, Line], is_current: bool) -> List[_Line]:
+def _lines_of(work: PhaseWork, described: Dict[str, Line], is_current: bool) -> List[_Line]:
     lines = {src: _Line(src, *line) for src, line in described.items()}
     for src in work.copying:
         lines.setdefault(src, _Line(src)).copies_in = True
@@ -376,8 +376,8 @@ def _read_peak(peak: _Peak) -> Peak:
     return Peak(peak.lowest, peak.highest, {Origin(src=s): n for s, n in peak.owners.items()})
 
 
-def _work_of(phase: _Phase) -> Work:
-    work = Work(
+def _work_of(phase: _Phase) -> PhaseWork:
+    work = PhaseWork(
         phase.steps,
         copying=frozenset(line.src for line in phase.lines if line.copies_in),
         is_full=phase.full,

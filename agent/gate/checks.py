@@ -25,10 +25,10 @@ from .alike import (
 )
 from .amounts import Amounts
 from .consequences import Cause
-from .growth import Growth, growth_of
+from .grown_layers import GrownLayers, grown_layers
 from .leaks import compare_leaks
 from .peaks import compare_test_peak
-from .profile import COUNTS, FORMAT_VERSION, LOADERS, RATES, Origin, Profile, Work
+from .profile import COUNTS, FORMAT_VERSION, LOADERS, RATES, Origin, PhaseWork, Profile
 from .rates import ABSENT, ROUNDING, Lengths
 from .results import Change, Outcome, Pair, phase_of
 from .settings import Settings
@@ -41,7 +41,7 @@ _BOTH_NEED = (*_FED_BY, OTHER)
 _LEAST_TEST_MS = 10.0
 
 
-def _as_conditional(work: Work) -> Work:
+def _as_conditional(work: PhaseWork) -> PhaseWork:
     """What follows only some epochs, such as saving the best model, may follow any number."""
     tables = {
         name: {s: replace(r, spread=r.spread + r.burst) for s, r in getattr(work, name).items()}
@@ -75,7 +75,7 @@ class Checks:
         self.outcome = Outcome()
         self.timed: list[Timed] = []
         self.causes: list[Cause] = []
-        self.growth = Growth(set(), set())
+        self.growth = GrownLayers(set(), set())
         self._leaks: list[Change] = []
         self._main: Amounts | None = None  # the main phase is checked first
         for key in self._keys():
@@ -94,7 +94,7 @@ class Checks:
         """A phase that one side lacks has no work there."""
         base, head = self._base, self._head
         owner = head if key in head.phases else base
-        absent = Work(owner.phases[key].steps)
+        absent = PhaseWork(owner.phases[key].steps)
         return Pair(
             phase_of(owner, key), base.phases.get(key, absent), head.phases.get(key, absent)
         )
@@ -110,7 +110,7 @@ class Checks:
             # Its operators are listed anyway, and a scaled figure differs by the scale alone.
             found.changes = [c for c in found.changes if c.kind != "work" and pair is measured]
         if settings:
-            self._add_causes(key, measured, pair, growth_of(amounts.pair))
+            self._add_causes(key, measured, pair, grown_layers(amounts.pair))
             found.add(compare_test_peak(pair, settings))
             if self._is_timed(key):
                 self.timed.append(Timed(pair, settings))
@@ -194,7 +194,7 @@ class Checks:
             and (known is None or not (rate.usual or site in known))
         }
 
-    def _add_causes(self, key: str, pair: Pair, for_like_data: Pair, growth: Growth) -> None:
+    def _add_causes(self, key: str, pair: Pair, for_like_data: Pair, growth: GrownLayers) -> None:
         if not self._is_current or key not in self._base.phases:
             return
         earlier = [

@@ -6,7 +6,7 @@ import re
 from typing import Callable, Iterable, NamedTuple, Sequence
 
 from ..analysis.window import OTHER
-from .growth import Growth
+from .grown_layers import GrownLayers
 from .results import Change, Outcome
 from .settings import CAUSES
 
@@ -46,7 +46,7 @@ def under_causes(outcome: Outcome, causes: Iterable[Cause], skip: Sequence[str])
     return Outcome(result.regressions + rest.regressions, result.changes + rest.changes)
 
 
-def under_grown_layers(outcome: Outcome, growth: Growth, order: Sequence[str]) -> Outcome:
+def under_grown_layers(outcome: Outcome, growth: GrownLayers, order: Sequence[str]) -> Outcome:
     """A layer that grows makes more work for what handles its parameters and for the layers that it
     feeds, and does so in each phase."""
     places = {layer: place for place, layer in enumerate(order)}

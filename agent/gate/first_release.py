@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ..analysis.iteration_sums import BETWEEN, WHOLE
 from ..analysis.thread_steps import INFERENCE
 from ..errors import UserError
-from .profile import COUNTS, Origin, Profile, Rate, Work
+from .profile import COUNTS, Origin, PhaseWork, Profile, Rate
 from .rates import ABSENT, ROUNDING
 
 _WAY_OUT = "Record it again with this mxprof, and write any baseline anew"
@@ -92,7 +92,7 @@ def _is_near(one: float, other: float) -> bool:
     return math.isclose(one, other, rel_tol=_MAX_ERROR)
 
 
-def _without_other_phases(work: Work, new: Profile) -> Work:
+def _without_other_phases(work: PhaseWork, new: Profile) -> PhaseWork:
     """A newer baseline cannot be measured again, and keeps that work apart."""
 
     def place(site: Origin) -> Origin:
@@ -119,7 +119,7 @@ def _without_bytes_of_steps(profile: Profile) -> Profile:
     return replace(profile, phases=phases, notes=[*profile.notes, note])
 
 
-def _by_turn(work: Work, steps: int) -> Work:
+def _by_turn(work: PhaseWork, steps: int) -> PhaseWork:
     def scaled(rate: Rate) -> Rate:
         # The run's ends leave up to one turn's work in doubt.
         mean = steps * rate.mean

@@ -12,7 +12,7 @@ from ..analysis.window import OTHER, STARTUP, Window
 from ..trace import TraceError, kinds
 from ..trace.kinds import Kind
 from ..units import plural
-from .past_limit import Late, PastLimit
+from .past_limit import LateWork, PastLimit
 
 # Fewer cannot show which of a step's allocations are made once.
 LEAST_STEPS = 3
@@ -80,7 +80,7 @@ def check_processes(run: Run, pids: Iterable[int], is_by_step: bool, by_test: bo
 
 def late_by_phase(
     run: Run, past: PastLimit, sums: dict[str, PhaseSums], of_all: dict[str, PhaseSums]
-) -> dict[str, Late]:
+) -> dict[str, LateWork]:
     """Takes the phases out of `sums` that the timeline lacks too much of.
 
     `of_all` has the phases that a window leaves out, too.
@@ -109,7 +109,7 @@ def check_as_first_release(run: Run, past: PastLimit, phases: Phases) -> None:
     phases.loops = list(filter(None, map(past.whole_part, phases.loops)))
 
 
-def notes(main: str, lates: Sequence[Late]) -> Iterator[str]:
+def notes(main: str, lates: Sequence[LateWork]) -> Iterator[str]:
     if main == WHOLE:
         yield (
             "A trace is full, so shapes are not compared, nor the allocations of lines that ran "

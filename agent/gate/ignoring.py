@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from .profile import Origin, Peak, Profile, Times, Work
+from .profile import Origin, Peak, Profile, Times
 from .settings import Settings
 
 V = TypeVar("V")
@@ -51,16 +51,4 @@ def without_ignored(profile: Profile, settings: Settings) -> Profile:
             ignored=less + less_python + less_data + sum(run.late.values()) - sum(late.values()),
         )
 
-    def work_of(work: Work) -> Work:
-        return replace(
-            work.with_tables(kept),
-            peak=peak_of(work.peak) if work.peak else None,
-            times=[times_of(run) for run in work.times],
-        )
-
-    return replace(
-        profile,
-        phases={key: work_of(work) for key, work in profile.phases.items()},
-        peaks={device: peak_of(peak) for device, peak in profile.peaks.items()},
-        held={device: peak_of(peak) for device, peak in profile.held.items()},
-    )
+    return profile.mapped(kept, peak_of, times_of)

@@ -7,7 +7,7 @@ import collections
 from typing import Iterator, NamedTuple, Sequence, Tuple
 
 from ..trace.events import Interval
-from .late_times import Part
+from .late_times import LatePart
 from .profile import Origin, Rate
 from .rates import ABSENT
 
@@ -26,7 +26,7 @@ class _Steps(NamedTuple):
     interval: Interval
 
 
-def kept_to_the_end(early: dict[Origin, Rate], part: Part) -> dict[Origin, Rate]:
+def kept_to_the_end(early: dict[Origin, Rate], part: LatePart) -> dict[Origin, Rate]:
     """`early` is of the timeline."""
     counts: collections.Counter[float] = collections.Counter()
     for piece in part.late.pieces:

@@ -9,7 +9,7 @@ from typing import Callable, Sequence
 from msgspec.structs import replace
 
 from ..analysis.run import Site
-from .past_limit import Late
+from .past_limit import LateWork
 from .profile import Origin, Rate
 from .rates import ABSENT
 
@@ -21,7 +21,7 @@ _LEAST_SPANS, _LEAST_SHARE = 8, 0.02
 class LateRates:
     """Of one phase's processes. `changed` gathers the lines whose work did not go on as before."""
 
-    def __init__(self, lates: Sequence[Late], early_steps: float) -> None:
+    def __init__(self, lates: Sequence[LateWork], early_steps: float) -> None:
         self._lates, self._early = lates, early_steps
         self._late = sum(late.steps for late in lates) / len(lates)
         self._is_complete = all(late.is_complete for late in lates)

@@ -14,7 +14,7 @@ from ..analysis.samples import all_sampled_in
 from ..trace.events import ASLEEP, RUNNING, Interval
 from ..trace.kinds import WAITING, Kind
 from .functions import largest_rise
-from .past_limit import Late
+from .past_limit import LateWork
 from .profile import LateCost, Times
 
 _MAX_COSTS = 5
@@ -31,15 +31,15 @@ _KINDS = {
 }
 
 
-class Part(NamedTuple):
+class LatePart(NamedTuple):
     """One process's share of a phase."""
 
     process: ProcessRun
     sums: PhaseSums
-    late: Late
+    late: LateWork
 
 
-def carry_on_steps(times: Times, parts: Sequence[Part]) -> None:
+def carry_on_steps(times: Times, parts: Sequence[LatePart]) -> None:
     """The step and the operators' sum become means of the whole run."""
     early = sum(part.sums.iterations for part in parts)
     timed, counted = (sum(getattr(p.late, name) for p in parts) for name in ("timed", "steps"))
@@ -65,7 +65,7 @@ def carry_on_steps(times: Times, parts: Sequence[Part]) -> None:
     times.late = {cost: rises[cost] for cost in largest if rises[cost] > _LEAST_SHARE * times.step}
 
 
-def carry_on_run(times: Times, parts: Sequence[Part]) -> None:
+def carry_on_run(times: Times, parts: Sequence[LatePart]) -> None:
     """Of a run that is compared as a whole, whose operators' times are whole already."""
     times.early_step, times.early_operators = times.step or 0.0, times.operator_total
     intervals = [own for part in parts for own in part.process.process.intervals]
@@ -77,7 +77,7 @@ def _waiting_share(interval: Interval) -> float:
     return interval.counters[WAITING].mean / 100 if WAITING in interval.counters else 0.0
 
 
-def _rises(part: Part) -> Iterator[tuple[LateCost, float]]:
+def _rises(part: LatePart) -> Iterator[tuple[LateCost, float]]:
     """What was spent after the limit, and below zero what the timeline's pace would have cost."""
     process, sums, late = part
     scale = late.steps / sums.iterations

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ..analysis.stacks import split_src
 from .alignment import align
-from .profile import Origin, Peak, Profile, Work
+from .profile import Origin, Profile, Times
 
 V = TypeVar("V")
 
@@ -37,35 +37,22 @@ def in_terms_of(profile: Profile, reference: Profile, mark: str = REMOVED) -> Pr
             for site, value in table.items()
         }
 
-    def peak_of(peak: Peak) -> Peak:
-        return replace(peak, owners=renamed(peak.owners))
-
-    def work_of(work: Work) -> Work:
+    def times_of(run: Times) -> Times:
         return replace(
-            work.with_tables(renamed),
-            peak=peak_of(work.peak) if work.peak else None,
-            copying=frozenset(map(line, work.copying)),
-            changed=frozenset(map(line, work.changed)),
-            times=[
-                replace(
-                    run,
-                    operators=renamed(run.operators),
-                    gaps={(line(start), line(end)): ms for (start, end), ms in run.gaps.items()},
-                    fetches={line(src): ms for src, ms in run.fetches.items()},
-                    late={c._replace(src=line(c.src)): ms for c, ms in run.late.items()},
-                )
-                for run in work.times
-            ],
+            run,
+            operators=renamed(run.operators),
+            gaps={(line(start), line(end)): ms for (start, end), ms in run.gaps.items()},
+            fetches={line(src): ms for src, ms in run.fetches.items()},
+            late={c._replace(src=line(c.src)): ms for c, ms in run.late.items()},
         )
 
-    return replace(
-        profile,
-        phases={key: work_of(work) for key, work in profile.phases.items()},
-        lines={line(src): text for src, text in profile.lines.items()},
-        layers=[layers[name] for name in profile.layers],
-        peaks={key: peak_of(peak) for key, peak in profile.peaks.items()},
-        held={key: peak_of(peak) for key, peak in profile.held.items()},
-    )
+    result = profile.mapped(renamed, lambda p: replace(p, owners=renamed(p.owners)), times_of)
+    result.lines = {line(src): text for src, text in profile.lines.items()}
+    result.layers = [layers[name] for name in profile.layers]
+    for work in result.phases.values():
+        work.copying = frozenset(map(line, work.copying))
+        work.changed = frozenset(map(line, work.changed))
+    return result
 
 
 def _renaming(

@@ -26,8 +26,8 @@ from ..trace import Trace, TraceError
 from ..trace.kinds import Kind
 from ..units import plural
 from . import full_runs, soundness
-from .late_times import Part
-from .past_limit import Late, PastLimit
+from .late_times import LatePart
+from .past_limit import LateWork, PastLimit
 from .profile import (
     FORMAT_VERSION,
     GPU_TIMES,
@@ -37,17 +37,17 @@ from .profile import (
     Capture,
     Line,
     Peak,
+    PhaseWork,
     Profile,
-    Work,
     lines_used,
 )
 from .run_peaks import held_peaks, observed_peaks, peaks_of_tests, with_late_peaks
 from .sites import is_operator
-from .work import TEST, work_of
+from .work import TEST, measure_phase
 
 MAX_ORIGINS = 100_000
 
-_NO_LATE = Late(0, [], 1, True)
+_NO_LATE = LateWork(0, [], 1, True)
 _WINDOW_SETTINGS = ("MXPROF_STEPS", "MXPROF_START")
 
 
@@ -112,18 +112,18 @@ def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> P
     for key in dict.fromkeys(key for part in parts for key in part.sums):
         sides = [(part, late) for part, late in zip(parts, lates) if key in part.sums]
         full = [
-            Part(run.processes[part.process.pid], part.sums[key], late.get(key, _NO_LATE))
+            LatePart(run.processes[part.process.pid], part.sums[key], late.get(key, _NO_LATE))
             for part, late in sides
             if any(key in own for own in lates)
         ]
-        phases[key] = work_of(run, key, [part.sums[key] for part, _ in sides], version, full)
+        phases[key] = measure_phase(run, key, [part.sums[key] for part, _ in sides], version, full)
     if WHOLE in phases:
         phases[WHOLE].steps = [sum(map(_step_count, parts))]
     elif version == FORMAT_VERSION and window.is_whole:
         workers = [own.without_stacks() for own in run.processes.values() if own.is_helper]
         loops = [loop for part in parts for loop in part.phases.loops]
         for kind, sums in sums_by_loader(workers, loops).items():
-            phases[LOADERS[kind]] = work_of(run, LOADERS[kind], [sums], version)
+            phases[LOADERS[kind]] = measure_phase(run, LOADERS[kind], [sums], version)
     _check_origins(run, phases)
     _check_operators(run, phases, window)
     peaks = observed_peaks([part.selection for part in parts], run.start)
@@ -144,7 +144,7 @@ def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> P
     return _with_lines(profile, trace)
 
 
-def _late_by_phase(run: Run, part: _Part, window: Window) -> dict[str, Late]:
+def _late_by_phase(run: Run, part: _Part, window: Window) -> dict[str, LateWork]:
     if not part.past:
         return {}
     of_all = part.sums if window.is_whole else sums_by_phase(part.phases, Window(), False)
@@ -152,7 +152,7 @@ def _late_by_phase(run: Run, part: _Part, window: Window) -> dict[str, Late]:
 
 
 def _add_what_is_late(
-    profile: Profile, pasts: list[PastLimit], lates: list[dict[str, Late]]
+    profile: Profile, pasts: list[PastLimit], lates: list[dict[str, LateWork]]
 ) -> None:
     main = next(iter(profile.phases))
     profile.notes += full_runs.notes(main, [late for own in lates for late in own.values()])
@@ -167,12 +167,14 @@ def _add_what_is_late(
     if BETWEEN in profile.unmeasured:  # An epoch's length still tells how much data there is.
         gaps = [max(pasts[0].all_entries[main] - 1, 1)]
         profile.phases[BETWEEN] = replace(
-            profile.phases.get(BETWEEN, Work([])), steps=gaps, times=[]
+            profile.phases.get(BETWEEN, PhaseWork([])), steps=gaps, times=[]
         )
 
 
 def _of_suite(run: Run, parts: list[_Part], tests: dict[str, PhaseSums]) -> Profile:
-    phases = {name: work_of(run, TEST, [sums], FORMAT_VERSION) for name, sums in tests.items()}
+    phases = {
+        name: measure_phase(run, TEST, [sums], FORMAT_VERSION) for name, sums in tests.items()
+    }
     _check_origins(run, phases)
     peaks = peaks_of_tests(run.processes.values())
     for name, work in phases.items() if peaks else ():
@@ -271,7 +273,7 @@ def _finished_steps(sums: PhaseSums, skipped: int) -> int:
     return steps
 
 
-def _check_origins(run: Run, phases: dict[str, Work]) -> None:
+def _check_origins(run: Run, phases: dict[str, PhaseWork]) -> None:
     origins = {site for work in phases.values() for site in work.operators}
     if len(origins) > MAX_ORIGINS or any(site.name == OTHERS for site in origins):
         raise TraceError(
@@ -281,7 +283,7 @@ def _check_origins(run: Run, phases: dict[str, Work]) -> None:
         )
 
 
-def _check_operators(run: Run, phases: dict[str, Work], window: Window) -> None:
+def _check_operators(run: Run, phases: dict[str, PhaseWork], window: Window) -> None:
     if not next(iter(phases.values())).operators:
         problem = (
             "the trace is empty: its steps have no operator; check MXNET_PROFILER_MODE, or "

@@ -39,7 +39,7 @@ class Spans:
         self.us += us
 
 
-class Late:
+class LateWork:
     """One phase's part. `spans` are of `steps` iterations, of which `pieces` time `timed`.
 
     Unless it `is_complete`, there may have been more spans, such as the `unplaced` ones.
@@ -77,8 +77,8 @@ class PastLimit:
             self.steps[whole.kind] += len(whole) - len(part)
         self.entries: collections.Counter[str] = collections.Counter()
         for loop in self.time.loops:
-            self.steps[loop.key.kind] += sum(sums.count for _, sums in loop.stretches)
-            self.entries[loop.key.kind] += sum(sums.entries for _, sums in loop.stretches)
+            self.steps[loop.key.kind] += sum(sums.count for _, sums in loop.history)
+            self.entries[loop.key.kind] += sum(sums.entries for _, sums in loop.history)
         self.steps, self.all_entries = +self.steps, self.entries.copy()
         for whole in early:
             self.all_entries[whole.kind] += whole.entry_count
@@ -96,9 +96,9 @@ class PastLimit:
         is_marked = all(loop.src in marked for loop in self._early)
         return is_marked and all(loop.steps_in_iteration == 1 for loop in self.time.loops)
 
-    def add_to_whole(self, sums: PhaseSums) -> Late:
+    def add_to_whole(self, sums: PhaseSums) -> LateWork:
         """For a run that is compared as one iteration."""
-        late = Late(0, [], 1, True)
+        late = LateWork(0, [], 1, True)
         for site, _, count, us in self._totals():
             late.spans[site].add(count, us)
         for site, spans in late.spans.items():
@@ -107,7 +107,7 @@ class PastLimit:
             series.counts[-1] += spans.count - 1
         return late
 
-    def by_phase(self, sums: dict[str, PhaseSums]) -> dict[str, Late]:
+    def by_phase(self, sums: dict[str, PhaseSums]) -> dict[str, LateWork]:
         """For each kind of loop that `sums` has."""
         process = self.process.process
         keys = {loop.key for loop in self._early} | {loop.key for loop in self.time.loops}
@@ -129,7 +129,7 @@ class PastLimit:
         for kind in steps.keys() - {BETWEEN}:
             pieces = [own for own in self.time.pieces if own.loop and own.loop.key.kind == kind]
             threads = {thread for loop in self._early for thread in loop.threads}
-            found[kind] = Late(steps[kind], pieces, len(threads), is_complete)
+            found[kind] = LateWork(steps[kind], pieces, len(threads), is_complete)
             found[kind].spans, found[kind].unplaced = division.spans[kind], division.unplaced
         return found
 

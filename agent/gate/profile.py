@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from ..analysis.thread_steps import INFERENCE, TRAIN
 from ..trace.kinds import CUDA_GRAPH
 
-# The exact measures, as fields of `Work`.
+# The exact measures, as fields of `PhaseWork`.
 COUNTS = ("operators", "syncs", "allocated")
 WORK = ("flops", "moved")
 ORIGIN_TABLES = (*COUNTS, "dispatches", "kept", "unplaced")
@@ -175,7 +175,7 @@ class Times(Struct):
     late: Dict[LateCost, float] = {}
 
 
-class Work(Struct):
+class PhaseWork(Struct):
     """What one step of a kind of phase does. `steps` has the number of measured ones of each run.
 
     `copying` has the lines that copy data in during most steps. The arrays that they make are in
@@ -210,11 +210,6 @@ class Work(Struct):
     is_full: bool = False
     changed: FrozenSet[str] = frozenset()
 
-    def with_tables(self, change: Callable[[Dict[Origin, Any]], Dict[Origin, Any]]) -> "Work":
-        """A copy in which `change` has been applied to each table that is by origin."""
-        names = (*RATES, "shapes", "dtypes", "conversions")
-        return replace(self, **{name: change(getattr(self, name)) for name in names})
-
 
 class Profile(Struct):
     """`phases` begins with the main kind of loop, or has only WHOLE. `layers` is in order of
@@ -230,7 +225,7 @@ class Profile(Struct):
 
     sources: List[str]
     capture: Capture
-    phases: Dict[str, Work]
+    phases: Dict[str, PhaseWork]
     environment: Dict[str, str] = {}
     lines: Dict[str, Line] = {}
     layers: List[str] = []
@@ -265,8 +260,29 @@ class Profile(Struct):
         return self.capture.per == "test"
 
     @property
-    def main(self) -> Work:
+    def main(self) -> PhaseWork:
         return next(iter(self.phases.values()))
+
+    def mapped(
+        self,
+        table: Callable[[Dict[Origin, Any]], Dict[Origin, Any]],
+        peak: Callable[[Peak], Peak],
+        times: Callable[[Times], Times],
+    ) -> "Profile":
+        """A copy in which each table by origin, each peak and each run's times is changed."""
+
+        def phase(work: PhaseWork) -> PhaseWork:
+            names = (*RATES, "shapes", "dtypes", "conversions")
+            tables = {name: table(getattr(work, name)) for name in names}
+            runs = list(map(times, work.times))
+            return replace(work, **tables, peak=work.peak and peak(work.peak), times=runs)
+
+        return replace(
+            self,
+            phases={key: phase(work) for key, work in self.phases.items()},
+            peaks={device: peak(own) for device, own in self.peaks.items()},
+            held={device: peak(own) for device, own in self.held.items()},
+        )
 
     def origins(self) -> Iterator[Origin]:
         for work in self.phases.values():

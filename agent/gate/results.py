@@ -10,7 +10,7 @@ from .. import units
 from ..analysis.iteration_sums import BETWEEN, WHOLE
 from ..analysis.thread_steps import INFERENCE, TRAIN
 from ..analysis.window import OTHER, STARTUP
-from .profile import LOADERS, Profile, Work
+from .profile import LOADERS, PhaseWork, Profile
 
 K = TypeVar("K")
 
@@ -96,14 +96,14 @@ class Outcome(Struct):
     def passed(self) -> Outcome:
         return Outcome([], self.regressions + self.changes)
 
-    def of_phase(self, phase: Phase) -> Outcome:
+    def of_phase(self, phase: PhaseLabel) -> Outcome:
         for change in (*self.regressions, *self.changes):
             for own in (change, *change.consequences):
                 own.phase, own.test = phase.kind, phase.test
         return self
 
 
-class Phase(NamedTuple):
+class PhaseLabel(NamedTuple):
     """A phase of a profile as results name it: by its `kind`, and by what a figure is `per`."""
 
     kind: str | None
@@ -116,29 +116,29 @@ class Phase(NamedTuple):
         return self.per if self.per.startswith(("in ", "for ")) else f"in {self.per}"
 
 
-def phase_of(profile: Profile, key: str) -> Phase:
+def phase_of(profile: Profile, key: str) -> PhaseLabel:
     if profile.is_suite:
-        return Phase(None, "in the test", test=key)
+        return PhaseLabel(None, "in the test", test=key)
     if key == WHOLE:
-        return Phase(profile.capture.step_kind or None, "a run", True)
+        return PhaseLabel(profile.capture.step_kind or None, "a run", True)
     if key == next(iter(profile.phases)):
-        return Phase(key, "a step", True)
+        return PhaseLabel(key, "a step", True)
     return {
-        INFERENCE: Phase(key, "an inference step"),
-        BETWEEN: Phase(OTHER, "between two entries of the loop"),
-        STARTUP: Phase(key, "in one-off work at start-up"),
-        OTHER: Phase(key, "in one-off work after start-up"),
-        LOADERS[TRAIN]: Phase(TRAIN, "for a batch in the loader's workers"),
-        LOADERS[INFERENCE]: Phase(INFERENCE, "for a batch in the inference loader's workers"),
+        INFERENCE: PhaseLabel(key, "an inference step"),
+        BETWEEN: PhaseLabel(OTHER, "between two entries of the loop"),
+        STARTUP: PhaseLabel(key, "in one-off work at start-up"),
+        OTHER: PhaseLabel(key, "in one-off work after start-up"),
+        LOADERS[TRAIN]: PhaseLabel(TRAIN, "for a batch in the loader's workers"),
+        LOADERS[INFERENCE]: PhaseLabel(INFERENCE, "for a batch in the inference loader's workers"),
     }[key]
 
 
 class Pair(NamedTuple):
     """One phase's work on both sides."""
 
-    phase: Phase
-    base: Work
-    head: Work
+    phase: PhaseLabel
+    base: PhaseWork
+    head: PhaseWork
 
     @property
     def is_timed(self) -> bool:

@@ -70,7 +70,7 @@ def _held(selection: Selection) -> Iterator[tuple[str, Peak]]:
 
 
 def _held_in_steps(selection: Selection) -> Iterator[tuple[str, Peak]]:
-    """A step counts if the one before it ended in the same stretch of the window."""
+    """A step counts if the one before it ended in the same period of the window."""
     process, periods = selection.process, selection.periods()
     ends = sorted(itertools.chain(*(SpanTable(own).starts for own in process.steps.values())))
     whole = [

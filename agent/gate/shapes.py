@@ -7,7 +7,7 @@ import math
 import re
 
 from ..analysis.phrases import at
-from .profile import Inputs, Origin, Work
+from .profile import Inputs, Origin, PhaseWork
 from .results import Change, Outcome, Pair
 
 _SIZE = re.compile(r"\d{1,18}")
@@ -53,7 +53,7 @@ def compare_shapes(pair: Pair, any_change_fails: bool) -> Outcome:
     return outcome
 
 
-def _by_place(work: Work) -> dict[Origin, tuple[Origin, Inputs]]:
+def _by_place(work: PhaseWork) -> dict[Origin, tuple[Origin, Inputs]]:
     places: dict[Origin, tuple[Origin, Inputs]] = {}
     for site, inputs in work.shapes.items():
         first, known = places.get(site.place, (site, Inputs()))

@@ -14,7 +14,7 @@ from ..trace import Trace
 from . import baseline, first_release, rates
 from .matching import in_terms_of
 from .measure import measure
-from .profile import FORMAT_VERSION, RATES, Inputs, Load, Origin, Peak, Profile, Rate, Work
+from .profile import FORMAT_VERSION, RATES, Inputs, Load, Origin, Peak, PhaseWork, Profile, Rate
 from .soundness import check_alike
 
 ALTERNATIVES = " | "
@@ -106,9 +106,9 @@ def combine(profiles: Sequence[Profile], whole_run: bool = False) -> Profile:
     )
 
 
-def _work(runs: list[Work]) -> Work:
+def _work(runs: list[PhaseWork]) -> PhaseWork:
     counts = [len(run.steps) for run in runs]
-    return Work(
+    return PhaseWork(
         [steps for run in runs for steps in run.steps],
         **{table: _rates([getattr(run, table) for run in runs], counts) for table in RATES},
         copying=frozenset().union(*(run.copying for run in runs)),
@@ -170,7 +170,7 @@ def _rates(tables: list[dict[Origin, Rate]], runs: list[int]) -> dict[Origin, Ra
     }
 
 
-def _shapes(runs: list[Work]) -> dict[Origin, Inputs]:
+def _shapes(runs: list[PhaseWork]) -> dict[Origin, Inputs]:
     shapes = {}
     for site in dict.fromkeys(site for run in runs for site in run.shapes):
         each = [run.shapes.get(site, Inputs()) for run in runs]

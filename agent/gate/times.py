@@ -17,7 +17,7 @@ from ..analysis.window import OTHER
 from . import significance
 from .functions import largest_rise, name_function
 from .late_times import describe_cause, late_cause
-from .profile import Origin, Times, Work
+from .profile import Origin, PhaseWork, Times
 from .results import MIN_RUNS, Change, Outcome, Pair, TimeVerdict, from_to
 from .settings import Settings
 from .significance import Estimate
@@ -89,7 +89,7 @@ def compare_times(
     return outcome, next((own for own in verdicts if own.status != "pass"), verdicts[0])
 
 
-def _settings_for(pair: Pair, main: Work, settings: Settings) -> Settings:
+def _settings_for(pair: Pair, main: PhaseWork, settings: Settings) -> Settings:
     """What lies between two epochs may be next to nothing, so it counts as a share of an epoch."""
     if pair.phase.kind != OTHER or not pair.base.recurs:
         return settings

@@ -5,8 +5,8 @@ from __future__ import annotations
 import statistics
 from typing import Iterator, Sequence
 
-from .profile import Peak, Profile, Work
-from .results import Measure, Phase, phase_of, sums
+from .profile import Peak, PhaseWork, Profile
+from .results import Measure, PhaseLabel, phase_of, sums
 from .work import ONE_OFF
 
 # By table: its name in a result, and its unit.
@@ -23,7 +23,7 @@ def measures(base: Profile | None, head: Profile, has_same_steps: bool) -> Itera
     """Those of a suite are the sums of the tests that both sides have."""
     if head.is_suite:
         common = [key for key in head.phases if not base or key in base.phases]
-        parts = [(Phase(None, "in the tests"), common)]
+        parts = [(PhaseLabel(None, "in the tests"), common)]
     else:
         parts = [(phase_of(head, key), [key]) for key in head.phases if key not in ONE_OFF]
     for phase, keys in parts:
@@ -62,7 +62,7 @@ def _totals(profile: Profile, keys: Sequence[str]) -> dict[tuple[str, str], floa
     return {key: round(value, 6) for key, value in totals.items()}
 
 
-def _times(work: Work) -> Iterator[tuple[tuple[str, str], float]]:
+def _times(work: PhaseWork) -> Iterator[tuple[tuple[str, str], float]]:
     for name, field in (("operator time", "operator_total"), ("wall time", "step")):
         values = [getattr(run, field) for run in work.times]
         if values and None not in values:

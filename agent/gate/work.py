@@ -19,10 +19,10 @@ from ..work.call import ELEMENT_BYTES
 from . import rates, sites
 from .late_leaks import kept_to_the_end
 from .late_rates import LateRates
-from .late_times import Part, carry_on_run, carry_on_steps
+from .late_times import LatePart, carry_on_run, carry_on_steps
 from .leaks import kept_by_line
 from .load import Given, given_to
-from .profile import FORMAT_VERSION, LOADERS, Inputs, Origin, Rate, Work
+from .profile import FORMAT_VERSION, LOADERS, Inputs, Origin, PhaseWork, Rate
 from .results import sums as added
 from .run_times import function_times, times_of
 from .sites import Grouped, LayerName, grouped, is_operator
@@ -35,9 +35,9 @@ MAX_SHAPES_OF_ORIGIN = 64
 _ByStep = Callable[[PhaseSums, "dict[Site, Series]"], "dict[int, float]"]
 
 
-def work_of(
-    run: Run, phase: str, processes: list[PhaseSums], version: int, full: Sequence[Part] = ()
-) -> Work:
+def measure_phase(
+    run: Run, phase: str, processes: list[PhaseSums], version: int, full: Sequence[LatePart] = ()
+) -> PhaseWork:
     """`phase` is its key, or TEST. `full` has the processes that went on past the size limit."""
     # Processes that step together are averaged, so that a step is still one step.
     weight = 1.0 if phase == WHOLE else 1 / len(processes)
@@ -77,7 +77,7 @@ def work_of(
 
     operators = chosen(is_counted, origin)
     copies = rates_of(lambda site: site.kind is Kind.WAIT and not is_read(site))
-    work = Work(
+    work = PhaseWork(
         [min(own.iterations for own in processes)],
         operators=rates_of(is_counted),
         syncs=rates_of(is_read),
@@ -110,7 +110,7 @@ def work_of(
     return work
 
 
-def _carry_on(work: Work, late: LateRates, full: Sequence[Part], is_current: bool) -> None:
+def _carry_on(work: PhaseWork, late: LateRates, full: Sequence[LatePart], is_current: bool) -> None:
     """What the totals do not count."""
     work.steps = [min(part.sums.iterations + part.late.steps for part in full)]
     work.is_full = True
@@ -155,7 +155,7 @@ def _rates(
     return {origin: rates.of_processes(own, weight) for origin, own in found.items()}
 
 
-def _add_dtypes(work: Work, processes: Grouped) -> None:
+def _add_dtypes(work: PhaseWork, processes: Grouped) -> None:
     """In the order in which the operators were first queued."""
     rows = (
         (series.first_time, origin, site.signature)

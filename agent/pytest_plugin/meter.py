@@ -1,4 +1,4 @@
-"""Which test is being charged. Its spans in the trace cover the same stretches.
+"""Which test is being charged. Its spans in the trace cover the same periods.
 
 Fixtures are left out: a shared one would be charged to whichever test came first.
 """

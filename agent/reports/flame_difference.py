@@ -6,7 +6,15 @@ import collections
 import functools
 from typing import Dict, Iterator, NamedTuple, Sequence
 
-from ..analysis.flame import OPERATORS, PYTHON, WALL, MissingWeight, Origin, WeightedStacks, Weights
+from ..analysis.flame import (
+    OPERATORS,
+    PYTHON,
+    WALL,
+    FlamePath,
+    MissingWeight,
+    WeightedStacks,
+    Weights,
+)
 from ..analysis.layers import LayerView
 from ..analysis.run_phases import RunPhases, find_phases
 from ..analysis.scan import scan
@@ -77,7 +85,7 @@ def runs_of_profile(profile: Profile) -> list[_Weighed]:
     for times in profile.main.times:
         weights: Weights = collections.defaultdict(float)
         for site, ms in times.operators.items():
-            weights[Origin(layer=site.layer or None, operator=site.name)] += 1000 * ms
+            weights[FlamePath(layer=site.layer or None, operator=site.name)] += 1000 * ms
         runs.append({OPERATORS: weights, PYTHON: _NO_STACKS, WALL: _NO_STACKS})
     return runs or [dict.fromkeys(_WEIGHTS, _NO_TIMES)]
 
@@ -99,7 +107,7 @@ def flame_difference(base: list[_Weighed], head: list[_Weighed], labels: Labels)
     return FlameGraph(choices, None)
 
 
-def _mean(runs: list[_Weighed], weight: str, side: int) -> Iterator[tuple[Origin, int, float]]:
+def _mean(runs: list[_Weighed], weight: str, side: int) -> Iterator[tuple[FlamePath, int, float]]:
     for run in runs:
         weights = run[weight]
         if isinstance(weights, str):
@@ -107,7 +115,7 @@ def _mean(runs: list[_Weighed], weight: str, side: int) -> Iterator[tuple[Origin
         yield from ((origin, side, us / len(runs)) for origin, us in weights.items() if us)
 
 
-def _renamed_script(rows: list[tuple[Origin, int, float]]) -> dict[str, str]:
+def _renamed_script(rows: list[tuple[FlamePath, int, float]]) -> dict[str, str]:
     """`old.py` and `new.py` are one program, if each is a script that only its side runs."""
     scripts: dict[int, set[str]] = {BASE: set(), HEAD: set()}
     for stack, side in {(origin.stack, side) for origin, side, _ in rows if origin.stack}:

@@ -17,8 +17,8 @@ from ..analysis.flame import (
     OPERATORS,
     PYTHON,
     WALL,
+    FlamePath,
     MissingWeight,
-    Origin,
     WeightedStacks,
 )
 from ..analysis.stacks import LIBRARY, MXNET, USER, Function, Stack, short_path
@@ -124,7 +124,7 @@ class _Tree:
 
 class Graph:
     def __init__(
-        self, rows: list[tuple[Origin, int, float]], label_of: Callable[[Stack], Label]
+        self, rows: list[tuple[FlamePath, int, float]], label_of: Callable[[Stack], Label]
     ) -> None:
         self._label_of = label_of
         self._frames, self._work = _Tree(), _Tree()
@@ -151,7 +151,7 @@ class Graph:
             nodes[layer] = node
         return nodes
 
-    def _frame(self, origin: Origin) -> int:
+    def _frame(self, origin: FlamePath) -> int:
         root = self._frames.child(0, Label("remark", origin.helper)) if origin.helper else 0
         known, new, stack = self._nodes_of_stacks, [], origin.stack
         while stack and (root, stack) not in known:
@@ -165,7 +165,7 @@ class Graph:
             known[root, frame] = node
         return node
 
-    def _work_of(self, origin: Origin) -> int:
+    def _work_of(self, origin: FlamePath) -> int:
         node = self._nodes_of_layers[origin.layer]
         if origin.operator:
             node = self._work.child(node, Label("operator", origin.operator))
@@ -205,7 +205,7 @@ class Graph:
         return tiles[0]
 
 
-def _pass_of(origin: Origin) -> int:
+def _pass_of(origin: FlamePath) -> int:
     """Outside layers, an operator such as the optimizer's belongs to neither."""
     return _NO_PASS if not origin.layer else _BACKWARD if origin.backward else _FORWARD
 

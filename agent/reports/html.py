@@ -16,7 +16,7 @@ from . import escape, memory_tables, wording
 from .flame_graph import MAX_NODES, MAX_NODES_OF_PHASE, FlameGraph, Labels, flame_graph
 from .memory_chart import MemoryChart, ResidentChart, memory_chart, resident_chart
 from .phase_strip import phase_strip
-from .phase_summaries import Subject
+from .phase_summaries import ViewData
 from .roofline import Roofline, roofline
 from .sections import sections
 from .step_chart import StepChart, step_chart
@@ -74,7 +74,7 @@ def template(name: str) -> jinja2.Template:
     return environment.get_template(name)
 
 
-def render_report(whole: Subject, of_phases: dict[int, Subject]) -> str:
+def render_report(whole: ViewData, of_phases: dict[int, ViewData]) -> str:
     """`of_phases` has those phases that can be chosen, by their place."""
     summary, labels = whole.summary, Labels()
     return template("report.html").render(
@@ -107,8 +107,8 @@ def _wrapped(text: str) -> Markup:
     )
 
 
-def _view(name: str, subject: Subject, labels: Labels, max_rows: int, max_nodes: int) -> View:
-    summary, stacks = subject
+def _view(name: str, data: ViewData, labels: Labels, max_rows: int, max_nodes: int) -> View:
+    summary, stacks = data
     shown = list(sections(summary, max_rows, by_shape=True))
     tables = [section for section in shown if section.key not in _ALERTS]
     return View(

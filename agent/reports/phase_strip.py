@@ -10,7 +10,7 @@ from .axis import Axis, Tick, time_label
 _MAX_PIECES = 2000
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     """`phase` is its place among the summary's phases."""
 
     phase: int
@@ -19,7 +19,7 @@ class Piece(NamedTuple):
 
 
 class PhaseStrip(NamedTuple):
-    pieces: list[Piece]
+    pieces: list[Segment]
     x_ticks: list[Tick]
 
 
@@ -29,7 +29,7 @@ def phase_strip(phases: list[PhaseRow]) -> PhaseStrip:
     # The longest come first, so that a loop on another thread does not cover a shorter one.
     periods.sort(key=lambda period: period[0] - period[1])
     pieces = [
-        Piece(place, x.place(start), round(x.place(end) - x.place(start), 2))
+        Segment(place, x.place(start), round(x.place(end) - x.place(start), 2))
         for start, end, place in periods[:_MAX_PIECES]
     ]
     return PhaseStrip(pieces, x.ticks(time_label, least_gap=1e-3))

@@ -20,7 +20,7 @@ from ..trace import TraceError
 MAX_PHASES = 8
 
 
-class Subject(NamedTuple):
+class ViewData(NamedTuple):
     """What the report shows of the run, or of one phase. A oneDNN log has no stacks."""
 
     summary: Summary
@@ -29,7 +29,7 @@ class Subject(NamedTuple):
 
 def phase_summaries(
     run: RunPhases, whole: Summary, window: Window, layers: LayerView
-) -> dict[int, Subject]:
+) -> dict[int, ViewData]:
     """By place among the phases of `whole`, which is the summary of `window`."""
     if len(whole.phases) < 2:
         return {}
@@ -41,7 +41,7 @@ def phase_summaries(
 
 def _of_phase(
     run: RunPhases, whole: Summary, place: int, window: Window, layers: LayerView
-) -> Subject:
+) -> ViewData:
     phase = whole.phases[place]
     alike = [p for p in whole.phases if p.kind == phase.kind and phase.src in (None, p.src)]
     if len(alike) == 1:
@@ -50,8 +50,8 @@ def _of_phase(
             window = window._replace(phase=phase.kind, src=phase.src)
             own = summary_of_run(run, window, layers)
             if own.main_pid == whole.main_pid:
-                return Subject(own, WeightedStacks(run, window, layers))
-    return Subject(_without_tables(whole, place))
+                return ViewData(own, WeightedStacks(run, window, layers))
+    return ViewData(_without_tables(whole, place))
 
 
 def _without_tables(whole: Summary, place: int) -> Summary:

@@ -22,7 +22,7 @@ RawEvent = Dict[str, Any]
 Shapes = Tuple[Optional[Tuple[int, ...]], ...]
 
 
-class Cause(Struct, frozen=True, gc=False):
+class WaitCause(Struct, frozen=True, gc=False):
     """One entry of a blocking call's `waited_for`."""
 
     name: str = ""
@@ -53,7 +53,7 @@ class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     operator: Optional[str] = None
     custom: Optional[str] = None
     via: Optional[str] = None
-    waited_for: Tuple[Cause, ...] = ()
+    waited_for: Tuple[WaitCause, ...] = ()
     kind: str = "train"
     index: int = 0
     thread: int = 0
@@ -149,7 +149,7 @@ def describe_problem(error: Exception) -> str:
 
 
 class Batch(NamedTuple):
-    """A stretch of the file. `spans` has only completed spans."""
+    """A part of the file. `spans` has only completed spans."""
 
     spans: List[Span]
     counters: List[Counter]
@@ -380,7 +380,7 @@ class Sample(Struct, gc=False):
     start: Optional[float] = field(default=None, name="from")
 
 
-class Times(Struct, frozen=True):
+class Histogram(Struct, frozen=True):
     """Each bin is a mean time, and how many steps took about that. `slowest` is an index."""
 
     bins: Tuple[Tuple[float, int], ...] = ()
@@ -400,8 +400,8 @@ class LoopSums(Struct, frozen=True):
     entries: int = 0
     threads: bool = False
     us: float = 0.0
-    times: Times = Times()
-    latencies: Times = Times()
+    times: Histogram = Histogram()
+    latencies: Histogram = Histogram()
     busy_us: float = 0.0
     dispatch_us: float = 0.0
     data_us: float = 0.0
@@ -412,7 +412,7 @@ class LoopSums(Struct, frozen=True):
     copy_us: float = 0.0
     unexplained_us: float = 0.0
 
-    def reported_times(self, is_serving: bool) -> Times:
+    def reported_times(self, is_serving: bool) -> Histogram:
         """A request's time is its latency."""
         return self.latencies if is_serving else self.times
 

@@ -6,7 +6,7 @@ import collections
 from typing import NamedTuple
 
 from ..trace.kinds import is_of_model
-from .profile import Origin, Work
+from .profile import Origin, PhaseWork
 from .rates import ABSENT
 from .results import Pair, sums
 
@@ -14,14 +14,14 @@ from .results import Pair, sums
 _LEAST_RISE = 1.001
 
 
-class Growth(NamedTuple):
+class GrownLayers(NamedTuple):
     """`weighted` layers have weights, and move more bytes with them. `fed` ones get other data."""
 
     weighted: set[str]
     fed: set[str]
 
 
-def growth_of(pair: Pair) -> Growth:
+def grown_layers(pair: Pair) -> GrownLayers:
     before, after = _weighted_bytes(pair.base), _weighted_bytes(pair.head)
     weighted = {name for name, size in after.items() if size > before.get(name, 0) * _LEAST_RISE}
     old, new = _data(pair.base), _data(pair.head)
@@ -33,19 +33,19 @@ def growth_of(pair: Pair) -> Growth:
         # Where shapes vary they tell nothing, but a layer without weights cannot be wider.
         if (is_fed and old[layer]) or (not new[layer] and layer not in after):
             fed.add(layer)
-    return Growth(weighted, fed)
+    return GrownLayers(weighted, fed)
 
 
 def _is_forward(site: Origin) -> bool:
     return bool(site.layer) and "_backward" not in site.name
 
 
-def _weighted_bytes(work: Work) -> dict[str, float]:
+def _weighted_bytes(work: PhaseWork) -> dict[str, float]:
     sites = (site for site in work.operators if _is_forward(site) and is_of_model(site.name))
     return sums((site.layer, work.moved.get(site, ABSENT).mean) for site in sites)
 
 
-def _data(work: Work) -> dict[str, set[str]]:
+def _data(work: PhaseWork) -> dict[str, set[str]]:
     """By layer, the steady shapes of its operators' first inputs."""
     found: dict[str, set[str]] = collections.defaultdict(set)
     for site in filter(_is_forward, work.operators):

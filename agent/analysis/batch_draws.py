@@ -32,16 +32,16 @@ class LoopLines(NamedTuple):
 class _Draws(Dict[int, Optional[Draw]]):
     """By a stack's id."""
 
-    def __init__(self, drawing: Drawing, process: ProcessRun) -> None:
+    def __init__(self, finder: DrawFinder, process: ProcessRun) -> None:
         super().__init__()
-        self._drawing, self._stacks = drawing, process.stacks
+        self._finder, self._stacks = finder, process.stacks
 
     def __missing__(self, number: int) -> Draw | None:
-        draw = self[number] = self._drawing.of(self._stacks[number])
+        draw = self[number] = self._finder.of(self._stacks[number])
         return draw
 
 
-class Drawing:
+class DrawFinder:
     """The frames that lead to a loop's models are its *spine*. A stack draws data where it leaves
     the spine at the loop's `for`, or for an iterator before the model's call."""
 
@@ -50,12 +50,12 @@ class Drawing:
         process: ProcessRun,
         loop: LoopLines,
         trains: bool,
-        stretches: Iterable[tuple[int, Period]],
+        thread_periods: Iterable[tuple[int, Period]],
     ) -> None:
         self._loop, self._trains = loop, trains
         self._model_lines: dict[_Call, int] = {}  # the first line that leads to a model
         outside_models = Inherited[Tuple[Optional[Stack], bool]]((None, False), _until_model)
-        callers = (outside_models[stack][0] for stack in _model_stacks(process, stretches))
+        callers = (outside_models[stack][0] for stack in _model_stacks(process, thread_periods))
         for frame in frames_of(filter(None, callers)):
             call = (frame.parent, frame.function)
             self._model_lines[call] = min(self._model_lines.get(call, frame.line), frame.line)
@@ -123,10 +123,10 @@ def _until_model(outer: tuple[Stack | None, bool], frame: Stack) -> tuple[Stack 
     return (frame.parent, True) if is_block else (frame, False)
 
 
-def _model_stacks(process: ProcessRun, stretches: Iterable[tuple[int, Period]]) -> list[Stack]:
-    stretches = list(stretches)
+def _model_stacks(process: ProcessRun, thread_periods: Iterable[tuple[int, Period]]) -> list[Stack]:
+    thread_periods = list(thread_periods)
     pairs: set[tuple[int, int]] = set()
-    for thread, (start, end) in stretches:
+    for thread, (start, end) in thread_periods:
         calls = process.calls(thread)
         rows = calls.starting_in(start, end)
         pairs.update(zip(calls.sites[rows], calls.stacks[rows]))
@@ -139,7 +139,7 @@ def _model_stacks(process: ProcessRun, stretches: Iterable[tuple[int, Period]]) 
     stacks = [process.stacks[stack] for _, stack in models]
     if not any(stacks):  # the calls have none, but samples on their lines may
         lines = {process.sites[site].args.src for site, _ in models}
-        for thread, period in stretches:
+        for thread, period in thread_periods:
             for sample in sampled_in(process, thread, [period]):
                 user = process.attributions[sample.stack].user
                 if sample.stack and user and user.src in lines:
