@@ -92,7 +92,7 @@ def _finding(comparison: BeforeAndAfter, run: Run) -> Finding:
         "slowdown",
         f"From {noun} {change.step:,}, {elapsed(figures.at_ms)} into the run, a {noun}'s time "
         f"{rise} {times}{f' for {lasted}' * change.has_ended}: "
-        f"{_cause(comparison, cause) if cause else _all_alike(comparison)}.",
+        f"{_cause(cause) if cause else _all_alike(comparison)}.",
         None,
         evidence + _costs(comparison, noun) + _counters(comparison),
         _OUTSIDE,
@@ -157,7 +157,7 @@ def _name(own: Difference) -> str:
     return f"{prefix}{name}{at(src)}"
 
 
-def _cause(comparison: BeforeAndAfter, cause: Difference) -> str:
+def _cause(cause: Difference) -> str:
     if cause.has_larger_inputs:
         return f"{_name(cause)} has larger inputs"
     if not cause.before.us and (cause.runs_more_often or cause.key.cat in STATES):

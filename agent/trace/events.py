@@ -33,16 +33,19 @@ class WaitCause(Struct, frozen=True, gc=False):
 
 
 class Args(Struct, frozen=True, gc=False, omit_defaults=True):
+    # msgspec looks for each key after the last, so the common ones are in the writer's order.
     src: Optional[str] = None
     stack: int = NO_STACK
     layer: Optional[str] = None
-    shapes: Optional[Shapes] = None
+    queued: float = -1.0  # negative where unknown, as for `cpu`
     signature: int = 0
-    subnormal: bool = False
-    onednn_fallback: bool = False
+    shapes: Optional[Shapes] = None
+    cpu: float = -1.0
     step: int = 0
     alloc: int = 0
     scratch: int = 0
+    subnormal: bool = False
+    onednn_fallback: bool = False
     backward: bool = False
     device: str = "cpu/0"
     is_async: bool = field(default=False, name="async")
@@ -63,8 +66,6 @@ class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     reentered: bool = False
     nested: bool = False
     is_for: bool = field(default=False, name="for")
-    queued: float = -1.0  # negative where unknown, as for `cpu`
-    cpu: float = -1.0
     asleep: float = 0.0
     test: Optional[str] = None
     user: Union[str, bool, None] = None
