@@ -14,11 +14,7 @@ _Key = Tuple[Optional[str], str, str, bool]
 
 
 class _Copies(Tally):
-    __slots__ = ("bytes",)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.bytes: int | None = 0
+    bytes: int | None = 0
 
 
 class GpuCopies:

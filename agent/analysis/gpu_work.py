@@ -89,10 +89,8 @@ class GpuWork:
     def backlog(self) -> Periods:
         """When kernels or traffic were queued or running."""
         table = SpanTable(self._process.operators)
-        chosen = map({site.number for site in self._device_sites}.__contains__, table.sites)
-        return union(
-            itertools.compress(zip(self._process.queue_times(table), table.ends()), chosen)
-        )
+        numbers = {site.number for site in self._device_sites}
+        return union(table.at_sites(numbers, zip(self._process.queue_times(table), table.ends())))
 
     def awaited(self, thread: int) -> Periods:
         """When the GPUs were busy with work that the thread then had to wait for.

@@ -222,8 +222,7 @@ def fill(
     wanted = {site.number for site in process.sites if site.kind in _CALLS}
     for table in map(selection.called_rows, (*process.threads.values(), process.others)):
         rows = zip(table.starts, table.durations, table.sites)
-        chosen = itertools.compress(rows, map(wanted.__contains__, table.sites))
-        _add_rows(spans, chosen, process.sites, schedule)
+        _add_rows(spans, table.at_sites(wanted, rows), process.sites, schedule)
 
 
 def _add_rows(

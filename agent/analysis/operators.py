@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from msgspec import field
+
 from ..trace.events import Shapes
 from ..trace.kinds import Kind
 from .distribution import Distribution
@@ -25,12 +27,8 @@ def describe_shapes(shapes: Shapes) -> str:
 
 
 class _Times(Tally):
-    __slots__ = ("distribution", "work")
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.distribution = Distribution()
-        self.work = WorkSum()
+    distribution: Distribution = field(default_factory=Distribution)
+    work: WorkSum = field(default_factory=WorkSum)
 
     def quantiles(self) -> tuple[float | None, float | None]:
         median, p95 = self.distribution.quantile(0.5), self.distribution.quantile(0.95)
@@ -38,13 +36,11 @@ class _Times(Tally):
 
 
 class _Operator(_Times):
-    __slots__ = ("by_shape", "is_async", "launch_only", "on_gpu", "work_us")
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.is_async = self.launch_only = self.on_gpu = False
-        self.work_us: float | None = None  # of its runs that were no communication
-        self.by_shape: dict[Shapes | None, _Times] = {}
+    is_async: bool = False
+    launch_only: bool = False
+    on_gpu: bool = False
+    work_us: float | None = None  # of its runs that were no communication
+    by_shape: dict[Shapes | None, _Times] = field(default_factory=dict)
 
 
 class Operators:

@@ -96,10 +96,7 @@ def _last_read(process: ProcessRun) -> tuple[float, float]:
     """Its start and its end."""
     tables = list(map(SpanTable, process.threads.values()))
     reads = {n for table in tables for n in set(table.sites) if is_read(process.sites[n])}
-    times = (
-        itertools.compress(zip(t.starts, t.ends()), map(reads.__contains__, t.sites))
-        for t in tables
-    )
+    times = (own.at_sites(reads, zip(own.starts, own.ends())) for own in tables)
     return max(itertools.chain.from_iterable(times), default=(-math.inf, -math.inf))
 
 

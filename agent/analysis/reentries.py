@@ -21,13 +21,13 @@ def entered_again(
     calls, sites = process.calls(thread), process.sites
     flagged = {number for number in keys if sites[number].args.reentered}
     again: dict[LoopKey, set[int]] = collections.defaultdict(set)
-    for row in itertools.compress(itertools.count(), map(flagged.__contains__, steps.sites)):
+    for row in steps.at_sites(flagged, itertools.count()):
         again[keys[steps.sites[row]]].add(row)
     places = {n: place_of(process, sites[n].args.src) for n in set(calls.sites)} if keys else {}
     bodies = {key: lines_of_loop(process, key) for key in keys.values()}
     shared = _lines_in_every_loop(filter(None, bodies.values()))
     telling = {n for n, (scope, line) in places.items() if line not in shared.get(scope, [line])}
-    for call in itertools.compress(itertools.count(), map(telling.__contains__, calls.sites)):
+    for call in calls.at_sites(telling, itertools.count()):
         row = steps.position(calls.starts[call])
         body = bodies[keys[steps.sites[row]]] if row < len(steps) else None
         scope, line = places[calls.sites[call]]

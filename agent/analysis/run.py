@@ -8,7 +8,6 @@ from __future__ import annotations
 import collections
 import copy
 import functools
-import itertools
 import math
 import operator
 from array import array
@@ -208,8 +207,7 @@ class ProcessRun:
     def periods_of(self, engine_sites: Iterable[Site]) -> Periods:
         sites = {site.number for site in engine_sites}
         table = SpanTable(self.operators if sites else b"")
-        chosen = map(sites.__contains__, table.sites)
-        return Periods(itertools.compress(zip(table.starts, table.ends()), chosen))
+        return Periods(table.at_sites(sites, zip(table.starts, table.ends())))
 
     @property
     def host_arrays(self) -> list[Curve]:
@@ -266,3 +264,6 @@ class Run(NamedTuple):
     processes: dict[int, ProcessRun]
     start: float
     excerpts: Run | None = None
+
+    def excerpts_of(self, pid: int) -> ProcessRun | None:
+        return self.excerpts.processes.get(pid) if self.excerpts else None

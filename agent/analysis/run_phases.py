@@ -127,11 +127,9 @@ class RunPhases(NamedTuple):
 
 
 def find_phases(run: Run) -> RunPhases:
-    by_pid = {pid: Phases(own, run.start) for pid, own in run.processes.items()}
-    later = run.excerpts.processes if run.excerpts else {}
-    late = {
-        pid: LateTime(own, Phases(later[pid], run.start, own) if pid in later else None)
-        for pid, own in by_pid.items()
-        if own.process.process.intervals
-    }
+    by_pid, late = {pid: Phases(own, run.start) for pid, own in run.processes.items()}, {}
+    for pid, own in by_pid.items():
+        if own.process.process.intervals:
+            later = run.excerpts_of(pid)
+            late[pid] = LateTime(own, Phases(later, run.start, own) if later else None)
     return RunPhases(run, by_pid, late)

@@ -78,8 +78,7 @@ def only_process(run: Run, pid: int | None, rank: int | None) -> Run:
     trace.processes = chosen
     trace.totals = [total for total in trace.totals if total.pid in chosen]
     trace.unfinished = [span for span in trace.unfinished if span.pid in chosen]
-    later = run.excerpts.processes if run.excerpts else {}
-    excerpts = run_of_excerpts(run, [own for key, own in later.items() if key in chosen])
+    excerpts = run_of_excerpts(run, list(filter(None, map(run.excerpts_of, chosen))))
     return Run(trace, {key: run.processes[key] for key in chosen}, run.start, excerpts)
 
 

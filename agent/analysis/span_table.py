@@ -7,7 +7,7 @@ import collections
 import itertools
 import operator
 import struct
-from typing import Iterable, Iterator, MutableSequence, Sequence, Tuple, cast
+from typing import Container, Iterable, Iterator, MutableSequence, Sequence, Tuple, TypeVar, cast
 
 from .periods import Periods
 
@@ -16,6 +16,7 @@ ROW = struct.Struct("=ddii8x")
 # The same row with its last field: the id of its stack. Steps and errors have none.
 ROW_WITH_STACK = struct.Struct("=ddiiq")
 Row = Tuple[float, float, int, int]
+T = TypeVar("T")
 
 _ROWS_SORTED_AT_ONCE = 32_768
 
@@ -78,6 +79,10 @@ class SpanTable:
         for number, duration in zip(self.sites[rows], self.durations[rows]):
             found[number].append(duration)
         return found
+
+    def at_sites(self, numbers: Container[int], column: Iterable[T]) -> Iterator[T]:
+        """`column` has a value for each row."""
+        return itertools.compress(column, map(numbers.__contains__, self.sites))
 
     def where(self, chosen: Iterable[object]) -> bytearray:
         return self._gather(itertools.compress(itertools.count(), chosen))

@@ -114,7 +114,7 @@ def _computed(run: Run, period: Period, moment: float) -> bool:
     """Whether any process did, by its excerpt of that moment, or else by its intervals."""
     start, end = period
     for process in run.processes.values():
-        later = run.excerpts.processes.get(process.pid) if run.excerpts else None
+        later = run.excerpts_of(process.pid)
         cpu = later.counters[kinds.CPU] if later and moment in later.recorded else Curve()
         if later and cpu.within([(later.recorded.start_around(moment), moment)]):
             percents = [cpu.at(moment)]

@@ -191,8 +191,7 @@ def _add_processes(
         if not process.is_helper:
             summary.models += analysis.model_rows() if row.rank in (None, 0) else ()
         if notes.was_stopped(row, summary) and pid not in in_a_call:
-            excerpts = run.excerpts.processes.get(pid) if run.excerpts else None
-            summary.last_calls += filter(None, [last_call(process, excerpts)])
+            summary.last_calls += filter(None, [last_call(process, run.excerpts_of(pid))])
     summary.memory = dict(sorted(summary.memory.items(), key=lambda item: -item[1].peak_bytes))
     summary.processes.sort(key=lambda row: -row.operator_ms)
     summary.models.sort(key=lambda row: -row.total_ms)

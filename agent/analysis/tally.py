@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Callable, Dict, Hashable, TypeVar
 
+from msgspec import Struct
+
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
@@ -11,12 +13,9 @@ MAX_ROWS = 20_000
 OTHERS = "(others)"
 
 
-class Tally:
-    __slots__ = ("count", "us")
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.us = 0.0
+class Tally(Struct, eq=False, gc=False):
+    count: int = 0
+    us: float = 0.0
 
     def add(self, count: int, us: float) -> None:
         self.count += count

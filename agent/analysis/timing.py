@@ -31,11 +31,8 @@ _MAX_LOADER_THREADS = 64
 class Recurrence(Tally):
     """A sum over pieces of time: in how many it occurred, and the most that one of them had."""
 
-    __slots__ = ("largest_us", "pieces")
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.pieces, self.largest_us = 0, 0.0
+    pieces: int = 0
+    largest_us: float = 0.0
 
 
 class Evidence:

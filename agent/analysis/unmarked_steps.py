@@ -27,7 +27,7 @@ def with_backward_steps(process: ProcessRun, thread: int, steps: ThreadSteps) ->
     if not wanted:
         return table
     passes: dict[int, list[float]] = collections.defaultdict(list)
-    for row in itertools.compress(itertools.count(), map(wanted.__contains__, calls.sites)):
+    for row in calls.at_sites(wanted, itertools.count()):
         passes[calls.sites[row]].append(calls.end(row))
     training = [entry for entry in steps.entries if entry.key.kind == TRAIN]
     until = table.starts[training[-1].last - 1] if training else -math.inf

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
-import itertools
 from typing import Optional, Tuple
+
+from msgspec import field
 
 from ..trace import kinds
 from ..trace.kinds import Kind
@@ -25,17 +26,15 @@ _Call = Tuple[str, Optional[str]]
 
 
 class _Line(Tally):
-    __slots__ = ("calls", "causes", "custom", "off_timeline_us", "stacks")
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.custom: str | None = None
-        self.off_timeline_us = 0.0
-        self.stacks: dict[Stack, float] = collections.defaultdict(float)
-        self.calls: Table[_Call, Tally] = Table(Tally, (OTHERS, None), MAX_CALLS_OF_LINE)
-        self.causes: Table[tuple[str, str | None, str], Tally] = Table(
-            Tally, (OTHERS, None, "depends-on"), MAX_CAUSES_OF_LINE
-        )
+    custom: str | None = None
+    off_timeline_us: float = 0.0
+    stacks: dict[Stack, float] = field(default_factory=lambda: collections.defaultdict(float))
+    calls: Table[_Call, Tally] = field(
+        default_factory=lambda: Table(Tally, (OTHERS, None), MAX_CALLS_OF_LINE)
+    )
+    causes: Table[tuple[str, str | None, str], Tally] = field(
+        default_factory=lambda: Table(Tally, (OTHERS, None, "depends-on"), MAX_CAUSES_OF_LINE)
+    )
 
 
 class Waits:
@@ -64,11 +63,8 @@ class Waits:
             for number in set(calls.sites)
             if sites[number].kind is Kind.WAIT
         }
-        is_wait = map(causes.__contains__, calls.sites) if causes else ()
         stacks: dict[tuple[int, int], float] = collections.defaultdict(float)
-        for _, length, extra, number, stack in itertools.compress(
-            calls.rows_with_stacks(), is_wait
-        ):
+        for _, length, extra, number, stack in calls.at_sites(causes, calls.rows_with_stacks()):
             stacks[number, stack] += length
             for cause, us in details.waited_for(extra):
                 causes[number][cause.name, cause.src, cause.why].us += us

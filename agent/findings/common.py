@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import itertools
 from typing import Callable, Sequence
 
 from ..analysis.accounting import Gap
@@ -180,7 +179,7 @@ def _stacks(
         wanted = {site.number for site in process.sites if is_wanted(site)}
         for table in selection.tables() if wanted and process.stacks.exist else ():
             rows = zip(table.stacks, table.durations)
-            for number, us in itertools.compress(rows, map(wanted.__contains__, table.sites)):
+            for number, us in table.at_sites(wanted, rows):
                 if stack := process.stacks[number]:
                     stacks[stack] += us
     return stacks

@@ -65,7 +65,7 @@ class PastLimit:
 
     def __init__(self, run: Run, phases: Phases) -> None:
         self._run, self.process = run, run.processes[phases.process.pid]
-        later = run.excerpts and run.excerpts.processes.get(self.process.pid)
+        later = run.excerpts_of(self.process.pid)
         self.time = LateTime(phases, Phases(later.without_stacks(), run.start) if later else None)
         self._early = early = phases.loops
         ends = sorted(itertools.chain(*(loop.until for loop in early)))
