@@ -11,6 +11,7 @@ from msgspec.structs import astuple, replace
 
 from ..trace import kinds
 from ..trace.events import ASLEEP, RUNNING, STATES, Interval, LoopSums
+from ..trace.kinds import Category
 from .accounting import Account
 from .breakdown import EngineTime, divide
 from .late_loops import LateLoop, find_late_loops
@@ -91,7 +92,7 @@ class LateTime:
         """By the start of their interval. A loop's own come before those of its parts."""
         found: dict[float, dict[LateLoop, list[LoopSums]]] = collections.defaultdict(dict)
         for loop in self.loops:
-            for interval, sums in (*loop.stretches, *loop.parts):
+            for interval, sums in (*loop.history, *loop.parts):
                 found[interval.start].setdefault(loop, []).append(sums)
         return found
 
@@ -106,7 +107,7 @@ class LateTime:
             slots = self._slots[reach if has_begun else place : place + 1]
             room, busy = sum(own.free for own in slots), sum(own.busy for own in slots)
             wanted = _wanted(loops, room, has_begun and not reach)
-            ending = [loop for loop in loops if loop.stretches[-1].interval is interval]
+            ending = [loop for loop in loops if loop.history[-1].interval is interval]
             # What is left of a loop's last interval is most likely the program's end.
             for loop in ending:
                 own = sum(sums.us for sums in loops[loop]) * (not loop.has_threads)
@@ -161,15 +162,17 @@ class LateTime:
             if in_loops:  # a call that is longer than the interval began in one of its loops
                 costs = (cost for cost in interval.costs if cost.us <= interval.recorded_us)
                 interval = replace(interval, costs=tuple(costs))
-            account.data = max(_cost(interval, "data") - loops.data, 0.0)
-            account.dispatch = max(_cost(interval, "dispatch", "kvstore") - loops.dispatch, 0.0)
-            account.unexplained = max(_cost(interval, "blocking") - waited - account.data, 0.0)
+            account.data = max(_cost(interval, Category.FETCH) - loops.data, 0.0)
+            account.dispatch = max(
+                _cost(interval, Category.DISPATCH, Category.KVSTORE) - loops.dispatch, 0.0
+            )
+            account.unexplained = max(_cost(interval, Category.WAIT) - waited - account.data, 0.0)
             # As in the timeline, a sleep may stand for work where there is no loop.
             has_loops = bool(self.loops or self.timeline.loops)
             asleep = max(_cost(interval, ASLEEP) - sum(own.asleep_us for own in in_loops), 0.0)
             if interval.start < first_step and self.process.process.info.sample_rate:
                 # Only a thread with steps has its sleep among the costs.
-                asleep = max(wall - account.active - _cost(interval, RUNNING, "setup"), 0.0)
+                asleep = max(wall - account.active - _cost(interval, RUNNING, Category.SETUP), 0.0)
             account.python = max(wall - account.active - asleep * has_loops, 0.0)
             account.is_engine_paced = True
             busy = min(slot.busy, wall)
@@ -192,7 +195,7 @@ class LateTime:
             return wall * (interval.start < first)
         # Some such work comes before each entry into a loop.
         entries = sum(sums.entries for sums in interval.loops)
-        setup = min(_cost(interval, "setup"), wall)
+        setup = min(_cost(interval, Category.SETUP), wall)
         return setup + (wall - setup) / max(entries, 1)
 
 
@@ -201,7 +204,7 @@ def _wanted(
 ) -> dict[LateLoop, float]:
     """The time between a server's requests is its own, as is that between an iteration's parts."""
     loop, all_sums = next(iter(loops.items()))
-    goes_on = len(loop.stretches) > 1 and not all_sums[0].entries + loop.stretches[1].sums.entries
+    goes_on = len(loop.history) > 1 and not all_sums[0].entries + loop.history[1].sums.entries
     if follows_timeline and len(loops) == 1 and goes_on:
         return {loop: room}  # the engine may first have had to run the timeline's last steps
     wanted = {
@@ -249,14 +252,14 @@ def _move_draws(account: Account, interval: Interval, loop: LateLoop) -> None:
 
     def drawn(*categories: str) -> float:
         costs = (cost for cost in interval.costs if cost.cat in categories)
-        return sum(cost.us * loop.drawing_share_at(cost.cat, cost.src) for cost in costs)
+        return sum(cost.us * loop.draw_share_at(cost.cat, cost.src) for cost in costs)
 
     sampled = _cost(interval, *STATES)
-    python = account.python * (drawn(*STATES) / sampled if sampled > 0 else loop.drawing_share)
+    python = account.python * (drawn(*STATES) / sampled if sampled > 0 else loop.draw_share)
     for parts, us in (
         (["python"], python),
-        (["dispatch"], drawn("dispatch")),
-        (["copy", "unexplained", "dispatch"], drawn("blocking")),
+        (["dispatch"], drawn(Category.DISPATCH)),
+        (["copy", "unexplained", "dispatch"], drawn(Category.WAIT)),
     ):
         for part in parts:
             moved = min(getattr(account, part), us)

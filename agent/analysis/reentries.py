@@ -8,6 +8,7 @@ from typing import Iterable, Iterator, Tuple
 
 from .run import ProcessRun
 from .span_table import SpanTable
+from .stacks import split_src
 from .thread_steps import LoopKey, loop_lines
 
 Scope = Tuple[str, str]  # a file, and a function in it
@@ -20,13 +21,13 @@ def entered_again(
     calls, sites = process.calls(thread), process.sites
     flagged = {number for number in keys if sites[number].args.reentered}
     again: dict[LoopKey, set[int]] = collections.defaultdict(set)
-    for row in itertools.compress(itertools.count(), map(flagged.__contains__, steps.sites)):
+    for row in steps.at_sites(flagged, itertools.count()):
         again[keys[steps.sites[row]]].add(row)
     places = {n: place_of(process, sites[n].args.src) for n in set(calls.sites)} if keys else {}
     bodies = {key: lines_of_loop(process, key) for key in keys.values()}
     shared = _lines_in_every_loop(filter(None, bodies.values()))
     telling = {n for n, (scope, line) in places.items() if line not in shared.get(scope, [line])}
-    for call in itertools.compress(itertools.count(), map(telling.__contains__, calls.sites)):
+    for call in calls.at_sites(telling, itertools.count()):
         row = steps.position(calls.starts[call])
         body = bodies[keys[steps.sites[row]]] if row < len(steps) else None
         scope, line = places[calls.sites[call]]
@@ -39,9 +40,9 @@ def entered_again(
 
 
 def place_of(process: ProcessRun, src: str | None) -> tuple[Scope, int]:
-    path, _, line = (src or "").rpartition(":")
+    path, line = split_src(src or "")
     known = process.lines.get(src or "")
-    return (path, known.function if known else ""), int(line) if _is_line(line) else 0
+    return (path, known.function if known else ""), line
 
 
 def lines_of_loop(process: ProcessRun, key: LoopKey) -> tuple[Scope, range] | None:
@@ -49,10 +50,6 @@ def lines_of_loop(process: ProcessRun, key: LoopKey) -> tuple[Scope, range] | No
         return None
     scope, _ = place_of(process, f"{body[0]}:{body[1].start}")
     return (scope, body[1]) if scope[1] else None
-
-
-def _is_line(text: str) -> bool:
-    return text.isdecimal() and len(text) < 10
 
 
 def _lines_in_every_loop(bodies: Iterable[tuple[Scope, range]]) -> dict[Scope, range]:

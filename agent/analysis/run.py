@@ -8,7 +8,6 @@ from __future__ import annotations
 import collections
 import copy
 import functools
-import itertools
 import math
 import operator
 from array import array
@@ -16,8 +15,8 @@ from typing import Iterable, Iterator, NamedTuple
 
 from msgspec import Struct
 
-from ..trace import Process, SourceLine, Trace, kinds
-from ..trace.events import Args, Cause, Signature
+from ..trace import Process, SourceLine, Span, Trace, kinds
+from ..trace.events import LOADER_WORKER, Args, Signature, WaitCause
 from ..trace.kinds import Kind
 from ..work.call import COPY
 from ..work.formulas import Work, work_of
@@ -25,11 +24,11 @@ from .attribution import Attributions
 from .curve import Curve
 from .gpu_work import GpuWork
 from .held import Held
-from .periods import Periods
+from .periods import Period, Periods
 from .span_table import SpanTable
 from .stacks import FrameTree, StacksById
 
-HELPER_ROLES = ("DataLoader worker", "server", "scheduler")
+HELPER_ROLES = (LOADER_WORKER, "server", "scheduler")
 # Times have three decimals, so sums of them can be off by this much.
 ROUNDING_US = 0.002
 # The first release shows a pause only as a gap between two steps.
@@ -48,6 +47,11 @@ class Site(Struct, eq=False, gc=False):
     signature: Signature | None = None
     work: Work | None = None
 
+    @classmethod
+    def of(cls, span: Span) -> Site:
+        """For a span, or a sum, that has no row in any table."""
+        return cls(-1, kinds.classify(span), span.cat, span.name, span.args)
+
     def learn_work(self, signatures: dict[int, Signature]) -> Site:
         self.signature = signatures.get(self.args.signature)
         self.work = work_of(self.name, self.signature) if self.signature else None
@@ -63,12 +67,12 @@ class CallDetails:
         self.asleep = array("d", [0.0])
         self.cpu = array("d", [-1.0])  # negative where unknown
         self.first_cause = array("q", [0, 0])
-        self.causes: list[Cause] = []  # without their times, so that equal ones are one object
+        self.causes: list[WaitCause] = []  # without their times, so that equal ones are one object
         self.cause_us = array("d")
 
-    def waited_for(self, number: int) -> Iterator[tuple[Cause, float]]:
+    def waited_for(self, number: int) -> Iterable[tuple[WaitCause, float]]:
         first, last = self.first_cause[number], self.first_cause[number + 1]
-        return zip(self.causes[first:last], self.cause_us[first:last])
+        return zip(self.causes[first:last], self.cause_us[first:last]) if first < last else ()
 
 
 class ProcessRun:
@@ -134,6 +138,17 @@ class ProcessRun:
     def span_tables(self) -> Iterator[SpanTable]:
         return map(SpanTable, (self.operators, self.others, *self.threads.values()))
 
+    def other_spans(self, *wanted: Kind) -> Iterator[tuple[Site, Period]]:
+        for start, us, _, number in SpanTable(self.others).rows():
+            if self.sites[number].kind in wanted:
+                yield self.sites[number], (start, start + us)
+
+    def curves(self) -> Iterator[tuple[str, str, Curve]]:
+        """Each with its counter's category and name."""
+        yield from ((kinds.MEMORY_COUNTER, f"Memory: {n}", own) for n, own in self.memory.items())
+        yield from ((kinds.POOL_COUNTER, f"Pool: {n}", own) for n, own in self.pools.items())
+        yield from ((kinds.PROCESS_COUNTER, n, own) for n, own in self.counters.items())
+
     def queue_times(self, table: SpanTable) -> Iterator[float]:
         """When each was queued. Traces of the first release say only in which step."""
         if min(table.extras, default=0) >= 0:
@@ -192,8 +207,7 @@ class ProcessRun:
     def periods_of(self, engine_sites: Iterable[Site]) -> Periods:
         sites = {site.number for site in engine_sites}
         table = SpanTable(self.operators if sites else b"")
-        chosen = map(sites.__contains__, table.sites)
-        return Periods(itertools.compress(zip(table.starts, table.ends()), chosen))
+        return Periods(table.at_sites(sites, zip(table.starts, table.ends())))
 
     @property
     def host_arrays(self) -> list[Curve]:
@@ -235,6 +249,10 @@ def is_read(site: Site) -> bool:
     return site.kind is Kind.WAIT and kinds.is_sync(site.name)
 
 
+def is_saving(site: Site) -> bool:
+    return site.kind is Kind.WAIT and kinds.is_part_of_saving(site.name, site.args.via)
+
+
 class Run(NamedTuple):
     """`trace` has been read to its end, and keeps the metadata.
 
@@ -246,3 +264,6 @@ class Run(NamedTuple):
     processes: dict[int, ProcessRun]
     start: float
     excerpts: Run | None = None
+
+    def excerpts_of(self, pid: int) -> ProcessRun | None:
+        return self.excerpts.processes.get(pid) if self.excerpts else None

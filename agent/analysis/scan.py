@@ -12,8 +12,8 @@ from typing import Any, Dict, Iterator, Tuple
 from msgspec.structs import replace
 
 from ..trace import Counter, Span, Trace, TraceError, kinds
-from ..trace.events import NO_STACK, STATES, Args, Cause, HeldStep, Sample
-from ..trace.kinds import Kind
+from ..trace.events import NO_STACK, STATES, Args, HeldStep, Sample, WaitCause
+from ..trace.kinds import ENGINE, Kind
 from .attribution import Attributions
 from .curve import Curve
 from .excerpts import run_of_excerpts, split_off
@@ -37,7 +37,6 @@ _KEY = (
 _STEP_KEY = ("kind", "loop", "model", "replaces", "reentered", "nested", "is_for")
 _COPY_KEY = ("copy_to", "bytes", "communication")
 _RARE_KEY = ("phase", "impl", "problem", "error", "operator", *_COPY_KEY, *_STEP_KEY)
-_ENGINE = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR)
 _INSIDE_CUSTOM_OP = (Kind.SUB_OPERATOR, Kind.CUSTOM_BODY)
 _CALLS = (Kind.DISPATCH, Kind.WAIT, Kind.MODEL_CALL, Kind.FETCH, Kind.PUSH, Kind.COLLECTIVE)
 
@@ -79,8 +78,7 @@ def only_process(run: Run, pid: int | None, rank: int | None) -> Run:
     trace.processes = chosen
     trace.totals = [total for total in trace.totals if total.pid in chosen]
     trace.unfinished = [span for span in trace.unfinished if span.pid in chosen]
-    later = run.excerpts.processes if run.excerpts else {}
-    excerpts = run_of_excerpts(run, [own for key, own in later.items() if key in chosen])
+    excerpts = run_of_excerpts(run, list(filter(None, map(run.excerpts_of, chosen))))
     return Run(trace, {key: run.processes[key] for key in chosen}, run.start, excerpts)
 
 
@@ -127,7 +125,7 @@ class _Scanner:
             functools.partial(_functions_with_loops, self._sites.by_number, trace)
         )
         self._step_sites: dict[tuple[object, ...], Site] = {}
-        self._causes: dict[tuple[str, str | None, str, bool], Cause] = {}
+        self._causes: dict[tuple[str, str | None, str, bool], WaitCause] = {}
         self._processes: dict[int, ProcessRun] = {}
         # Where these belong is known only at the end. Bodies are by process and thread.
         self._bulks: dict[int, bytearray] = collections.defaultdict(bytearray)
@@ -145,6 +143,8 @@ class _Scanner:
     def add_spans(self, spans: list[Span]) -> None:
         # This loop sees every span, so the common kinds are handled in place.
         sites, pack, with_allocations = self._sites, ROW_WITH_STACK.pack, self._with_allocations
+        # On Python 3.11, looking a member up in its enum costs as much as a call.
+        wait, step, layer_call = Kind.WAIT, Kind.STEP, Kind.LAYER_CALL
         pid = tid = None
         for span in spans:
             if span.pid != pid:
@@ -155,19 +155,20 @@ class _Scanner:
                 a.subnormal, a.onednn_fallback, a.custom, a.via, a.user, a.launch_only, a.device,
             ]  # fmt: skip
             kind = site.kind
-            if kind in _ENGINE:
+            if kind in ENGINE:
                 if a.copy_to:
                     site = sites.of_copy(span)
-                process.operators += pack(span.ts, span.dur, _queueing(a), site.number, a.stack)
+                queueing = int(a.queued) if 0.0 <= a.queued < 2e9 else _queueing(a)
+                process.operators += pack(span.ts, span.dur, queueing, site.number, a.stack)
             elif kind in _CALLS and a.custom is None:
                 if span.tid != tid:
                     tid = span.tid
                     calls = process.threads.setdefault(tid, bytearray())
-                details = self._add_details(process, a) if a.asleep or kind is Kind.WAIT else 0
+                details = self._add_details(process, a) if a.asleep or kind is wait else 0
                 calls += pack(span.ts, span.dur, details, site.number, a.stack)
-            elif kind is Kind.STEP:
+            elif kind is step:
                 self._add_step(process, span)
-            elif kind is not Kind.LAYER_CALL:
+            elif kind is not layer_call:
                 self._add_rare(process, span, site)
             if a.error is not None:
                 process.errors += ROW.pack(span.ts, 0.0, 0, sites.in_full(span).number)
@@ -180,7 +181,7 @@ class _Scanner:
             key = (cause.name, cause.src, cause.why, cause.communication)
             if key not in known:
                 key = key if len(known) < _MAX_CAUSES else (OTHERS, None, "depends-on", False)
-                known[key] = Cause(key[0], key[1], why=key[2], communication=key[3])
+                known[key] = WaitCause(key[0], key[1], why=key[2], communication=key[3])
             details.causes.append(known[key])
             details.cause_us.append(cause.us)
         details.first_cause.append(len(details.causes))
@@ -191,9 +192,10 @@ class _Scanner:
     def _add_step(self, process: ProcessRun, span: Span) -> None:
         a, end = span.args, span.ts + span.dur
         key = (a.kind, a.src, a.loop, a.model, a.replaces, a.reentered, a.nested, a.is_for)
-        site = self._step_sites.get(key) or self._sites.in_full(span)
-        if len(self._step_sites) < MAX_SITES:
-            self._step_sites[key] = site
+        if (site := self._step_sites.get(key)) is None:
+            site = self._sites.in_full(span)
+            if len(self._step_sites) < MAX_SITES:
+                self._step_sites[key] = site
         steps = process.steps.setdefault(a.thread, bytearray())
         steps += ROW.pack(end, span.dur, a.index & _MAX_EXTRA, site.number)
         if not a.thread:
@@ -217,7 +219,7 @@ class _Scanner:
         if size <= 0:
             return
         stack = NO_STACK if site.kind is Kind.STEP else span.args.stack
-        if site.kind in _ENGINE or site.kind is Kind.BULK:
+        if site.kind in ENGINE or site.kind is Kind.BULK:
             queueing = _queueing(span.args)
         elif site.kind is Kind.STEP:  # bytes that no other span covers, whatever the step's line
             time += span.dur - ROUNDING_US
@@ -234,7 +236,10 @@ class _Scanner:
 
     def add_counter(self, counter: Counter) -> None:
         process = self._process(counter.pid)
-        process.start, process.end = min(process.start, counter.ts), max(process.end, counter.ts)
+        if counter.ts < process.start:
+            process.start = counter.ts
+        if counter.ts > process.end:
+            process.end = counter.ts
         if counter.cat == kinds.MEMORY_COUNTER:
             curve = _curve_of(process.memory, counter.name.replace("Memory: ", "", 1))
         elif counter.cat == kinds.POOL_COUNTER:

@@ -21,8 +21,9 @@ from .late_time import Piece
 from .loops import Loop
 from .periods import Periods, union
 from .processes import ProcessAnalysis
-from .reported import Reported
-from .samples import sampled_in
+from .reported import ReportedPhase
+from .run import Site
+from .samples import all_sampled_in, sampled_in
 from .span_table import SpanTable
 from .stacks import MXNET, USER, Stack
 from .tally import Tally
@@ -42,6 +43,10 @@ class CostKey(NamedTuple):
     cat: str
     name: str
     src: str | None
+
+    @classmethod
+    def of(cls, site: Site) -> CostKey:
+        return cls(site.cat, site.name, site.args.src)
 
 
 class PerStep(NamedTuple):
@@ -76,12 +81,12 @@ class StepRange(Struct):
 class LoopRanges:
     """Of what the window has of a loop."""
 
-    def __init__(self, analysis: ProcessAnalysis, phase: Reported) -> None:
+    def __init__(self, analysis: ProcessAnalysis, phase: ReportedPhase) -> None:
         loop = phase.detail.loop if phase.detail else None
         self.process, self.is_serving = analysis.process, bool(phase.steps and phase.steps.serving)
         self._phase, self._threads = phase, set(loop.threads) if loop else set()
         self._loops = analysis.whole.loops
-        self._excerpts = analysis.late.late.excerpts if analysis.late is not None else None
+        self._excerpts = analysis.excerpts
         self._on_timeline = [own for own in _of_timeline(loop) if own.us > 0] if loop else []
         self.ranges = [*self._on_timeline, *later_ranges(analysis, phase)]
 
@@ -99,7 +104,11 @@ class LoopRanges:
             key = CostKey(cost.cat, cost.name, cost.src)
             if own.share < ALONE and key in self._of_other_loops:
                 continue
-            if (key.cat == RUNNING or key not in self.beside) if key.cat in STATES else of_spans:
+            if (
+                (key.cat == RUNNING or key not in self.of_other_threads)
+                if key.cat in STATES
+                else of_spans
+            ):
                 yield key, cost.count, cost.us
         if not own.interval:
             for costs in (self._samples, self._spans) if of_spans else (self._samples,):
@@ -119,7 +128,7 @@ class LoopRanges:
         return self.costs(self._on_timeline)
 
     @functools.cached_property
-    def beside(self) -> set[CostKey]:
+    def of_other_threads(self) -> set[CostKey]:
         """The samples that the timeline and the excerpts show mostly on other threads."""
         processes, threads = [self.process], set(self._threads)
         if self._excerpts:
@@ -130,10 +139,9 @@ class LoopRanges:
             threads.update(thread for loop in loops for thread in loop.threads)
         balance: dict[CostKey | None, float] = collections.defaultdict(float)
         for process in processes if threads else ():
-            for thread in process.samples:
-                for own in sampled_in(process, thread, [self._phase.periods.extent()]):
-                    key = key_of_sample(own.stack, own.state)
-                    balance[key] += -own.us if thread in threads else own.us
+            for own in all_sampled_in(process, [self._phase.periods.extent()]):
+                key = key_of_sample(own.stack, own.state)
+                balance[key] += -own.us if own.thread in threads else own.us
         return {key for key, us in balance.items() if key and us > 0}
 
     @functools.cached_property
@@ -145,7 +153,7 @@ class LoopRanges:
             sign = -1 if loop.key == self._phase.key else 1
             periods = union(zip(loop.starts, loop.finishes))
             for table, (start, end) in itertools.product(process.span_tables(), periods):
-                for number in table.sites[table.position(start) : table.position(end)]:
+                for number in table.sites[table.starting_in(start, end)]:
                     balance[self._keys[number]] += sign
             for thread in set(loop.threads):
                 for own in sampled_in(process, thread, periods):
@@ -154,7 +162,7 @@ class LoopRanges:
 
     @functools.cached_property
     def _keys(self) -> list[CostKey]:
-        return [CostKey(site.cat, site.name, site.args.src) for site in self.process.sites]
+        return list(map(CostKey.of, self.process.sites))
 
     def counter(self, name: str, ranges: Sequence[StepRange]) -> float | None:
         """Its mean over time, where it is known."""
@@ -182,10 +190,7 @@ class LoopRanges:
             for start, end, own in cuts[first:]:
                 if start > table.starts[-1]:
                     break
-                rows = slice(table.position(start), table.position(end))
-                times: dict[int, list[float]] = collections.defaultdict(list)
-                for number, us in zip(table.sites[rows], table.durations[rows]):
-                    times[number].append(us)
+                times = table.durations_by_site(table.starting_in(start, end))
                 for number, durations in times.items():
                     if process.sites[number].kind not in _WITHOUT_COST:
                         found[own][self._keys[number]].add(len(durations), sum(durations))
@@ -253,7 +258,7 @@ def _groups(loop: Loop) -> Iterable[slice]:
         firsts.append(last)
 
 
-def later_ranges(analysis: ProcessAnalysis, phase: Reported) -> Iterator[StepRange]:
+def later_ranges(analysis: ProcessAnalysis, phase: ReportedPhase) -> Iterator[StepRange]:
     """Those past the end of the timeline."""
     pieces = analysis.late.pieces if analysis.late is not None else []
     pending: list[Piece] = []

@@ -7,7 +7,7 @@ import itertools
 import math
 
 from ..trace import Args, kinds
-from ..trace.kinds import Kind
+from ..trace.kinds import Category, Kind
 from .run import ROUNDING_US, ProcessRun, Site, is_read
 from .span_table import ROW, SpanTable
 from .thread_steps import INFERENCE, TRAIN, ThreadSteps
@@ -27,7 +27,7 @@ def with_backward_steps(process: ProcessRun, thread: int, steps: ThreadSteps) ->
     if not wanted:
         return table
     passes: dict[int, list[float]] = collections.defaultdict(list)
-    for row in itertools.compress(itertools.count(), map(wanted.__contains__, calls.sites)):
+    for row in calls.at_sites(wanted, itertools.count()):
         passes[calls.sites[row]].append(calls.end(row))
     training = [entry for entry in steps.entries if entry.key.kind == TRAIN]
     until = table.starts[training[-1].last - 1] if training else -math.inf
@@ -61,7 +61,7 @@ def requests_without_model(process: ProcessRun, thread: int) -> SpanTable:
 def _new_steps(
     process: ProcessRun, kind: str, src: str | None, ends: list[float], first_index: int
 ) -> bytes:
-    site = Site(len(process.sites), Kind.STEP, "step", "step", Args(src=src, kind=kind))
+    site = Site(len(process.sites), Kind.STEP, Category.STEP, "step", Args(src=src, kind=kind))
     process.sites.append(site)
     return b"".join(
         ROW.pack(end, end - before, index, site.number)

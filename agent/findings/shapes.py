@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import bisect
 import collections
+import itertools
+import operator
 import statistics
 from typing import Iterator, NamedTuple
 
@@ -12,9 +14,10 @@ from ..analysis.growth import growth_of
 from ..analysis.loops import Loop
 from ..analysis.operator_runs import Runs, operator_names
 from ..analysis.operators import describe_shapes
+from ..analysis.phrases import at
 from ..trace import kinds
 from ..units import duration, plural, size
-from .common import PROCESS_GROWTH_BYTES, Subject, at
+from .common import PROCESS_GROWTH_BYTES, Subject
 
 NEW_SHARE = 0.5
 TIME_SHARE = 0.15
@@ -50,7 +53,12 @@ def new_shapes(subject: Subject) -> NewShapes | None:
     if not loop or len(loop.measured) < _LEAST_STEPS or subject.process.gpus:
         return None
     steps, found = 0, {}
-    for row in loop.measured:
+    queued = subject.first_runs.queued
+    before, after = (
+        map(bisect.bisect_left, itertools.repeat(queued), own) for own in (loop.since, loop.until)
+    )
+    with_new = itertools.compress(itertools.count(), map(operator.lt, before, after))
+    for row in filter(loop.measured.__contains__, with_new):
         own = first_runs_in(subject, loop, row)
         steps += any(kinds.is_of_model(runs.site.name) for runs in own)
         found.update(own)

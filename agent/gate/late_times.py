@@ -8,14 +8,14 @@ from typing import Iterator, NamedTuple, Sequence
 from .. import units
 from ..analysis.feeders import waits_for_engine
 from ..analysis.iteration_sums import PhaseSums
+from ..analysis.phrases import at
 from ..analysis.run import ProcessRun, Site
-from ..analysis.samples import sampled_in
+from ..analysis.samples import all_sampled_in
 from ..trace.events import ASLEEP, RUNNING, Interval
 from ..trace.kinds import WAITING, Kind
 from .functions import largest_rise
-from .past_limit import Late
+from .past_limit import LateWork
 from .profile import LateCost, Times
-from .results import at
 
 _MAX_COSTS = 5
 _LEAST_SHARE = 0.02
@@ -31,15 +31,15 @@ _KINDS = {
 }
 
 
-class Part(NamedTuple):
+class LatePart(NamedTuple):
     """One process's share of a phase."""
 
     process: ProcessRun
     sums: PhaseSums
-    late: Late
+    late: LateWork
 
 
-def carry_on_steps(times: Times, parts: Sequence[Part]) -> None:
+def carry_on_steps(times: Times, parts: Sequence[LatePart]) -> None:
     """The step and the operators' sum become means of the whole run."""
     early = sum(part.sums.iterations for part in parts)
     timed, counted = (sum(getattr(p.late, name) for p in parts) for name in ("timed", "steps"))
@@ -65,7 +65,7 @@ def carry_on_steps(times: Times, parts: Sequence[Part]) -> None:
     times.late = {cost: rises[cost] for cost in largest if rises[cost] > _LEAST_SHARE * times.step}
 
 
-def carry_on_run(times: Times, parts: Sequence[Part]) -> None:
+def carry_on_run(times: Times, parts: Sequence[LatePart]) -> None:
     """Of a run that is compared as a whole, whose operators' times are whole already."""
     times.early_step, times.early_operators = times.step or 0.0, times.operator_total
     intervals = [own for part in parts for own in part.process.process.intervals]
@@ -77,7 +77,7 @@ def _waiting_share(interval: Interval) -> float:
     return interval.counters[WAITING].mean / 100 if WAITING in interval.counters else 0.0
 
 
-def _rises(part: Part) -> Iterator[tuple[LateCost, float]]:
+def _rises(part: LatePart) -> Iterator[tuple[LateCost, float]]:
     """What was spent after the limit, and below zero what the timeline's pace would have cost."""
     process, sums, late = part
     scale = late.steps / sums.iterations
@@ -93,11 +93,10 @@ def _rises(part: Part) -> Iterator[tuple[LateCost, float]]:
     for site, spans in late.spans.items():
         if site.kind in _KINDS and site.kind in known:
             yield cost_of(site), spans.us
-    for thread in process.samples:
-        for sample in sampled_in(process, thread, sums.periods[process.pid]):
-            user = process.attributions[sample.stack].user
-            if user and not waits_for_engine(sample):
-                yield LateCost("python", user.function.name, user.src or ""), -scale * sample.us
+    for sample in all_sampled_in(process, sums.periods[process.pid]):
+        user = process.attributions[sample.stack].user
+        if user and not waits_for_engine(sample):
+            yield LateCost("python", user.function.name, user.src or ""), -scale * sample.us
     for piece in late.pieces:
         share = min(piece.wall / (piece.interval.recorded_us or 1.0), 1.0)
         for cost in piece.interval.costs:
