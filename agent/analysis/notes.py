@@ -9,7 +9,7 @@ from ..trace import Process, Trace
 from ..trace.events import POOLED_ROLES, SHARED_ROLE, UNKNOWN_END
 from ..units import duration, plural
 from .functions import Functions
-from .phrases import at, count_processes
+from .phrases import at
 from .processes import ProcessAnalysis
 from .results import ProcessRow, Summary
 from .stacks import short_label
@@ -91,7 +91,7 @@ def about_the_trace(trace: Trace, summary: Summary) -> Iterator[str]:
     for row in summary.processes:
         if row.role == SHARED_ROLE:
             yield (
-                f"The file had no room for the figures of {count_processes(row.processes)}. They "
+                f"The file had no room for the figures of {plural(row.processes, 'process')}. They "
                 f"share the row {row.role}, whose totals are in the tables. How they ended is not "
                 "known."
             )

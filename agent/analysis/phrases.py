@@ -11,7 +11,3 @@ def at(src: str | None) -> str:
 
 def first_few(names: Sequence[str], count: int) -> str:
     return ", ".join(names[:count]) + ", ..." * (len(names) > count)
-
-
-def count_processes(count: int) -> str:
-    return f"{count:,} process{'es' * (count != 1)}"

@@ -18,7 +18,6 @@ from typing import IO, Iterator
 import psutil
 
 from .. import quantities, units
-from ..analysis.phrases import count_processes
 from ..capture import config
 from ..errors import UserError
 from . import warn
@@ -91,7 +90,7 @@ def run(args: argparse.Namespace) -> int:
     for problem in _problems(recorder, args.max_size):
         warn(problem)
     count = len({agent.pid for agent in recorder.agents if agent.has_started})
-    say(f"wrote {path}: {seconds:.3g} s of {count_processes(count)}")
+    say(f"wrote {path}: {seconds:.3g} s of {units.plural(count, 'process')}")
     say(f"next: `mxprof summary {shlex.quote(path)}`, or open it at https://ui.perfetto.dev")
     return 128 + signals[0] if signals else 0
 

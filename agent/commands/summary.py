@@ -107,7 +107,8 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
         metavar="TABLE",
         choices=BUILDERS,
         action="append",
-        help=f"in text and Markdown, print only this table; may be repeated: {', '.join(BUILDERS)}",
+        help="in text and Markdown, print no table but this one below the findings; may be "
+        f"repeated: {', '.join(BUILDERS)}",
     )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Container
 
-from ..analysis.phrases import count_processes
 from ..errors import UserError
 from ..trace import Process, Trace, TraceError
 from ..units import plural
@@ -122,7 +121,7 @@ def _steps(capture: Capture) -> str:
 
 
 def _processes(capture: Capture) -> str:
-    return f"has steps in {count_processes(capture.processes)}"
+    return f"has steps in {plural(capture.processes, 'process')}"
 
 
 def _window(capture: Capture) -> str:
