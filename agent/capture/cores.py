@@ -6,6 +6,7 @@ import contextlib
 from typing import Iterator, NamedTuple
 
 from ..originals import os
+from . import cpuinfo
 from .native import ffi, lib
 
 
@@ -49,7 +50,9 @@ def _read(path: str) -> str:
 
 
 def processor() -> str:
-    return str(ffi.string(lib.mxp_processor()).decode(errors="replace").strip())
+    """x86 tells its own name. That spares the file, which takes milliseconds there."""
+    name = str(ffi.string(lib.mxp_processor()).decode(errors="replace").strip())
+    return name or cpuinfo.model(_read(cpuinfo.PATH))
 
 
 def follow(quota: Quota | None) -> None:

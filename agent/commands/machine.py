@@ -13,6 +13,7 @@ import tempfile
 import msgspec
 
 from .. import variables
+from ..capture import cpuinfo
 from ..errors import UserError
 from ..reports import markdown, terminal
 from ..reports.escape import printable
@@ -47,12 +48,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _processor() -> str:
-    if os.path.exists("/proc/cpuinfo"):
-        with open("/proc/cpuinfo", encoding="utf-8", errors="replace") as file:
-            for line in file:
-                if line.startswith("model name"):
-                    return line.partition(":")[2].strip()
-    raise UserError("the processor's model is not in /proc/cpuinfo. This needs x86-64 Linux")
+    if os.path.exists(cpuinfo.PATH):
+        with open(cpuinfo.PATH, encoding="utf-8", errors="replace") as file:
+            if model := cpuinfo.model(file.read()):
+                return model
+    raise UserError(
+        f"the processor's model is not in {cpuinfo.PATH}. This needs Linux on x86-64 or aarch64"
+    )
 
 
 def _probe(threads: int) -> tuple[Peak, int]:

@@ -7,6 +7,7 @@
 #include "sample/peek.h"
 #include "stacks/layout.h"
 
+/* The smallest page. Arm's larger ones are multiples, so a part of one is as safe to read. */
 enum { PAGE = 4096, ATTEMPTS = 8 };
 
 struct raw_frame {

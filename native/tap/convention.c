@@ -83,14 +83,24 @@ static bool is_probe_context(const run_t *run) {
     return run->context.type == PROBE_CONTEXT.type && run->context.id == PROBE_CONTEXT.id;
 }
 
-/* One of the two arguments is real. The other is whatever a register or the stack held. */
-static void look_both_ways(self_t self, const run_t *address, run_t value) {
+static void look_by_address(self_t self, const run_t *address) {
     (void)self;
     uintptr_t where = (uintptr_t)address;
     bool on_stack = where > (uintptr_t)__builtin_frame_address(0) && where < probe.stack_top;
-    probe.seen_by_value = is_probe_context(&value);
     probe.seen_by_address = on_stack && where % sizeof(void *) == 0 && is_probe_context(address);
 }
+
+#ifdef __x86_64__
+/* One of the two arguments is real. The other is whatever a register or the stack held. */
+static void look_both_ways(self_t self, const run_t *address, run_t value) {
+    probe.seen_by_value = is_probe_context(&value);
+    look_by_address(self, address);
+}
+#define LOOK look_both_ways
+#else
+/* AArch64 passes structures of this size by address, whichever way they are declared. */
+#define LOOK look_by_address
+#endif
 
 static bool is_engine_callback(const callback_t *callback) {
     return callback->engine == probe.engine && library_contains((const void *)callback->call);
@@ -129,7 +139,7 @@ bool convention_detect(void *engine, void (*receive)(struct invocation *)) {
     probe.engine = engine;
     probe.stack_top = (uintptr_t)__builtin_frame_address(0);
 
-    struct mx_function function = {.manager = manage_probe, .invoker = ERASED(look_both_ways)};
+    struct mx_function function = {.manager = manage_probe, .invoker = ERASED(LOOK)};
     ((engine_push_sync *)vtable[SLOT_PUSH_SYNC])(engine, &function, PROBE_CONTEXT, &NO_VARIABLES,
                                                  &NO_VARIABLES, PROPERTY_ASYNC, 0, NULL);
     if (!choose_convention()) return false;

@@ -84,8 +84,7 @@ bool elf_write(const struct elf *elf, void **slot, void *value) {
 static void visit_imports_in(const struct elf *elf, struct relocations table, import_visitor *visit,
                              void *context) {
     for (const Elf64_Rela *entry = table.entries; entry && table.count--; entry++) {
-        uint64_t type = ELF64_R_TYPE(entry->r_info);
-        if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) continue;
+        if (!elf_fills_table(entry)) continue;
         const Elf64_Sym *symbol = &elf->symbols[ELF64_R_SYM(entry->r_info)];
         if (symbol->st_shndx == SHN_UNDEF)
             visit(context, &(struct import){elf->strings + symbol->st_name,

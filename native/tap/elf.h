@@ -6,6 +6,20 @@
 #include <link.h>
 #include <stdbool.h>
 
+#if defined(__x86_64__)
+#define RELOCATION(type) R_X86_64_##type
+#define RELOCATION_OF_POINTER R_X86_64_64
+#elif defined(__aarch64__)
+#define RELOCATION(type) R_AARCH64_##type
+#define RELOCATION_OF_POINTER R_AARCH64_ABS64
+#endif
+
+/* Whether it fills a slot of the global offset table with a symbol's address. */
+static inline bool elf_fills_table(const Elf64_Rela *entry) {
+    uint64_t type = ELF64_R_TYPE(entry->r_info);
+    return type == RELOCATION(JUMP_SLOT) || type == RELOCATION(GLOB_DAT);
+}
+
 struct relocations {
     const Elf64_Rela *entries;
     size_t count;

@@ -2,6 +2,8 @@
  * them on as it got them, and then tells timing. */
 #include "tap/launches.h"
 
+#ifdef __x86_64__
+
 #include <string.h>
 
 #include "base/clock.h"
@@ -124,3 +126,11 @@ void launches_hook(void) {
     library_visit_imports(hook_import, &has_cudnn);
     timing_may_miss_launches = !has_cudnn; /* older wheels have it built in */
 }
+
+#else
+
+/* Never called: without the stubs, agent/capture/tap.py does not ask for GPU times. */
+void launches_hook(void) {
+}
+
+#endif

@@ -35,8 +35,7 @@ static size_t redirect_in(struct relocations table, const char *name, const void
                           void *replacement, const Elf64_Sym **found) {
     size_t redirected = 0;
     for (const Elf64_Rela *entry = table.entries; table.count--; entry++) {
-        uint64_t type = ELF64_R_TYPE(entry->r_info);
-        if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64)
+        if (!elf_fills_table(entry) && ELF64_R_TYPE(entry->r_info) != RELOCATION_OF_POINTER)
             continue;
         const Elf64_Sym *symbol = &library.symbols[ELF64_R_SYM(entry->r_info)];
         if (!*found && is_symbol(symbol, name, target)) *found = symbol;
@@ -97,14 +96,14 @@ void **library_find_vtable(const char *mangled_class) {
     const Elf64_Rela *end = library.data.entries + library.data.count;
     void **type_info = NULL;
     for (const Elf64_Rela *entry = library.data.entries; entry < end && !type_info; entry++) {
-        if (ELF64_R_TYPE(entry->r_info) != R_X86_64_RELATIVE) continue;
+        if (ELF64_R_TYPE(entry->r_info) != RELOCATION(RELATIVE)) continue;
         const char *target = *slot_of(entry);
         const Elf64_Phdr *segment = elf_segment_at(&library, target, PT_LOAD);
         bool is_constant = library_contains(target) && !(segment && segment->p_flags & PF_W);
         if (is_constant && strcmp(target, mangled_class) == 0) type_info = slot_of(entry) - 1;
     }
     for (const Elf64_Rela *entry = library.data.entries; entry < end && type_info; entry++) {
-        if (ELF64_R_TYPE(entry->r_info) != R_X86_64_RELATIVE) continue;
+        if (ELF64_R_TYPE(entry->r_info) != RELOCATION(RELATIVE)) continue;
         void **slot = slot_of(entry);
         if (*slot == type_info && slot[-1] == NULL) return slot + 1;
     }

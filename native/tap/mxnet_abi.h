@@ -1,4 +1,4 @@
-/* MXNet's C++ types as they lie in memory on x86-64, for 1.6 to 2.0.
+/* MXNet's C++ types as they lie in memory on x86-64 and AArch64, for 1.6 to 2.0.
  * What differs between versions comes from Python, in `mxnet_layout`. */
 #ifndef MXPROF_MXNET_ABI_H
 #define MXPROF_MXNET_ABI_H

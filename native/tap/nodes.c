@@ -8,6 +8,7 @@
 #include "record/calls.h"
 #include "record/rings.h"
 #include "tap/closure.h"
+#include "tap/invoke.h"
 #include "tap/layers.h"
 #include "tap/library.h"
 #include "tap/observations.h"
@@ -17,9 +18,7 @@
 /* Eager operators, and the nodes of a hybridized graph or a backward pass, pass through
  * Imperative::InvokeOp just before their push. */
 
-static void *(*original_invoke)(void *result, void *imperative, const void *context,
-                                const struct mx_node_attrs *attrs, const struct mx_vector *inputs,
-                                const void *outputs, const void *requests, int mode, void *state);
+static void *original_invoke;
 static void (*original_record)(struct mx_imperative *imperative, void *attrs, const void *inputs,
                                const void *outputs, void *const *state, void *saved_inputs,
                                void *saved_outputs);
@@ -45,12 +44,11 @@ static void leave_node(const struct outer_node *outer) {
     this_call.graph = outer->graph;
 }
 
-static void *invoke(void *result, void *imperative, const void *context,
-                    const struct mx_node_attrs *attrs, const struct mx_vector *inputs,
-                    const void *outputs, const void *requests, int mode, void *state) {
-    if (!current_mode())
-        return original_invoke(result, imperative, context, attrs, inputs, outputs, requests, mode,
-                               state);
+static void invoke(void *result, INVOKE_PARAMETERS) {
+    if (!current_mode()) {
+        invoke_call(original_invoke, result, INVOKE_ARGUMENTS);
+        return;
+    }
     __attribute__((cleanup(leave_node))) struct outer_node outer = enter_node();
     struct call *call = &this_call;
     uint32_t layer =
@@ -58,8 +56,7 @@ static void *invoke(void *result, void *imperative, const void *context,
     if (layer) call->origin.layer = layer;
     const struct node node = {attrs, inputs, outputs, requests, true, mode == DISPATCH_COMPUTE_EX};
     this_node = &node;
-    return original_invoke(result, imperative, context, attrs, inputs, outputs, requests, mode,
-                           state);
+    invoke_call(original_invoke, result, INVOKE_ARGUMENTS);
 }
 
 size_t nodes_signature_for_push(const char *name, uint64_t *words) {
@@ -110,7 +107,7 @@ uint32_t nodes_hook_imperative(void) {
     if (!library_redirect("_ZN5mxnet10Imperative8InvokeOpERKNS_7ContextERKN4nnvm9NodeAttrsERKSt6vec"
                           "torIPNS_7NDArrayESaISA_EESE_RKS8_INS_9OpReqTypeESaISF_EENS_12DispatchMod"
                           "eENS_10OpStatePtrE",
-                          DIRECT_CALLS, (void *)invoke, ADDRESS_OF(original_invoke)))
+                          DIRECT_CALLS, invoke_replacement(invoke), &original_invoke))
         return 0;
     bool sees_backward =
         library_redirect("_ZN5mxnet10Imperative8RecordOpEON4nnvm9NodeAttrsERKSt6vectorIPNS_7NDArray"
