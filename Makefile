@@ -4,6 +4,8 @@
 PYTHON ?= $$(tools/find-python 3.11 3.10 3.9 3.8)
 VENV ?= .venv
 OTHER_MXNETS := 1.6.0 1.8.0.post0 2.0.0b1
+# This one is on Python 3.7, as in AWS's container. There mxprof captures, but does not read.
+ON_3_7 := 1.8.0.post0
 GPU_MXNETS := cu112-1.9.1 cu112-2.0.0b1
 # One more than the cores, since some tests only wait.
 WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
@@ -11,6 +13,8 @@ WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 8 ? cores + 1 : 8)))
 BIN := $(VENV)/bin
 EXTENSION := agent/_native.abi3.so
 C_FILES := $(shell find native tests benchmarks -name '*.[ch]' -o -name '*.cc')
+PACKAGE_FILES := $(shell find agent sitecustomize native -type f ! -name '*.pyc' ! -name '*.so')
+CORE_TESTS := -m core $(shell grep -l mark.core tests/integration/*.py)
 INSTALL := pip install --quiet --no-compile
 PYTEST := pytest -n $(WORKERS) --dist loadgroup -ra
 WARNINGS := -fsyntax-only -Wall -Wextra -Wshadow -Werror -D_GNU_SOURCE -Inative
@@ -19,7 +23,7 @@ WARNINGS := -fsyntax-only -Wall -Wextra -Wshadow -Werror -D_GNU_SOURCE -Inative
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-fast test-versions test-mkl test-gpu test-packaging test-horovod lint \
-	test-gpu-core check-gpu environments soak benchmark
+	test-gpu-core test-aarch64 check-gpu environments soak benchmark
 .SECONDARY:
 
 demo: $(EXTENSION)
@@ -35,7 +39,14 @@ test-fast: $(VENV)/.test $(EXTENSION)
 test-versions: $(OTHER_MXNETS:%=test-mxnet-%) test-mkl
 
 test-mxnet-%: .venv-mxnet-%/.wheel
-	.venv-mxnet-$*/bin/$(PYTEST) -m core $(shell grep -l mark.core tests/integration/*.py)
+	.venv-mxnet-$*/bin/$(PYTEST) $(CORE_TESTS)
+
+test-mxnet-$(ON_3_7): .venv-mxnet-$(ON_3_7)/.wheel
+	PROGRAM_PYTHON=$(<D)/bin/python $(BIN)/$(PYTEST) $(CORE_TESTS)
+
+# Under qemu, against the same program on this machine.
+test-aarch64: .venv-aarch64/.wheel $(VENV)/.test $(EXTENSION)
+	PROGRAM_PYTHON=$(<D)/bin/python $(BIN)/pytest -ra tests/aarch64
 
 # The one build that has oneDNN in a library of its own.
 test-mkl: .venv-mxnet-mkl-1.6.0/.wheel
@@ -121,17 +132,33 @@ $(VENV)/.browser: $(VENV)/.test
 	touch $@
 
 # The other releases of MXNet share one wheel.
-build/wheel: $(VENV)/.test $(shell find agent sitecustomize native -type f ! -name '*.pyc' ! -name '*.so')
+build/wheel: $(VENV)/.test $(PACKAGE_FILES)
 	rm -rf $@ build/lib.*
 	$(BIN)/python -m build --quiet --wheel --no-isolation --outdir $@
 
+.venv-mxnet-%/.mxnet: ITS_PYTHON = $(if $(filter 2.% cu112-2.%,$*),3.9,3.8)
+.venv-mxnet-$(ON_3_7)/.mxnet: ITS_PYTHON = 3.7
 .venv-mxnet-%/.mxnet: | build/system-packages
-	python=$$(tools/find-python $(if $(filter 2.% cu112-2.%,$*),3.9,3.8)) && $$python -m venv $(@D)
-	$(@D)/bin/$(INSTALL) $(subst ==cu112-,-cu112==,$(subst ==mkl-,-mkl==,mxnet==$*)) numpy==1.23.5
+	python=$$(tools/find-python $(ITS_PYTHON)) && $$python -m venv --clear $(@D)
+	$(@D)/bin/$(INSTALL) $(subst ==cu112-,-cu112==,$(subst ==mkl-,-mkl==,mxnet==$*)) 'numpy<=1.23.5'
 	touch $@
 
 .venv-mxnet-%/.wheel: .venv-mxnet-%/.mxnet build/wheel
 	$(@D)/bin/pip uninstall --quiet --quiet --yes mxprof
 	$(@D)/bin/$(INSTALL) "$$(ls build/wheel/*.whl)[test-core]"
+	$(@D)/bin/python -c 'import mxprof._native'
+	touch $@
+
+.venv-aarch64/.mxnet: | build/system-packages
+	tools/install-packages qemu-user-static g++-aarch64-linux-gnu
+	tools/make-aarch64-python $(@D)
+	touch $@
+
+# That Python builds it, and calls its compiler by the name that the cross compiler has here.
+.venv-aarch64/.wheel: .venv-aarch64/.mxnet setup.cfg setup.py $(PACKAGE_FILES)
+	rm -rf $(@D)/dist $(@D)/lib/*/site-packages/mxprof* build/*.linux-aarch64*
+	CPPFLAGS='-idirafter $(abspath $(@D))/root/usr/include -g0 -Wextra' \
+		$(@D)/bin/python -c 'import setuptools.build_meta as b; b.build_wheel("$(@D)/dist")' >/dev/null
+	python3 -m zipfile --extract $(@D)/dist/*-cp37-abi3-linux_aarch64.whl $(@D)/lib/*/site-packages
 	$(@D)/bin/python -c 'import mxprof._native'
 	touch $@

@@ -19,7 +19,8 @@ STARTUP_FILE = Path("sitecustomize", "mxprof.pth")
 
 def capture_is_supported() -> bool:
     return (
-        (sys.platform, platform.machine(), platform.libc_ver()[0]) == ("linux", "x86_64", "glibc")
+        (sys.platform, platform.libc_ver()[0]) == ("linux", "glibc")
+        and platform.machine() in ("x86_64", "aarch64")
         and sys.maxsize > 2**32
         and sys.implementation.name == "cpython"
         and not sysconfig.get_config_var("Py_GIL_DISABLED")  # such builds have no stable ABI
@@ -76,7 +77,7 @@ if capture_is_supported():
     setup(
         cmdclass=COMMANDS,
         cffi_modules=["native/build.py:ffibuilder"],
-        options={"bdist_wheel": {"py_limited_api": "cp38"}},
+        options={"bdist_wheel": {"py_limited_api": "cp37"}},
     )
 else:
     setup(cmdclass=COMMANDS)

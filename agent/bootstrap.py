@@ -145,17 +145,14 @@ def _load_agent() -> bool:
     global _is_on
     import_watch.install()
     from .capture.messages import warn
+    from .errors import CAPTURE_NEEDS
 
     try:
         from . import _native  # noqa: F401
         from .capture import hooks  # noqa: F401
     except Exception as error:
         _is_on = False
-        way_out = (
-            "Capture needs x86-64 Linux, and a C and C++ compiler when mxprof is installed"
-            if "_native" in str(error)
-            else "Install mxprof again"
-        )
+        way_out = CAPTURE_NEEDS if "_native" in str(error) else "Install mxprof again"
         instead = "" if withheld_variables else ", so MXNet's own profiler runs instead"
         warn(f"the agent cannot load ({error}){instead}. {way_out}")
     return _is_on

@@ -20,6 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent
 SCRIPTS = ROOT / "tests" / "scripts"
 STARTUP = ROOT / "tests" / "startup"
 TIMEOUT = 240
+# What runs the profiled programs. It may be one that cannot run pytest or the reader.
+PYTHON = os.path.abspath(os.environ.get("PROGRAM_PYTHON") or sys.executable)
 OFF = {"MXNET_PROFILER_AUTOSTART": None}
 
 # For a script that must not go on before the writer has caught up.
@@ -39,11 +41,19 @@ for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
 @functools.lru_cache(maxsize=None)
 def mxnet_distribution():
     """Builds have names of their own, such as mxnet-mkl."""
-    return next(d for d in metadata.distributions() if d.metadata["Name"].startswith("mxnet"))
+    folders = [str(path) for path in Path(PYTHON).parents[1].glob("lib/python*/site-packages")]
+    found = metadata.distributions(path=folders + sys.path)
+    return next(d for d in found if d.metadata["Name"].startswith("mxnet"))
 
 
 def mxnet_release():
     return tuple(int(part) for part in mxnet_distribution().version.split(".")[:2])
+
+
+@functools.lru_cache(maxsize=None)
+def python_release():
+    code = "import sys; print(*sys.version_info[:2])"
+    return tuple(map(int, subprocess.check_output([PYTHON, "-S", "-c", code]).split()))
 
 
 def clean_env(**variables):
@@ -75,7 +85,7 @@ def cache_generated_code():
         "import os, sitecustomize as cache\n"
         "if not os.path.exists(cache.CACHE): import mxnet; cache.save()"
     )
-    run_command(ROOT, [sys.executable, "-c", code], program_env())
+    run_command(ROOT, [PYTHON, "-c", code], program_env())
 
 
 def compile_c(folder, source, *flags):
@@ -210,7 +220,7 @@ def wait_until(condition, what):
 @contextlib.contextmanager
 def running(folder, script, *arguments, **variables):
     """The profiled process, with pipes. It is killed if it outlives the block."""
-    command = [sys.executable, script_in(folder, script).name, *arguments]
+    command = [PYTHON, script_in(folder, script).name, *arguments]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     env = profiled_env(**variables)
     with subprocess.Popen(command, cwd=folder, env=env, text=True, **pipes) as process:
@@ -248,10 +258,10 @@ def run_command(folder, command, env):
     )
 
 
-def profile(folder, script, *arguments, status=0, **variables):
+def profile(folder, script, *arguments, status=0, python=PYTHON, **variables):
     """Run `script` in `folder` with the agent on, and check its status (None accepts any)."""
     path = script_in(folder, script)
-    command = [sys.executable, path.name, *arguments]
+    command = [python, path.name, *arguments]
     run = Run(folder, path, run_command(folder, command, profiled_env(**variables)))
     assert status in (None, run.status), f"status {run.status}\n{run.stderr}"
     return run
@@ -269,7 +279,7 @@ def _run_in_fork(folder, script, arguments, status, server_variables, child_vari
     if key not in _fork_servers:
         home = Path(tempfile.mkdtemp(prefix="mxprof-test-"))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        command, env = [sys.executable, STARTUP / "fork_server.py"], program_env(**server_variables)
+        command, env = [PYTHON, STARTUP / "fork_server.py"], program_env(**server_variables)
         _fork_servers[key] = home, subprocess.Popen(command, cwd=home, env=env, **pipes)
     home, server = _fork_servers[key]
     path = script_in(folder, script)
@@ -312,7 +322,7 @@ def stop_fork_servers():
         shutil.rmtree(home)
 
 
-def mxprof(folder, *arguments, **variables):
+def mxprof(folder, *arguments, python=sys.executable, **variables):
     """Run the mxprof command."""
-    command = [sys.executable, "-m", "mxprof", *arguments]
+    command = [python, "-m", "mxprof", *arguments]
     return run_command(folder, command, program_env(**variables))

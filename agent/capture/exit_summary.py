@@ -87,9 +87,10 @@ def _caveats(
 def _files(output: Output, health: Any, sums: Any) -> Iterator[str]:
     paths = output.paths()
     counts = f"{plural(health.dropped + sums.dropped, 'event')} dropped"
-    if skipped := health.skipped + sums.skipped:
+    skipped, lost_names = health.skipped + sums.skipped, health.lost_names + sums.lost_names
+    if skipped:
         counts += f", {plural(skipped, 'operator')} skipped by the engine"
-    if lost_names := health.lost_names + sums.lost_names:
+    if lost_names:
         counts += f", {plural(lost_names, 'name')} lost"
     if health.truncated:
         counts += ", timeline cut at MXPROF_MAX_SIZE"

@@ -49,9 +49,11 @@ class Run(NamedTuple):
 
     @staticmethod
     def from_environment() -> Run:
-        while not (run := Run.parse(os.environ.get(variables.RUN, ""))):
-            os.environ[variables.RUN] = variables.new_run()
-        return run
+        run = Run.parse(os.environ.get(variables.RUN, ""))
+        if run:
+            return run
+        os.environ[variables.RUN] = variables.new_run()
+        return Run.from_environment()
 
 
 class Identity:
@@ -87,11 +89,10 @@ class Identity:
         launched_as = os.environ.get("DMLC_ROLE")
         if launched_as in ("server", "scheduler"):
             return launched_as
-        process = sys.modules.get("multiprocessing.process")
+        module = sys.modules.get("multiprocessing.process")
+        process = module and module.current_process()
         # A spawned child imports the main module before it takes on its own Process object.
-        if process and (
-            process.parent_process() or hasattr(process.current_process(), "_inheriting")
-        ):
+        if getattr(process, "_parent_pid", None) or hasattr(process, "_inheriting"):
             return "multiprocessing"
         if self.has_profiled_ancestor:
             return "subprocess"

@@ -16,7 +16,7 @@ class Sampler:
             version = ".".join(map(str, sys.version_info[:2]))
             self.missing.append(
                 f"Python is not sampled: mxprof does not know this build of Python {version}. "
-                "Use CPython 3.8 to 3.11 for the times of functions."
+                "Use CPython 3.7 to 3.11 for the times of functions."
             )
 
     def start(self) -> None:

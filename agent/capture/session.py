@@ -54,7 +54,7 @@ def _how_python_ends() -> tuple[int, int]:
     # Test runners and prompts set last_traceback too, for exceptions that they catch.
     if traceback is None or traceback.tb_frame.f_back is not None or hasattr(sys, "ps1"):
         return lib.END_EXIT, -1
-    if sys.last_type is KeyboardInterrupt:
+    if sys.last_type is KeyboardInterrupt and sys.version_info >= (3, 8):
         return lib.END_SIGNAL, 2  # Python ends by sending itself SIGINT
     return lib.END_EXCEPTION, 1
 

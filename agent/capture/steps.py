@@ -23,7 +23,7 @@ class _Thread:
         self.training, self.inference = _Kind(is_main), _Kind(is_main)
         self.forward: Position | None = None  # of a training pass that no step has used yet
         self.model = 0  # the name of the first model in that pass
-        self.last_pass: tuple[Position | None, int] = None, 0  # both, of a step without an update
+        self.last_pass: tuple[Position | None, int] = (None, 0)  # both, of a step with no update
         self.batches = 0
         self.fetch: Position | None = None
         self.unused_batch: tuple[Position, int] | None = None  # its fetch, and its iterator's id

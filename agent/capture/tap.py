@@ -35,7 +35,9 @@ _LATE = "The agent came after MXNet: earlier memory and earlier CustomOps' Pytho
 class Tap:
     def __init__(self, base: ModuleType, config: Config, late: bool) -> None:
         self._base, self._late = base, late
-        self.engine, self._gpu_times = config.engine, config.gpu_times
+        self.engine = config.engine
+        # native/tap/launches.c has its stubs only for x86-64.
+        self._gpu_times = config.gpu_times and os.uname().machine == "x86_64"
         self._hooked = 0
 
     def attach(self, on_refusal: Callable[[], None]) -> None:
@@ -63,8 +65,8 @@ class Tap:
             self._hooked = lib.mxp_tap(fields, wanted, pointer_to(self._refused))
         if self.engine == "tap" and not self._hooked & lib.HOOK_ENGINE:
             self._fall_back()
-        elif self._hooked & lib.HOOK_NODES and (freer := lib.mxp_array_freer()):
-            free = library._FuncPtr(int(ffi.cast("uintptr_t", freer)))
+        elif self._hooked & lib.HOOK_NODES and lib.mxp_array_freer():
+            free = library._FuncPtr(int(ffi.cast("uintptr_t", lib.mxp_array_freer())))
             free.__name__ = "MXNDArrayFree"
             library.MXNDArrayFree = free
 

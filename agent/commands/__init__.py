@@ -15,7 +15,7 @@ import traceback
 from typing import NoReturn, Sequence
 
 from .. import __version__
-from ..errors import UserError
+from ..errors import UserError, require_reading_python
 from ..reports.escape import printable
 
 __all__ = ["UserError", "add_format_option", "fail", "main", "positive_integer", "warn"]
@@ -99,6 +99,8 @@ def _run(arguments: list[str]) -> int:
     for name, purpose in COMMANDS.items():
         command = commands.add_parser(name, help=purpose)
         if arguments[:1] == [name]:
+            if name != "doctor":
+                require_reading_python(f"`mxprof {name}`")
             module = importlib.import_module(f"{__name__}.{name}")
             command.description = module.__doc__
             module.add_arguments(command)

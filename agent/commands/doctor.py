@@ -16,9 +16,9 @@ from typing import Any, Iterator, NamedTuple
 
 from .. import __version__, variables
 from ..capture import config
+from ..errors import CAPTURE_NEEDS, PYTHON_CAN_READ
 from ..launch import profiled_environment
-from ..reports import markdown, terminal
-from ..reports.table import Cell, Row, Section
+from ..reports.escape import printable
 from . import EXIT_UNUSABLE, add_format_option
 
 _TIMEOUT_SECONDS = 120
@@ -41,12 +41,22 @@ def run(args: argparse.Namespace) -> int:
     is_healthy = all(check.status != "problem" for check in checks)
     if args.format == "json":
         print(json.dumps({"ok": is_healthy, "checks": [c._asdict() for c in checks]}, indent=2))
-    else:
-        rows = [Row([Cell(part) for part in check]) for check in checks]
-        section = Section("checks", "Checks", "", ["Check", "Status", "Detail"], "Status", rows)
-        style = markdown if args.format == "markdown" else terminal
-        print(style.table_text(section, _CELL_CHARACTERS))
+    elif PYTHON_CAN_READ:
+        print(_table(checks, args.format))
+    else:  # the tables are part of the reader
+        for check in checks:
+            print(printable(f"- {check.name} ({check.status}): {check.detail}"))
     return 0 if is_healthy else EXIT_UNUSABLE
+
+
+def _table(checks: list[Check], style: str) -> str:
+    from ..reports import markdown, terminal
+    from ..reports.table import Cell, Row, Section
+
+    rows = [Row([Cell(part) for part in check]) for check in checks]
+    section = Section("checks", "Checks", "", ["Check", "Status", "Detail"], "Status", rows)
+    table_text = markdown.table_text if style == "markdown" else terminal.table_text
+    return table_text(section, _CELL_CHARACTERS)
 
 
 def _checks() -> Iterator[Check]:
@@ -55,8 +65,7 @@ def _checks() -> Iterator[Check]:
     if importlib.util.find_spec("mxprof._native"):
         yield Check("native core", "ok", "built")
     else:
-        advice = "Capture needs x86-64 Linux, and a C and C++ compiler when mxprof is installed"
-        yield Check("native core", "problem", f"not built, so only reading works. {advice}")
+        yield Check("native core", "problem", f"not built, so only reading works. {CAPTURE_NEEDS}")
     yield from _variables()
     seen = _run_probe()
     if "crash" in seen:
@@ -113,7 +122,7 @@ def _run_probe() -> dict[str, Any]:
 
 def _start_up_hook(started: bool) -> Check:
     folders = [*site.getsitepackages(), site.getusersitepackages()]
-    files = [path for at in folders if os.path.isfile(path := os.path.join(at, "mxprof.pth"))]
+    files = list(filter(os.path.isfile, (os.path.join(at, "mxprof.pth") for at in folders)))
     if started:
         place = files[0] if files else "through sitecustomize"
         return Check("start-up hook", "ok", f"installed ({place}), and it runs")
@@ -126,6 +135,8 @@ def _start_up_hook(started: bool) -> Check:
 def _import_advice(seen: dict[str, Any]) -> str:
     if "No module named 'mxnet'" in seen["import_error"]:
         return 'Run: pip install mxnet==1.9.1 "numpy<1.24"'
+    if re.search(r"lib(armpl|amath|astring)", seen["import_error"]):
+        return "Install Arm Performance Libraries, and put their folder on LD_LIBRARY_PATH"
     if [int(part) for part in re.findall(r"\d+", seen["numpy"] or "0")[:2]] >= [1, 24]:
         return f"MXNet does not import with NumPy {seen['numpy']}. {_PIN_NUMPY}"
     return "Mend MXNet's install, until `python -c 'import mxnet'` works"

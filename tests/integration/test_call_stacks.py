@@ -96,11 +96,11 @@ def test_stacks_can_be_switched_off_and_lines_stay(tmp_path):
 def test_a_stack_holds_names_but_no_source_text_or_value(tmp_path):
     script = """
         from mxnet import nd
-        def größe_日本(password="hunter2"):
+        source = '''def größe_日本(password="hunter2"):
             "A secret docstring"
             nd.ones(3)  # a secret comment
-        code = größe_日本.__code__
-        größe_日本.__code__ = code.replace(co_filename='/we"ird\\n;\\udcff.py')
+        '''
+        exec(compile(source, '/we"ird\\n;\\udcff.py', "exec"))
         größe_日本()
     """
     run = forked(tmp_path, script)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import mxprof
+from harness import PYTHON, mxprof
 
 
 def checks(done):
@@ -13,7 +13,7 @@ def checks(done):
 
 @pytest.mark.core
 def test_every_hook_attaches(tmp_path):
-    done = mxprof(tmp_path, "doctor", "--format", "json", MXNET_PROFILER_AUTOSTART=1)
+    done = mxprof(tmp_path, "doctor", "--format", "json", python=PYTHON, MXNET_PROFILER_AUTOSTART=1)
     assert done.returncode == 0, done.stdout
     found = checks(done)
     found["native hooks"]["detail"] = found["native hooks"]["detail"].split(", ")

@@ -4,11 +4,20 @@ import errno
 import json
 import os
 import socket
-import sys
 
 import pytest
 
-from harness import AWAIT_TRACE, Trace, attached, forked, mxprof, profile, profiled_env, run_command
+from harness import (
+    AWAIT_TRACE,
+    PYTHON,
+    Trace,
+    attached,
+    forked,
+    mxprof,
+    profile,
+    profiled_env,
+    run_command,
+)
 
 ADD = """
 import os, sys, time
@@ -42,7 +51,7 @@ def test_unwritable_paths(tmp_path):
 
 def test_a_run_that_starts_in_a_removed_folder_writes_nothing_elsewhere(tmp_path):
     from_root = str(tmp_path / "trace.json").lstrip("/")
-    shell = f'mkdir gone; cd gone; rmdir ../gone; {sys.executable} -c "import mxnet"'
+    shell = f'mkdir gone; cd gone; rmdir ../gone; {PYTHON} -c "import mxnet"'
     done = run_command(tmp_path, ["sh", "-ec", shell], profiled_env(MXPROF_OUTPUT=from_root))
     assert done.returncode == 0 and "has been removed" in done.stderr and "no trace" in done.stderr
     assert not list(tmp_path.iterdir())

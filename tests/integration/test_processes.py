@@ -4,11 +4,10 @@ import collections
 import json
 import os
 import signal
-import sys
 
 import pytest
 
-from harness import Trace, attached, mxprof, profile, running, wait_until
+from harness import PYTHON, Trace, attached, mxprof, profile, running, wait_until
 
 
 def counts_by_role(trace, *names):
@@ -148,7 +147,7 @@ def test_two_runs_at_once_lose_nothing_of_each_other(tmp_path):
 
 
 def test_run_makes_a_shell_script_one_run(tmp_path):
-    python = f"{sys.executable} -c '{WORKER}'"
+    python = f"{PYTHON} -c '{WORKER}'"
     shell = f"{python} exp; mkdir deep; cd deep; {python} sqrt; exit 9"
     done = mxprof(tmp_path, "run", "-o", "out/all.json.gz", "--quiet", "--", "sh", "-c", shell)
     assert (done.returncode, done.stdout, done.stderr) == (9, "", "")

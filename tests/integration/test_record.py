@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from harness import (
+    PYTHON,
     TIMEOUT,
     Trace,
     clean_env,
@@ -64,7 +65,7 @@ class Job:
 
 @contextlib.contextmanager
 def started(folder, *launcher, **variables):
-    command = [*launcher, sys.executable, script_in(folder, "obedient_job.py").name]
+    command = [*launcher, PYTHON, script_in(folder, "obedient_job.py").name]
     env = profiled_env(**variables)
     with subprocess.Popen(command, cwd=folder, env=env, text=True, **PIPES) as process:
         try:

@@ -1,12 +1,12 @@
 """The variables that switch the agent on and off, and the built-in profiler with it."""
 
 import json
-import sys
 
 import pytest
 
 from harness import (
     OFF,
+    PYTHON,
     compile_c,
     forked,
     profile,
@@ -33,7 +33,8 @@ python = [sys.executable, "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1]).MX
 print(
     os.system(" ".join(tool)),
     subprocess.call(tool, env=dict(os.environ, MORE="1")),
-    os.waitpid(os.posix_spawn(tool[0], tool, os.environ), 0)[1],
+    os.waitpid(os.posix_spawn(tool[0], tool, os.environ), 0)[1]
+    if sys.version_info >= (3, 8) else os.spawnve(os.P_WAIT, tool[0], tool, os.environ),
     subprocess.call([*python, tool[1]]),
 )
 """
@@ -106,7 +107,7 @@ def test_without_mxnet_a_process_gains_a_run_id_and_nothing_else(tmp_path):
         "print(json.dumps([[*os.environ], [*sys.modules], os.listdir('/proc/self/task')]))"
     )
     (on_env, on_modules, threads), (off_env, off_modules, _) = (
-        json.loads(run_command(tmp_path, [sys.executable, "-c", code], env).stdout)
+        json.loads(run_command(tmp_path, [PYTHON, "-c", code], env).stdout)
         for env in (profiled_env(), program_env())
     )
     assert set(on_env) - set(off_env) == {"MXNET_PROFILER_AUTOSTART", "MXPROF_RUN"}

@@ -47,13 +47,16 @@ class Environment:
     """A fresh virtual environment, and a folder to work in.
 
     It borrows the pip of another interpreter, since installing one takes longer than the test.
+    Without a `pip_owner` it gets its own.
     """
 
     def __init__(self, root, python, pip_owner):
         self.prefix, self.folder = root / "venv", root / "work"
         self.folder.mkdir()
-        succeed(root, python, "-m", "venv", "--without-pip", self.prefix)
-        self.pip_command = [pip_owner, "-m", "pip", "--python", self.prefix / "bin" / "python"]
+        succeed(root, python, "-m", "venv", *["--without-pip"] * bool(pip_owner), self.prefix)
+        own = self.prefix / "bin" / "python"
+        borrowed = [pip_owner, "-m", "pip", "--python", own]
+        self.pip_command = borrowed if pip_owner else [own, "-m", "pip"]
         (self.site_packages,) = self.prefix.glob("lib/python*/site-packages")
 
     def run(self, program, *arguments, **variables):
@@ -103,9 +106,19 @@ def new_environment(tmp_path_factory):
             assert Path(python).exists(), f"{python} is missing: install it"
             return Environment(root, python, pip_owner=sys.executable)
         interpreter = find_python(python)
-        return Environment(root, interpreter, pip_owner=interpreter)
+        # The pip of 3.7 cannot install in another environment.
+        return Environment(root, interpreter, pip_owner=python != "3.7" and interpreter)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def quick_compiler(tmp_path_factory):
+    """Variables with which the core builds in a third of the time. The wheel is built without."""
+    compiler = tmp_path_factory.mktemp("compiler") / "cc"
+    compiler.write_text(f'#!/bin/sh\nexec {shutil.which("cc")} "$@" -O0 -g0\n')
+    compiler.chmod(0o755)
+    return {"CC": compiler}
 
 
 @pytest.fixture(scope="session")

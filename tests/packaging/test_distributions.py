@@ -8,8 +8,8 @@ def files_under(folder):
     return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_one_wheel_serves_every_python_from_3_8(wheel):
-    assert wheel.name.endswith("-cp38-abi3-linux_x86_64.whl")
+def test_one_wheel_serves_every_python_from_3_7(wheel):
+    assert wheel.name.endswith("-cp37-abi3-linux_x86_64.whl")
 
 
 def test_the_wheel_holds_the_whole_agent_and_nothing_else(wheel, repository):
@@ -30,3 +30,4 @@ def test_the_sdist_holds_sources_tests_and_docs(sdist, repository):
         names = {name.partition("/")[2] for name in archive.getnames()}
     for folder in ("agent", "native", "sitecustomize", "tests", "docs"):
         assert {f"{folder}/{name}" for name in files_under(repository / folder)} <= names
+    assert {path.name for path in repository.glob("*.md")} <= names

@@ -25,28 +25,28 @@ def check_uninstall(environment):
     assert (after.stdout, after.stderr) == ("fine\n", "")
 
 
-def test_sdist(new_environment, sdist):
-    environment = new_environment()
-    environment.install("--no-cache-dir", sdist)
+def test_sdist_on_the_oldest_python(new_environment, sdist, quick_compiler):
+    """The newer one that runs these tests has built the wheel from it."""
+    environment = new_environment("3.7")
+    environment.install("--no-cache-dir", sdist, **quick_compiler)
     environment.add_mxnet()
     environment.check_main_job()
     check_uninstall(environment)
 
 
 def test_git_url_on_the_oldest_python_with_the_oldest_dependencies(
-    new_environment, repository, check_commands
+    new_environment, repository, quick_compiler
 ):
-    environment = new_environment("3.8")
-    environment.install(f"git+{repository.as_uri()}", *lowest_requirements())
+    environment = new_environment("3.7")
+    environment.install(f"git+{repository.as_uri()}", *lowest_requirements(), **quick_compiler)
     environment.add_mxnet()
     environment.check_main_job()
-    check_commands(environment)
     check_uninstall(environment)
 
 
-def test_editable(new_environment, new_checkout):
+def test_editable(new_environment, new_checkout, quick_compiler):
     environment, checkout = new_environment(), new_checkout()
-    environment.install("--editable", checkout)
+    environment.install("--editable", checkout, **quick_compiler)
     environment.add_mxnet()
     environment.check_main_job()
     where = environment.run("python", "-c", "import mxprof; print(mxprof.__file__)")
@@ -68,7 +68,7 @@ def test_wheel_beside_debians_sitecustomize(new_environment, wheel):
 @pytest.mark.parametrize("version", ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13"])
 def test_the_wheel_and_its_commands_on_each_python(new_environment, wheel, check_commands, version):
     environment = new_environment(version)
-    environment.install(wheel)
+    environment.install(wheel, *(lowest_requirements() if version == "3.8" else ()))
     started = environment.run("python", "-c", "import mxprof._native", MXNET_PROFILER_AUTOSTART="1")
     assert started.stderr == ""
     check_commands(environment)

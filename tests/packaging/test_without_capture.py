@@ -40,7 +40,7 @@ def test_without_a_compiler(new_environment, sdist, check_commands):
 def test_with_a_c_compiler_but_none_for_cpp(tmp_path, new_checkout):
     compiler = tmp_path / "c-only"
     refuse_cpp = 'case "$*" in *.cc*|*.cpp*) echo "cannot execute cc1plus" >&2; exit 1;; esac'
-    compiler.write_text(f'#!/bin/sh\n{refuse_cpp}\nexec {shutil.which("cc")} "$@" -O0\n')
+    compiler.write_text(f'#!/bin/sh\n{refuse_cpp}\nexec {shutil.which("cc")} "$@" -O0 -g0\n')
     compiler.chmod(0o755)
     build_wheel(tmp_path, new_checkout(), CC=compiler, CXX=tmp_path / "absent")
 

@@ -22,9 +22,10 @@ import cloudpickle
 import mxnet as mx
 import numpy
 
+CAN_ASK = sys.version_info >= (3, 8)  # 3.7 refuses isinstance with typing's protocols
 PROTOCOLS = [
     *(getattr(collections.abc, name) for name in collections.abc.__all__),
-    *(getattr(typing, name) for name in dir(typing) if name.startswith("Supports")),
+    *(getattr(typing, name) for name in dir(typing) if name.startswith("Supports") and CAN_ASK),
     os.PathLike,
     contextlib.AbstractContextManager,
     contextlib.AbstractAsyncContextManager,

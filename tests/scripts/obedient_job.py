@@ -58,7 +58,10 @@ def start_program():
 def await_window():
     from mxprof.capture.native import lib
 
-    while not (task := lib.mxp_task_begin(lib.CAT_TASK, 0, 0)):
+    while True:
+        task = lib.mxp_task_begin(lib.CAT_TASK, 0, 0)
+        if task:
+            break
         time.sleep(0.01)
     lib.mxp_task_end(task)
 

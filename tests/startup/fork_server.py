@@ -16,9 +16,10 @@ import mxnet  # noqa: F401
 
 gc.freeze()  # or each child would copy the whole heap as it exits
 
-while request := sys.stdin.readline():
+for request in iter(sys.stdin.readline, ""):
     child = os.fork()
     if not child:
+        folder, seconds, sys.argv, variables = json.loads(request)
         break
     status = os.waitpid(child, 0)[1]
     code = os.WEXITSTATUS(status) if os.WIFEXITED(status) else -os.WTERMSIG(status)
@@ -26,7 +27,6 @@ while request := sys.stdin.readline():
 else:
     sys.exit()
 
-folder, seconds, sys.argv, variables = json.loads(request)
 signal.alarm(seconds)
 for number, name in enumerate([os.devnull, "stdout", "stderr"]):
     with open(name, "w" if number else "r") as file:

@@ -16,6 +16,10 @@ GENERATORS = {
 }
 PLACEHOLDER = 2**64
 CACHE = os.path.join(sys.prefix, f"mxnet-generated.{sys.implementation.cache_tag}.marshal")
+CODE_OF_3_7 = (
+    *("argcount", "kwonlyargcount", "nlocals", "stacksize", "flags", "code", "consts", "names"),
+    *("varnames", "filename", "name", "firstlineno", "lnotab", "freevars", "cellvars"),
+)
 compiled = {}
 
 
@@ -32,7 +36,10 @@ def with_handle(code, handle):
             constants[index] = handle
         elif type(value) is type(code):
             constants[index] = with_handle(value, handle)
-    return code.replace(co_consts=tuple(constants))
+    if hasattr(code, "replace"):
+        return code.replace(co_consts=tuple(constants))
+    parts = {name: getattr(code, f"co_{name}") for name in CODE_OF_3_7}
+    return type(code)(*{**parts, "consts": tuple(constants)}.values())
 
 
 def compile_once(source, call):

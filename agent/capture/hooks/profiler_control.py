@@ -84,7 +84,8 @@ class _Control:
         if settings.get("profile_process") == "server":
             return None
         for key, value in settings.items():
-            if problem := _problem(key, value):
+            problem = _problem(key, value)
+            if problem:
                 return self._session.base.MXNetError(problem)
         with guarded("apply set_config"):
             self.configure(settings)
