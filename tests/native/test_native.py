@@ -7,6 +7,7 @@ import functools
 import json
 import runpy
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -67,6 +68,13 @@ def test_rings_under_many_threads(run_program):
     assert run_program("rings_stress").stdout == "720000 records\n"
 
 
+def test_rings_lose_nothing_where_pages_are_large(compiled, tmp_path):
+    wrapping = "-Wl,--wrap=mmap,--wrap=madvise,--wrap=getpagesize"
+    inputs = [HERE / "rings_stress.c", HERE / "large_pages.c", *compiled(ADDRESS).glob("*.o")]
+    succeed(tmp_path, ["cc", ADDRESS, *FLAGS, wrapping, *inputs, "-ldl", "-pthread", "-o", "test"])
+    assert succeed(tmp_path, ["setarch", "-R", "./test"]).stdout == "720000 records\n"
+
+
 def test_the_writer_loses_nothing_while_files_change(run_program, tmp_path):
     files = [tmp_path / f"{number}.json" for number in range(5)]
     run_program("writer_stress", "orderly", *files)
@@ -88,6 +96,10 @@ def test_the_listener_serves_a_window_while_the_program_pauses_and_resumes(run_p
 def test_a_full_batch_is_written_without_waiting_for_the_timer(run_program, tmp_path):
     run_program("full_batches", tmp_path / "trace.json")
     assert Trace(tmp_path / "trace.json").counts() == {"_plus_scalar": 8000}
+
+
+def test_a_signal_that_comes_while_a_library_loads_still_kills(run_program):
+    assert run_program("signal_while_loading").stdout == f"killed by {signal.SIGTERM:d}\n"
 
 
 def test_an_idle_process_shows_life_often_at_first_and_takes_little_room(run_program):
