@@ -26,6 +26,8 @@ def test_every_hook_answers_as_its_original_does(tmp_path, wrapt):
         for question, answer in answers.items()
         if answer != off[place][question]
     ]
+    if python_release() == (3, 7):  # its pickler refuses both, but at different places
+        differences.remove(("decorator", "cloudpickle", "PicklingError", "ValueError"))
     assert not differences, "\n".join(map(str, differences))
     assert not run.warnings
 

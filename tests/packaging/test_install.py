@@ -25,23 +25,16 @@ def check_uninstall(environment):
     assert (after.stdout, after.stderr) == ("fine\n", "")
 
 
-def test_sdist_on_the_oldest_python(new_environment, sdist, quick_compiler):
-    """The newer one that runs these tests has built the wheel from it."""
-    environment = new_environment("3.7")
-    environment.install("--no-cache-dir", sdist, **quick_compiler)
-    environment.add_mxnet()
-    environment.check_main_job()
-    check_uninstall(environment)
-
-
-def test_git_url_on_the_oldest_python_with_the_oldest_dependencies(
-    new_environment, repository, quick_compiler
+def test_sdist_and_git_url_on_the_oldest_python_with_the_oldest_dependencies(
+    new_environment, sdist, repository, quick_compiler
 ):
+    """The Python that runs these tests has built the wheel from the sdist too."""
     environment = new_environment("3.7")
-    environment.install(f"git+{repository.as_uri()}", *lowest_requirements(), **quick_compiler)
     environment.add_mxnet()
-    environment.check_main_job()
-    check_uninstall(environment)
+    for source in (sdist, f"git+{repository.as_uri()}"):
+        environment.install("--no-cache-dir", source, *lowest_requirements(), **quick_compiler)
+        environment.check_main_job()
+        check_uninstall(environment)
 
 
 def test_editable(new_environment, new_checkout, quick_compiler):

@@ -11,8 +11,9 @@ from mxnet import autograd, gluon, nd
 
 
 def end_part():
+    zero = nd.zeros(1)
     nd.waitall()
-    nd.arctanh(nd.zeros(1))
+    nd.arctanh(zero)
     nd.waitall()
 
 
