@@ -7,7 +7,7 @@ import itertools
 from typing import TYPE_CHECKING, Callable
 
 from ..trace import kinds
-from ..trace.events import Cause
+from ..trace.events import WaitCause
 from ..trace.kinds import Kind
 from .periods import Period, Periods, union
 from .span_table import SpanTable
@@ -75,8 +75,7 @@ class GpuWork:
 
     @functools.cached_property
     def preparations(self) -> Periods:
-        sites, rows = self._process.sites, SpanTable(self._process.others).rows()
-        return Periods((at, at + us) for at, us, _, n in rows if sites[n].kind is Kind.PREPARATION)
+        return Periods(period for _, period in self._process.other_spans(Kind.PREPARATION))
 
     @functools.cached_property
     def computing(self) -> Periods:
@@ -90,10 +89,8 @@ class GpuWork:
     def backlog(self) -> Periods:
         """When kernels or traffic were queued or running."""
         table = SpanTable(self._process.operators)
-        chosen = map({site.number for site in self._device_sites}.__contains__, table.sites)
-        return union(
-            itertools.compress(zip(self._process.queue_times(table), table.ends()), chosen)
-        )
+        numbers = {site.number for site in self._device_sites}
+        return union(table.at_sites(numbers, zip(self._process.queue_times(table), table.ends())))
 
     def awaited(self, thread: int) -> Periods:
         """When the GPUs were busy with work that the thread then had to wait for.
@@ -116,7 +113,7 @@ class GpuWork:
                 found.append((backlog.start_around(first), last))
         return found
 
-    def _is_of_device(self, cause: Cause) -> bool:
+    def _is_of_device(self, cause: WaitCause) -> bool:
         return (cause.name, cause.src) in self._device_causes or cause.name in kinds.PREPARATIONS
 
     @functools.cached_property

@@ -9,7 +9,7 @@ import math
 from array import array
 from typing import Any, Iterable, Sequence, Tuple
 
-from .drawing import Drawing, LoopLines
+from .batch_draws import DrawFinder, LoopLines
 from .entries import find_entries
 from .loop_samples import LoopSamples
 from .pace import Queued, engine_pace
@@ -17,7 +17,7 @@ from .periods import Periods, union
 from .run import ProcessRun
 from .span_table import SpanTable
 from .thread_steps import INFERENCE, Entry, LoopKey, ThreadSteps, loop_lines
-from .turns import Pattern, ThreadTurns
+from .turns import Pattern, ThreadTurns, Turn
 
 # A loop serves requests where its thread sleeps between turns for this share of its time.
 ASLEEP_SHARE = 0.05
@@ -43,7 +43,7 @@ class Loop:
         self.since, self.until = array("d"), array("d")
         self.starts, self.finishes, self.durations = array("d"), array("d"), array("d")
         self.entry_count = 0
-        self.drawing: Drawing | None = None  # where the trace has stacks
+        self.draw_finder: DrawFinder | None = None  # where the trace has stacks
         self.has_warm_up = self.is_serving = False
         self.finished_before = math.inf  # the engine never ran iterations that were queued later
 
@@ -78,9 +78,20 @@ class Loop:
         part = copy.copy(self)
         for name in _COLUMNS:
             column: array[Any] = getattr(self, name)
-            setattr(part, name, array(column.typecode, map(column.__getitem__, rows)))
+            if isinstance(rows, range):
+                setattr(part, name, column[rows.start : rows.stop : rows.step])
+            else:
+                setattr(part, name, array(column.typecode, map(column.__getitem__, rows)))
         part.has_warm_up = self.has_warm_up and 0 in rows[:1]
         return part
+
+
+def queueing_periods(loops: Iterable[Loop]) -> Periods:
+    return union(*(zip(loop.since, loop.until) for loop in loops))
+
+
+def clock_periods(loops: Iterable[Loop]) -> Periods:
+    return union(*(zip(loop.starts, loop.finishes) for loop in loops))
 
 
 _Placed = Tuple[Loop, slice, bool]  # an entry's rows, and whether it follows a pause
@@ -105,7 +116,7 @@ def find_loops(process: ProcessRun, known: Iterable[Loop] = ()) -> list[Loop]:
         loop.starts, loop.finishes = loop.since[:], loop.until[:]
         loop.is_serving = loop.kind == INFERENCE and _is_serving(loop, *sleeps[key])
         if process.stacks.exist:
-            _add_drawing(process, key, loop)
+            _add_draw_finder(process, key, loop)
     _follow_engine(process, placed)
     ordered = sorted(map(_in_order, loops.values()), key=lambda loop: loop.since[0])
     _find_warm_ups(process, ordered)
@@ -132,17 +143,15 @@ def _add_entry(loop: Loop, thread: int, steps: ThreadSteps, entry: Entry) -> Non
     loop.threads.extend(itertools.repeat(thread, entry.size))
 
 
-def _add_turns(
-    loop: Loop, turns: Iterable[tuple[float, float, float]], sleeps: list[float]
-) -> float:
+def _add_turns(loop: Loop, turns: Iterable[Turn], sleeps: list[float]) -> float:
     """`sleeps` counts the turns after a sleep, and sums the sleeps and the gaps between turns."""
     before = None
     for begin, end, asleep in turns:
         since = min(begin, end) if before is None else before
-        before = max(end, since)
+        before = end if end > since else since
         loop.since.append(since)
         loop.until.append(before)
-        loop.durations.append(max(end - begin, 0.0))
+        loop.durations.append(end - begin if end > begin else 0.0)
         sleeps[2] += begin - since
         if asleep and begin > since:
             sleeps[0] += 1
@@ -158,18 +167,18 @@ def _is_serving(loop: Loop, sleep_count: float, asleep: float, between: float) -
     return is_usual and asleep > ASLEEP_SHARE * (between + sum(loop.durations))
 
 
-def _add_drawing(process: ProcessRun, key: LoopKey, loop: Loop) -> None:
+def _add_draw_finder(process: ProcessRun, key: LoopKey, loop: Loop) -> None:
     body = loop_lines(key.loop)
     if not body:
         return
     lines = LoopLines(*body, process.sites[loop.steps[0]].args.is_for)
     periods = loop.periods_by_thread(loop.since, loop.until)
-    stretches = [(thread, period) for thread, own in periods.items() for period in own]
-    loop.drawing = Drawing(process, lines, loop.kind != INFERENCE, stretches)
+    thread_periods = [(thread, period) for thread, own in periods.items() for period in own]
+    loop.draw_finder = DrawFinder(process, lines, loop.kind != INFERENCE, thread_periods)
     if loop.is_serving and len(periods) == 1:
-        loop.is_serving = not LoopSamples(process, loop.drawing, periods).sleeps_for_loader()
+        loop.is_serving = not LoopSamples(process, loop.draw_finder, periods).sleeps_for_loader()
     if loop.is_serving:  # what it draws are requests
-        loop.drawing = None
+        loop.draw_finder = None
 
 
 def _follow_engine(process: ProcessRun, placed: dict[int, list[_Placed]]) -> None:

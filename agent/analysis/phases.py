@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 import functools
 import heapq
-import itertools
 import math
 from typing import Iterable, Iterator
 
@@ -17,8 +16,8 @@ from msgspec import Struct
 
 from .breakdown import add_up
 from .cut_turns import steps_in_iteration, whole_turns, without_cut_turns
-from .history import stretches_by_loop
-from .loops import Loop, find_loops
+from .history import history_by_loop
+from .loops import Loop, find_loops, queueing_periods
 from .periods import Period, Periods, union
 from .results import Steps
 from .run import ProcessRun
@@ -92,6 +91,9 @@ class Phases:
             phases += (phase for phase in one_off if window.chooses(phase.kind, phase.src))
         return sorted(phases, key=lambda phase: -phase.wall)
 
+    def has_any(self, window: Window) -> bool:
+        return bool(self.loops_in(window) or self.within(window))
+
     def selection(self, window: Window) -> Selection:
         started = Periods([window.period(self._run_start)]) if window.time else None
         queued = None
@@ -103,7 +105,7 @@ class Phases:
             before = Periods([(-math.inf, self.startup_end)])
             queued = queued & before if window.phase == STARTUP else queued - before
             if window.src and window.phase == OTHER:
-                queued &= union(period for p in self.within(window) for period in p.periods)
+                queued &= union(*(phase.periods for phase in self.within(window)))
         return Selection(self.process, queued, started)
 
     def loop_phases(self, loops: list[Loop]) -> Iterator[Phase]:
@@ -123,7 +125,7 @@ class Phases:
 
     @functools.cached_property
     def _looping(self) -> Periods:
-        return union(itertools.chain(*self._loop_periods))
+        return union(*self._loop_periods)
 
     @functools.cached_property
     def working(self) -> Periods:
@@ -131,7 +133,7 @@ class Phases:
 
     @functools.cached_property
     def startup_end(self) -> float:
-        later = stretches_by_loop(self.process.process).values()
+        later = history_by_loop(self.process.process).values()
         loops_later = any(sum(sums.count for _, sums in own) > 1 for own in later)
         first = self._looping or (Periods() if loops_later else self.working)
         pauses = (pause.start for pause in self.process.process.pauses)
@@ -203,7 +205,7 @@ def loop_periods(loops: list[Loop], process: ProcessRun) -> list[Periods]:
             waits[place] += process.recorded.between(until, start)
         if end > until:
             until, was_serving = end, loops[place].is_serving
-    return [union([*periods, *more]) for periods, more in zip(own, waits)]
+    return [union(periods, more) for periods, more in zip(own, waits)]
 
 
 def _shares_of_time(periods: list[Periods]) -> list[float]:
@@ -227,12 +229,8 @@ def _shares_of_time(periods: list[Periods]) -> list[float]:
     return walls
 
 
-def queueing_periods(loops: list[Loop]) -> Periods:
-    return union(period for loop in loops for period in zip(loop.since, loop.until))
-
-
 def _main_line(evidence: Evidence) -> str | None:
-    """That of most time in calls, or the one before a longer stretch of plain Python."""
+    """That of most time in calls, or the one before a longer period of plain Python."""
     lines = evidence.time_by_line()
     for (before, after), tally in evidence.gaps.items():
         lines[after and (before or after)] += tally.us  # after the last call, the program ends

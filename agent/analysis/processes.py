@@ -10,17 +10,17 @@ from typing import Iterator
 
 from ..trace import SpanSum
 from ..trace.events import UNKNOWN_END
-from ..trace.kinds import Kind
+from ..trace.kinds import Category, Kind
 from ..units import duration
+from .batch_draws import Draw
 from .breakdown import add_up, verdict
 from .curve import Curve
 from .devices import device_uses
 from .distribution import quantiles
-from .drawing import Draw
 from .late_window import LateWindow
-from .periods import Periods
+from .periods import Periods, union
 from .phases import Phase, Phases
-from .reported import Reported, main_loop, to_the_end
+from .reported import ReportedPhase, main_loop, to_the_end
 from .results import (
     Breakdown,
     DeviceUse,
@@ -50,7 +50,6 @@ _MAX_PERIODS = 200
 _UNLIKE = 0.3
 # Where detail shows no call for this long, the program had stopped making them.
 _QUIET_US = 1e6
-_CALLS = ("dispatch", "blocking", "data", "kvstore")
 
 
 class ProcessAnalysis:
@@ -68,9 +67,10 @@ class ProcessAnalysis:
         late: LateWindow | None = None,
     ) -> None:
         self.whole, self.process, self.late = whole, whole.process, late
+        self.excerpts = None if late is None else late.whole.excerpts
         self.phases = whole.within(window if late is None else late.window)
         self.main, self.timing = whole.headline(self.phases, window)
-        self.reported = list(map(Reported.of, self.phases))
+        self.reported = list(map(ReportedPhase.of, self.phases))
         self.reported_main = next((own for own in self.reported if own.detail is self.main), None)
         self.time, self.steps = self.timing.time, self.timing.steps
         if late is not None:
@@ -104,16 +104,20 @@ class ProcessAnalysis:
             if steps and not steps.estimated:
                 steps.count += count
 
-    def seen_in(self, phase: Reported) -> tuple[ProcessRun, Phase] | None:
+    @property
+    def periods(self) -> Periods:
+        return union(*(phase.periods for phase in self.reported))
+
+    def seen_in(self, phase: ReportedPhase) -> tuple[ProcessRun, Phase] | None:
         """Where it can be searched: in the timeline, unless the excerpts tell more."""
         late, own, place = self.late, phase.detail, (phase.kind, phase.src, phase.key)
-        if late is not None and late.late.excerpts and (phase.key or phase.src):
+        if late is not None and self.excerpts and (phase.key or phase.src):
             alike = (
                 p for p in late.all_in_excerpts if (p.kind, p.src, p.loop and p.loop.key) == place
             )
             later = next(alike, None)
             if later and (not own or _tells_more(later, own, phase.time)):
-                return late.late.excerpts.process, later
+                return self.excerpts.process, later
         return (self.process, own) if own else None
 
     def timed(self, phase: Phase) -> tuple[Timing, Periods]:
@@ -126,9 +130,8 @@ class ProcessAnalysis:
         seen = self.seen_in(self.reported_main) if self.reported_main else None
         if not seen:
             return {}
-        excerpts = self.late.late.excerpts if self.late is not None else None
-        timer = excerpts.timer if excerpts and seen[0].is_excerpts else self.whole.timer
-        return device_uses(timer, seen[1], self.timed(seen[1])[1])
+        phases = self.excerpts if self.excerpts and seen[0].is_excerpts else self.whole
+        return device_uses(phases.timer, seen[1], self.timed(seen[1])[1])
 
     def draws(self) -> Iterator[tuple[Draw, float]]:
         """The time in loaders that are not MXNet's. No totals have it, so detail stands for all."""
@@ -172,7 +175,7 @@ class ProcessAnalysis:
             else 1,
         )
 
-    def phase_row(self, phase: Reported, run_start: float) -> PhaseRow:
+    def phase_row(self, phase: ReportedPhase, run_start: float) -> PhaseRow:
         steps, periods = phase.steps or Steps(), list(phase.periods)
         if len(periods) > _MAX_PERIODS:  # neighbours become one, with their summed length
             size = -(-len(periods) // _MAX_PERIODS)
@@ -190,7 +193,7 @@ class ProcessAnalysis:
             periods_ms=[(ms(start - run_start), ms(end - run_start)) for start, end in periods],
         )
 
-    def _startup_rows(self, phase: Reported) -> list[StartupRow]:
+    def _startup_rows(self, phase: ReportedPhase) -> list[StartupRow]:
         rows = startup_rows(self.whole, phase.detail) if phase.detail else []
         if self.late is not None:
             rows = with_late_parts(rows, phase.wall, self.late.pieces)
@@ -264,7 +267,7 @@ def _may_have_called(timeline: ProcessRun, detail: ProcessRun, since: float) -> 
     if unknown and unknown.starts[0] - since < _QUIET_US and unknown.total() > _QUIET_US / 2:
         return True
     later = (own for own in intervals if unknown and own.start >= unknown.starts[0])
-    return any(cost.cat in _CALLS for own in later for cost in own.costs)
+    return any(cost.cat in Category.CALLS for own in later for cost in own.costs)
 
 
 def mark_stragglers(rows: list[ProcessRow], analyses: dict[int, ProcessAnalysis]) -> list[str]:

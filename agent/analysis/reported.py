@@ -26,7 +26,7 @@ from .window import NOT_LOOPS, OTHER, STARTUP
 _LEAST_GROUPS_OF_DETAIL = MAX_STEP_GROUPS // 10
 
 
-class Reported(Struct, eq=False):
+class ReportedPhase(Struct, eq=False):
     """`steps` is None for one-off work. `detail` is the part of it that the timeline has."""
 
     kind: str
@@ -39,7 +39,7 @@ class Reported(Struct, eq=False):
     key: Hashable = None  # a loop's
 
     @classmethod
-    def of(cls, phase: Phase) -> Reported:
+    def of(cls, phase: Phase) -> ReportedPhase:
         time, _, steps = phase.timing
         own = (steps, phase, phase.loop.key) if phase.loop else (None, phase, None)
         return cls(phase.kind, phase.src, phase.periods, phase.wall, time, *own)
@@ -55,7 +55,7 @@ class _Parts:
         return sum(own.wall for own in self.phases) + sum(own.wall for own in self.pieces)
 
 
-def to_the_end(timeline: list[Phase], late: LateWindow) -> list[Reported]:
+def to_the_end(timeline: list[Phase], late: LateWindow) -> list[ReportedPhase]:
     """`timeline` has the window's phases there. The longest comes first."""
     parts: dict[tuple[str, str | None, Hashable], _Parts] = collections.defaultdict(_Parts)
     continued = {piece.loop.key for piece in late.pieces if piece.loop}
@@ -69,7 +69,7 @@ def to_the_end(timeline: list[Phase], late: LateWindow) -> list[Reported]:
     for piece in late.pieces:
         parts[(*late.place_of(piece), piece.loop and piece.loop.key)].pieces.append(piece)
     for phase in warm_ups if late.window.phase in (None, *NOT_LOOPS) else ():
-        is_first = phase.periods.extent()[0] <= late.late.timeline.startup_end
+        is_first = phase.periods.extent()[0] <= late.whole.timeline.startup_end
         as_work = Phase(OTHER, None, phase.periods, phase.wall, phase.timing)
         parts[STARTUP if is_first else OTHER, None, None].phases.append(as_work)
     least = LEAST_SHARE * sum(own.wall for place, own in parts.items() if place[0] != STARTUP)
@@ -88,9 +88,7 @@ def to_the_end(timeline: list[Phase], late: LateWindow) -> list[Reported]:
         detail = max(in_timeline, key=lambda phase: phase.wall, default=None)
         time = add_up(times)
         steps = _steps(own, time) if key else None
-        joined.append(
-            Reported(kind, src, union(itertools.chain(*periods)), wall, time, steps, detail, key)
-        )
+        joined.append(ReportedPhase(kind, src, union(*periods), wall, time, steps, detail, key))
     return sorted(
         (own for own in joined if own.steps or own.wall >= 1), key=lambda phase: -phase.wall
     )
@@ -98,13 +96,13 @@ def to_the_end(timeline: list[Phase], late: LateWindow) -> list[Reported]:
 
 def _one_off_phases(late: LateWindow) -> Iterator[Phase]:
     window, (start, end) = late.window, late.window.period(late.run_start)
-    limits = Periods([(start, min(end, late.late.timeline_end))])
+    limits = Periods([(start, min(end, late.whole.timeline_end))])
     if not window.steps and window.phase in (None, *NOT_LOOPS):
-        phases = late.late.timeline.one_off_phases(limits)
+        phases = late.whole.timeline.one_off_phases(limits)
         yield from (own for own in phases if window.chooses(own.kind, own.src))
 
 
-def main_loop(phases: list[Reported]) -> Reported | None:
+def main_loop(phases: list[ReportedPhase]) -> ReportedPhase | None:
     measured = (own for own in phases if own.steps and own.steps.measured)
     return max(measured, key=lambda own: (own.kind == TRAIN, own.wall), default=None)
 
@@ -126,7 +124,7 @@ def _steps(parts: _Parts, time: Breakdown) -> Steps:
     )
     bins = [own for phase in parts.phases if phase.loop for own in _bins_of(phase.loop)]
     if late:
-        is_next = parts.pieces[0].interval is late.stretches[0].interval
+        is_next = parts.pieces[0].interval is late.history[0].interval
         queued = first.count - first.measured - bool(first.warmup)
         _add_pieces(steps, late, parts.pieces, queued * is_next)
         bins = (
@@ -173,7 +171,7 @@ def _add_pieces(steps: Steps, late: LateLoop, pieces: list[Piece], queued: int) 
         if not piece.sums or not piece.sums.count:
             continue
         sums, counted = piece.sums, counted + piece.sums.count
-        has_warm_up = is_new and piece.interval is late.stretches[0].interval
+        has_warm_up = is_new and piece.interval is late.history[0].interval
         count = round(counted / late.steps_in_iteration) - before
         steps.count, before = steps.count + count, before + count
         steps.entries += sums.entries * late.has_times

@@ -56,7 +56,7 @@ class RunPhases(NamedTuple):
         windows = {pid: late[pid].window if pid in late else window for pid in by_weight}
         candidates = looping if by_weight[0] in looping else by_weight
         leader = next(
-            (pid for pid in candidates if late.get(pid) or self.by_pid[pid].within(windows[pid])),
+            (pid for pid in candidates if late.get(pid) or self.by_pid[pid].has_any(windows[pid])),
             None,
         )
         if leader is None:
@@ -72,12 +72,12 @@ class RunPhases(NamedTuple):
                 for pid, own in by_pid.items()
             }
 
-        excerpts = {pid: own.late.excerpts for pid, own in late.items() if own.late.excerpts}
+        excerpts = {pid: own.whole.excerpts for pid, own in late.items() if own.whole.excerpts}
         return Chosen(select(self.by_pid), select(excerpts), late)
 
     def _iterations(self, pid: int) -> int:
         later = self.late[pid].loops if pid in self.late else []
-        count = sum(sums.count for loop in later for _, sums in loop.stretches)
+        count = sum(sums.count for loop in later for _, sums in loop.history)
         return count + sum(map(len, self.by_pid[pid].loops))
 
     def _weight(self, pid: int) -> tuple[bool, bool, int, int]:
@@ -99,7 +99,7 @@ class RunPhases(NamedTuple):
         ]
         has_step = window.steps and any(map(window.steps.__contains__, numbers))
         if late is not None:
-            places += map(late.place_of, late.late.pieces)
+            places += map(late.place_of, late.whole.pieces)
             numbers += late.first_and_last_numbers()
         start, end = window.period(self.run.start)
         if not any(window.chooses(*place) for place in places):
@@ -127,11 +127,9 @@ class RunPhases(NamedTuple):
 
 
 def find_phases(run: Run) -> RunPhases:
-    by_pid = {pid: Phases(own, run.start) for pid, own in run.processes.items()}
-    later = run.excerpts.processes if run.excerpts else {}
-    late = {
-        pid: LateTime(own, Phases(later[pid], run.start, own) if pid in later else None)
-        for pid, own in by_pid.items()
-        if own.process.process.intervals
-    }
+    by_pid, late = {pid: Phases(own, run.start) for pid, own in run.processes.items()}, {}
+    for pid, own in by_pid.items():
+        if own.process.process.intervals:
+            later = run.excerpts_of(pid)
+            late[pid] = LateTime(own, Phases(later, run.start, own) if later else None)
     return RunPhases(run, by_pid, late)

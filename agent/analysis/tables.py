@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import collections
 import math
-from array import array
 from typing import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from ..trace import Args, SourceLine, SpanSum, kinds
 from ..trace.events import Signature
-from ..trace.kinds import Kind
+from ..trace.kinds import Category, Kind
+from .batch_draws import Draw
 from .custom_ops import CustomOps
-from .drawing import Draw
 from .functions import Functions
 from .gpu_copies import GpuCopies
 from .layers import Layers
@@ -32,13 +31,10 @@ _ROWS_AT_ONCE = 100_000
 _UNLISTED = (Kind.MODEL_CALL, Kind.LAYER_CALL, Kind.STEP, Kind.SETUP)
 
 
-def durations_by_site(process: ProcessRun, table: SpanTable) -> Iterator[tuple[Site, array[float]]]:
+def durations_by_site(process: ProcessRun, table: SpanTable) -> Iterator[tuple[Site, list[float]]]:
     """A site may come several times."""
     for first in range(0, len(table), _ROWS_AT_ONCE):
-        rows = slice(first, first + _ROWS_AT_ONCE)
-        found: dict[int, array[float]] = collections.defaultdict(lambda: array("d"))
-        for number, duration in zip(table.sites[rows], table.durations[rows]):
-            found[number].append(duration)
+        found = table.durations_by_site(slice(first, first + _ROWS_AT_ONCE))
         yield from ((process.sites[number], durations) for number, durations in found.items())
 
 
@@ -81,13 +77,13 @@ class Tables:
         if spans.error is not None:
             self._errors[spans.name, spans.src, spans.error].count += spans.count
         # Earlier releases did not say which sums are of launches.
-        is_unmarked = process.process.info.gpu_times is None and like.cat == "operator"
+        is_unmarked = process.process.info.gpu_times is None and like.cat == Category.OPERATOR
         if is_unmarked and self.has_launch_times:
             like.args = replace(like.args, launch_only=True)
         if like.args.launch_only:
             self._other_spans[kinds.LAUNCH, like.name].add(spans.count, spans.total_us)
             spans = replace(spans, total_us=0.0)
-        site = Site(-1, kinds.classify(like), like.cat, like.name, like.args).learn_work(signatures)
+        site = Site.of(like).learn_work(signatures)
         if site.kind is not Kind.BULK or process.process.info.engine == "builtin":
             self._add(process, site, spans.count, spans.total_us, ())
         stack = process.stacks[spans.stack]

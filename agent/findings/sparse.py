@@ -6,11 +6,12 @@ from typing import Iterator, NamedTuple
 
 from ..analysis.finding import Finding
 from ..analysis.operator_runs import Runs, operator_names, total_ms
+from ..analysis.phrases import at
 from ..analysis.window import STARTUP
 from ..trace.events import Array
 from ..units import duration
 from ..work.call import PRODUCT
-from .common import Subject, at
+from .common import Subject
 from .operators import describe_runs, names_of
 
 FALLBACK_SHARE = 0.10
@@ -93,7 +94,8 @@ class _Table(NamedTuple):
 
 def _dense_gradient(subject: Subject) -> Iterator[Finding]:
     tables = list(_wasteful_tables(subject))
-    group = sorted({runs for table in tables for runs in table.users}, key=lambda runs: -runs.us)
+    users = {runs for table in tables for runs in table.users}
+    group = [runs for runs in subject.operators if runs in users]
     stake_ms = subject.engine_stake_ms(total_ms(group))
     if not group or subject.time.share(stake_ms) < DENSE_GRADIENT_SHARE:
         return

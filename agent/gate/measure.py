@@ -11,10 +11,10 @@ from typing import Iterator, NamedTuple
 from msgspec.structs import replace
 
 from ..analysis import iteration_sums, notes
-from ..analysis.iteration_sums import BETWEEN, WHOLE, PhaseSums
+from ..analysis.iteration_sums import BETWEEN, WHOLE, PhaseSums, sums_by_phase, sums_of_whole
 from ..analysis.part_sums import sums_by_loader, sums_by_test
 from ..analysis.phases import Phases
-from ..analysis.run import Run
+from ..analysis.run import ProcessRun, Run
 from ..analysis.run_phases import find_phases
 from ..analysis.scan import scan
 from ..analysis.span_table import SpanTable
@@ -26,8 +26,8 @@ from ..trace import Trace, TraceError
 from ..trace.kinds import Kind
 from ..units import plural
 from . import full_runs, soundness
-from .late_times import Part
-from .past_limit import Late, PastLimit
+from .late_times import LatePart
+from .past_limit import LateWork, PastLimit
 from .profile import (
     FORMAT_VERSION,
     GPU_TIMES,
@@ -37,17 +37,17 @@ from .profile import (
     Capture,
     Line,
     Peak,
+    PhaseWork,
     Profile,
-    Work,
     lines_used,
 )
 from .run_peaks import held_peaks, observed_peaks, peaks_of_tests, with_late_peaks
 from .sites import is_operator
-from .work import TEST, work_of
+from .work import TEST, measure_phase
 
 MAX_ORIGINS = 100_000
 
-_NO_LATE = Late(0, [], 1, True)
+_NO_LATE = LateWork(0, [], 1, True)
 _WINDOW_SETTINGS = ("MXPROF_STEPS", "MXPROF_START")
 
 
@@ -58,6 +58,10 @@ class _Part(NamedTuple):
     selection: Selection
     sums: dict[str, PhaseSums]
     past: PastLimit | None
+
+    @property
+    def process(self) -> ProcessRun:
+        return self.phases.process
 
 
 def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None) -> Profile:
@@ -78,12 +82,12 @@ def measure(trace: Trace, whole_run: bool, window: Window, like: Profile | None)
     parts = _choose_parts(
         run, bare, whole_run, window, is_old or (like is not None and not whole_run)
     )
-    is_tapped = all(part.phases.process.process.info.engine == "tap" for part in parts)
+    is_tapped = all(part.process.process.info.engine == "tap" for part in parts)
     by_test = version == FORMAT_VERSION and window.is_whole and is_tapped and not whole_run
     if window.is_whole or any(part.past for part in parts):
-        pids = [part.phases.process.pid for part in parts]
+        pids = [part.process.pid for part in parts]
         full_runs.check_processes(run, pids, bool(parts) and WHOLE not in parts[0].sums, by_test)
-    soundness.check_ends(trace, {part.phases.process.pid for part in parts})
+    soundness.check_ends(trace, {part.process.pid for part in parts})
     if not parts:
         raise TraceError(
             trace.path,
@@ -108,18 +112,18 @@ def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> P
     for key in dict.fromkeys(key for part in parts for key in part.sums):
         sides = [(part, late) for part, late in zip(parts, lates) if key in part.sums]
         full = [
-            Part(run.processes[part.phases.process.pid], part.sums[key], late.get(key, _NO_LATE))
+            LatePart(run.processes[part.process.pid], part.sums[key], late.get(key, _NO_LATE))
             for part, late in sides
             if any(key in own for own in lates)
         ]
-        phases[key] = work_of(run, key, [part.sums[key] for part, _ in sides], version, full)
+        phases[key] = measure_phase(run, key, [part.sums[key] for part, _ in sides], version, full)
     if WHOLE in phases:
         phases[WHOLE].steps = [sum(map(_step_count, parts))]
     elif version == FORMAT_VERSION and window.is_whole:
         workers = [own.without_stacks() for own in run.processes.values() if own.is_helper]
         loops = [loop for part in parts for loop in part.phases.loops]
         for kind, sums in sums_by_loader(workers, loops).items():
-            phases[LOADERS[kind]] = work_of(run, LOADERS[kind], [sums], version)
+            phases[LOADERS[kind]] = measure_phase(run, LOADERS[kind], [sums], version)
     _check_origins(run, phases)
     _check_operators(run, phases, window)
     peaks = observed_peaks([part.selection for part in parts], run.start)
@@ -140,17 +144,15 @@ def _of_program(run: Run, parts: list[_Part], window: Window, version: int) -> P
     return _with_lines(profile, trace)
 
 
-def _late_by_phase(run: Run, part: _Part, window: Window) -> dict[str, Late]:
+def _late_by_phase(run: Run, part: _Part, window: Window) -> dict[str, LateWork]:
     if not part.past:
         return {}
-    of_all = (
-        part.sums if window.is_whole else iteration_sums.sums_by_phase(part.phases, Window(), False)
-    )
+    of_all = part.sums if window.is_whole else sums_by_phase(part.phases, Window(), False)
     return full_runs.late_by_phase(run, part.past, part.sums, of_all)
 
 
 def _add_what_is_late(
-    profile: Profile, pasts: list[PastLimit], lates: list[dict[str, Late]]
+    profile: Profile, pasts: list[PastLimit], lates: list[dict[str, LateWork]]
 ) -> None:
     main = next(iter(profile.phases))
     profile.notes += full_runs.notes(main, [late for own in lates for late in own.values()])
@@ -165,18 +167,20 @@ def _add_what_is_late(
     if BETWEEN in profile.unmeasured:  # An epoch's length still tells how much data there is.
         gaps = [max(pasts[0].all_entries[main] - 1, 1)]
         profile.phases[BETWEEN] = replace(
-            profile.phases.get(BETWEEN, Work([])), steps=gaps, times=[]
+            profile.phases.get(BETWEEN, PhaseWork([])), steps=gaps, times=[]
         )
 
 
 def _of_suite(run: Run, parts: list[_Part], tests: dict[str, PhaseSums]) -> Profile:
-    phases = {name: work_of(run, TEST, [sums], FORMAT_VERSION) for name, sums in tests.items()}
+    phases = {
+        name: measure_phase(run, TEST, [sums], FORMAT_VERSION) for name, sums in tests.items()
+    }
     _check_origins(run, phases)
     peaks = peaks_of_tests(run.processes.values())
     for name, work in phases.items() if peaks else ():
         work.peak = peaks.get(name, Peak(0, 0))
     capture = _capture(run.trace, parts, bool(peaks), Window())
-    info = parts[0].phases.process.process.info
+    info = parts[0].process.process.info
     profile = Profile(
         [run.trace.path],
         replace(capture, per="test", step_kind="", processes=0, window=""),
@@ -207,12 +211,7 @@ def _choose_parts(
             full_runs.check_as_first_release(with_stacks, past, phases)
     selections = found.selections(window)
     looping = [
-        _Part(
-            own,
-            selections[pid],
-            iteration_sums.sums_by_phase(own, window, as_first_release),
-            pasts.get(pid),
-        )
+        _Part(own, selections[pid], sums_by_phase(own, window, as_first_release), pasts.get(pid))
         for pid, own in found.by_pid.items()
         # Only the tap knows when an operator was queued.
         if not whole_run and own.process.process.info.engine == "tap"
@@ -224,12 +223,7 @@ def _choose_parts(
         if is_late and window.phase in (None, kind):
             raise full_runs.too_few_steps(run, kind, 0)
     return [
-        _Part(
-            own,
-            selections[pid],
-            iteration_sums.sums_of_whole(own, selections[pid], window),
-            pasts.get(pid),
-        )
+        _Part(own, selections[pid], sums_of_whole(own, selections[pid], window), pasts.get(pid))
         for pid, own in found.by_pid.items()
     ]
 
@@ -248,8 +242,8 @@ def _step_count(part: _Part) -> int:
 
 def _leave_out_skipped_steps(trace: Trace, part: _Part) -> bool:
     """A program that ends without a wait leaves the last steps' operators in the queue."""
-    skipped = part.phases.process.process.skipped_operators
-    if not skipped or (part.phases.process.process.truncated and WHOLE not in part.sums):
+    skipped = part.process.process.skipped_operators
+    if not skipped or (part.process.process.truncated and WHOLE not in part.sums):
         return False  # A timeline that ends at the size limit lacks none of those.
     main = next(iter(part.sums))
     for key, sums in list(part.sums.items()):
@@ -279,7 +273,7 @@ def _finished_steps(sums: PhaseSums, skipped: int) -> int:
     return steps
 
 
-def _check_origins(run: Run, phases: dict[str, Work]) -> None:
+def _check_origins(run: Run, phases: dict[str, PhaseWork]) -> None:
     origins = {site for work in phases.values() for site in work.operators}
     if len(origins) > MAX_ORIGINS or any(site.name == OTHERS for site in origins):
         raise TraceError(
@@ -289,7 +283,7 @@ def _check_origins(run: Run, phases: dict[str, Work]) -> None:
         )
 
 
-def _check_operators(run: Run, phases: dict[str, Work], window: Window) -> None:
+def _check_operators(run: Run, phases: dict[str, PhaseWork], window: Window) -> None:
     if not next(iter(phases.values())).operators:
         problem = (
             "the trace is empty: its steps have no operator; check MXNET_PROFILER_MODE, or "
@@ -301,7 +295,7 @@ def _check_operators(run: Run, phases: dict[str, Work], window: Window) -> None:
 
 
 def _capture(trace: Trace, parts: list[_Part], has_memory: bool, window: Window) -> Capture:
-    processes = [part.phases.process for part in parts]
+    processes = [part.process for part in parts]
     main, settings = next(iter(parts[0].sums)), processes[0].process.info.settings
     by_step = main != WHOLE
     engines = sorted({process.process.info.engine for process in processes})
@@ -319,9 +313,9 @@ def _capture(trace: Trace, parts: list[_Part], has_memory: bool, window: Window)
 
 
 def _environment(parts: list[_Part]) -> dict[str, str]:
-    info = parts[0].phases.process.process.info
+    info = parts[0].process.process.info
     facts = {f"{name} version": version for name, version in info.versions.items() if version}
-    if gpus := [part.phases.process.gpus for part in parts if part.phases.process.gpus]:
+    if gpus := [part.process.gpus for part in parts if part.process.gpus]:
         facts[GPU_TIMES] = ON_DEVICE if all(own.is_timed for own in gpus) else LAUNCH_ONLY
     if info.cores:
         facts["core count"] = str(info.cores)
@@ -351,7 +345,7 @@ def _notes(run: Run, parts: list[_Part], window: Window, was_cut: bool) -> Itera
             yield notes.LAUNCH_TIMES
         if run.trace.is_builtin and any(site.kind is Kind.BULK for site in sites):
             yield "Operators in bulked segments are not compared: MXNet's profiler omits them."
-        yield from part.phases.process.process.info.missing
+        yield from part.process.process.info.missing
 
 
 def _is_mostly_outside_steps(run: Run, parts: list[_Part]) -> bool:

@@ -16,15 +16,15 @@ from ..analysis.loops import Loop
 from ..analysis.phases import Phases
 from ..analysis.run import Run, Site
 from ..analysis.span_table import SpanTable
-from ..analysis.stacks import Stack
+from ..analysis.stacks import Stack, split_src
 from ..analysis.tally import OTHERS
 from ..analysis.thread_steps import LoopKey, loop_lines
 from ..trace import SpanSum, kinds
 from ..trace.kinds import Kind
-from .profile import Origin, split_src
+from .profile import Origin
 
 # Sums of other calls have no stacks, and only help to name a slowdown.
-_GATED = (Kind.OPERATOR, Kind.TRAFFIC, Kind.SUB_OPERATOR, Kind.WAIT)
+_GATED = (*kinds.ENGINE, Kind.WAIT)
 _NOT_COUNTED = (Kind.STEP, Kind.BULK, Kind.PRIMITIVE, Kind.LAYER_CALL, Kind.MODEL_CALL, Kind.SETUP)
 
 
@@ -39,7 +39,7 @@ class Spans:
         self.us += us
 
 
-class Late:
+class LateWork:
     """One phase's part. `spans` are of `steps` iterations, of which `pieces` time `timed`.
 
     Unless it `is_complete`, there may have been more spans, such as the `unplaced` ones.
@@ -65,7 +65,7 @@ class PastLimit:
 
     def __init__(self, run: Run, phases: Phases) -> None:
         self._run, self.process = run, run.processes[phases.process.pid]
-        later = run.excerpts and run.excerpts.processes.get(self.process.pid)
+        later = run.excerpts_of(self.process.pid)
         self.time = LateTime(phases, Phases(later.without_stacks(), run.start) if later else None)
         self._early = early = phases.loops
         ends = sorted(itertools.chain(*(loop.until for loop in early)))
@@ -77,8 +77,8 @@ class PastLimit:
             self.steps[whole.kind] += len(whole) - len(part)
         self.entries: collections.Counter[str] = collections.Counter()
         for loop in self.time.loops:
-            self.steps[loop.key.kind] += sum(sums.count for _, sums in loop.stretches)
-            self.entries[loop.key.kind] += sum(sums.entries for _, sums in loop.stretches)
+            self.steps[loop.key.kind] += sum(sums.count for _, sums in loop.history)
+            self.entries[loop.key.kind] += sum(sums.entries for _, sums in loop.history)
         self.steps, self.all_entries = +self.steps, self.entries.copy()
         for whole in early:
             self.all_entries[whole.kind] += whole.entry_count
@@ -96,9 +96,9 @@ class PastLimit:
         is_marked = all(loop.src in marked for loop in self._early)
         return is_marked and all(loop.steps_in_iteration == 1 for loop in self.time.loops)
 
-    def add_to_whole(self, sums: PhaseSums) -> Late:
+    def add_to_whole(self, sums: PhaseSums) -> LateWork:
         """For a run that is compared as one iteration."""
-        late = Late(0, [], 1, True)
+        late = LateWork(0, [], 1, True)
         for site, _, count, us in self._totals():
             late.spans[site].add(count, us)
         for site, spans in late.spans.items():
@@ -107,7 +107,7 @@ class PastLimit:
             series.counts[-1] += spans.count - 1
         return late
 
-    def by_phase(self, sums: dict[str, PhaseSums]) -> dict[str, Late]:
+    def by_phase(self, sums: dict[str, PhaseSums]) -> dict[str, LateWork]:
         """For each kind of loop that `sums` has."""
         process = self.process.process
         keys = {loop.key for loop in self._early} | {loop.key for loop in self.time.loops}
@@ -129,7 +129,7 @@ class PastLimit:
         for kind in steps.keys() - {BETWEEN}:
             pieces = [own for own in self.time.pieces if own.loop and own.loop.key.kind == kind]
             threads = {thread for loop in self._early for thread in loop.threads}
-            found[kind] = Late(steps[kind], pieces, len(threads), is_complete)
+            found[kind] = LateWork(steps[kind], pieces, len(threads), is_complete)
             found[kind].spans, found[kind].unplaced = division.spans[kind], division.unplaced
         return found
 
@@ -138,11 +138,9 @@ class PastLimit:
         trace = self._run.trace
         sites = {_identity(SpanSum.of(s.cat, s.name, s.args)): s for s in self.process.sites}
         for total in trace.totals:
-            like = total.like()
-            kind = kinds.classify(like)
-            if total.pid == self.process.pid and kind not in _NOT_COUNTED and total.count > 0:
+            site = Site.of(total.like())
+            if total.pid == self.process.pid and site.kind not in _NOT_COUNTED and total.count > 0:
                 if _identity(total) not in sites:
-                    site = Site(-1, kind, total.cat, total.name, like.args)
                     sites[_identity(total)] = site.learn_work(trace.signatures)
                 us = 0.0 if total.launch_only else total.total_us
                 stack = self.process.stacks[total.stack]

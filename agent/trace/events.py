@@ -1,4 +1,4 @@
-"""A trace's contents as typed records; docs/trace-format.md gives their meaning.
+"""A trace's contents as typed records; see docs/reference/trace-format.md.
 
 Times are microseconds. msgspec reads these annotations at run time, so they use `typing`'s
 spellings, which Python 3.8 can evaluate.
@@ -11,15 +11,18 @@ from msgspec import UNSET, Struct, UnsetType, ValidationError, convert, field
 
 FORMAT_VERSION = 1
 NO_STACK = -1
-SHARED_ROLE = "others"
+SHARED_ROLE, LOADER_WORKER = "others", "DataLoader worker"
+# A pool ends its workers by signal as a matter of course.
+POOLED_ROLES = (LOADER_WORKER, "multiprocessing")
 # How a process ended that shares the row of that role, which does not say.
 UNKNOWN_END = "unknown"
 RUNNING, GIL, ASLEEP = STATES = ("running", "gil", "asleep")
 
+RawEvent = Dict[str, Any]
 Shapes = Tuple[Optional[Tuple[int, ...]], ...]
 
 
-class Cause(Struct, frozen=True, gc=False):
+class WaitCause(Struct, frozen=True, gc=False):
     """One entry of a blocking call's `waited_for`."""
 
     name: str = ""
@@ -30,16 +33,19 @@ class Cause(Struct, frozen=True, gc=False):
 
 
 class Args(Struct, frozen=True, gc=False, omit_defaults=True):
+    # msgspec looks for each key after the last, so the common ones are in the writer's order.
     src: Optional[str] = None
     stack: int = NO_STACK
     layer: Optional[str] = None
-    shapes: Optional[Shapes] = None
+    queued: float = -1.0  # negative where unknown, as for `cpu`
     signature: int = 0
-    subnormal: bool = False
-    onednn_fallback: bool = False
+    shapes: Optional[Shapes] = None
+    cpu: float = -1.0
     step: int = 0
     alloc: int = 0
     scratch: int = 0
+    subnormal: bool = False
+    onednn_fallback: bool = False
     backward: bool = False
     device: str = "cpu/0"
     is_async: bool = field(default=False, name="async")
@@ -50,7 +56,7 @@ class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     operator: Optional[str] = None
     custom: Optional[str] = None
     via: Optional[str] = None
-    waited_for: Tuple[Cause, ...] = ()
+    waited_for: Tuple[WaitCause, ...] = ()
     kind: str = "train"
     index: int = 0
     thread: int = 0
@@ -60,8 +66,6 @@ class Args(Struct, frozen=True, gc=False, omit_defaults=True):
     reentered: bool = False
     nested: bool = False
     is_for: bool = field(default=False, name="for")
-    queued: float = -1.0  # negative where unknown, as for `cpu`
-    cpu: float = -1.0
     asleep: float = 0.0
     test: Optional[str] = None
     user: Union[str, bool, None] = None
@@ -132,7 +136,7 @@ _ANALYSED: Dict[str, Type[Union[Span, Counter, Metadata]]] = {
 }
 
 
-def typed_event(raw: Dict[str, Any]) -> Optional[Event]:
+def typed_event(raw: RawEvent) -> Optional[Event]:
     """None for a phase that no analysis needs. Raises one of MALFORMED."""
     kind = _ANALYSED.get(raw["ph"])
     return convert(raw, kind) if kind else None
@@ -146,7 +150,7 @@ def describe_problem(error: Exception) -> str:
 
 
 class Batch(NamedTuple):
-    """A stretch of the file. `spans` has only completed spans."""
+    """A part of the file. `spans` has only completed spans."""
 
     spans: List[Span]
     counters: List[Counter]
@@ -377,7 +381,7 @@ class Sample(Struct, gc=False):
     start: Optional[float] = field(default=None, name="from")
 
 
-class Times(Struct, frozen=True):
+class Histogram(Struct, frozen=True):
     """Each bin is a mean time, and how many steps took about that. `slowest` is an index."""
 
     bins: Tuple[Tuple[float, int], ...] = ()
@@ -397,8 +401,8 @@ class LoopSums(Struct, frozen=True):
     entries: int = 0
     threads: bool = False
     us: float = 0.0
-    times: Times = Times()
-    latencies: Times = Times()
+    times: Histogram = Histogram()
+    latencies: Histogram = Histogram()
     busy_us: float = 0.0
     dispatch_us: float = 0.0
     data_us: float = 0.0
@@ -409,7 +413,7 @@ class LoopSums(Struct, frozen=True):
     copy_us: float = 0.0
     unexplained_us: float = 0.0
 
-    def reported_times(self, is_serving: bool) -> Times:
+    def reported_times(self, is_serving: bool) -> Histogram:
         """A request's time is its latency."""
         return self.latencies if is_serving else self.times
 
