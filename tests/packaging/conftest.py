@@ -114,7 +114,7 @@ def new_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def quick_compiler(tmp_path_factory):
-    """Variables with which the core builds in a third of the time. The wheel is built without."""
+    """Variables with which the core builds sooner. The wheel is built without them."""
     compiler = tmp_path_factory.mktemp("compiler") / "cc"
     compiler.write_text(f'#!/bin/sh\nexec {shutil.which("cc")} "$@" -O0 -g0\n')
     compiler.chmod(0o755)
