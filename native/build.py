@@ -1,6 +1,7 @@
 """Defines the extension ``mxprof._native``. Run it to build that in place, in agent/."""
 
 import os
+import platform
 import re
 import shutil
 import tempfile
@@ -9,6 +10,12 @@ from pathlib import Path
 from cffi import FFI
 
 NATIVE = Path(__file__).resolve().parent
+# Operators throw through the tap's frames. Hidden symbols keep ours apart from the program's.
+FLAGS = ["-O2", "-fexceptions", "-fvisibility=hidden", "-fsigned-char"]
+# Otherwise a glibc before 2.32 gives our thread-local variables the scarce room that libgomp needs
+# in order to load. Only GCC has the choice.
+if platform.machine() == "aarch64" and "clang" not in os.environ.get("CC", ""):
+    FLAGS.append("-mtls-dialect=trad")
 
 
 def _files(*patterns: str) -> "list[str]":
@@ -26,8 +33,7 @@ ffibuilder.set_source(
     depends=_files("*.h"),
     include_dirs=[str(NATIVE)],
     define_macros=[("_GNU_SOURCE", "1")],
-    # Operators throw through the tap's frames. Hidden symbols keep ours apart from the program's.
-    extra_compile_args=["-O2", "-fexceptions", "-fvisibility=hidden"],
+    extra_compile_args=FLAGS,
     # Binding now keeps the dynamic linker out of signal handlers.
     extra_link_args=["-Wl,-z,now"],
     libraries=["dl", "pthread", "stdc++"],

@@ -72,7 +72,8 @@ class Profiling:
         return list(costs.overruns(costs.by_line(self._tests[-1]), budgets))
 
     def _settle(self, test: int) -> None:
-        if lines := costs.by_line(test):
+        lines = costs.by_line(test)
+        if lines:
             row = [*(costs.total(lines, field) for field in _FIELDS), native.text_of(test)]
             self._rows = sorted([*self._rows, row])[-_TESTS_SHOWN:]
         lib.mxp_forget_test(test)

@@ -2,7 +2,7 @@
 #ifndef MXPROF_INTERPRETER_H
 #define MXPROF_INTERPRETER_H
 
-#define Py_LIMITED_API 0x03080000
+#define Py_LIMITED_API 0x03070000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 

@@ -1,11 +1,13 @@
 /* A thread that follows how the program's threads share the cores, by the scheduler's own counts.
  * It has descriptors of its own, so the files that it opens take none of the program's numbers. */
-#include <cpuid.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "base/descriptor.h"
 #include "base/heap.h"
@@ -159,8 +161,10 @@ bool mxp_follow_cores(const char *cpu_stat_path) {
 
 const char *mxp_processor(void) {
     static unsigned name[13];
+#ifdef __x86_64__
     if (!name[0])
         for (unsigned part = 0, *words = name; part < 3; part++, words += 4)
             __get_cpuid(0x80000002 + part, words, words + 1, words + 2, words + 3);
+#endif
     return (const char *)name;
 }

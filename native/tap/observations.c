@@ -1,6 +1,8 @@
 #include "tap/observations.h"
 
+#ifdef __x86_64__
 #include <xmmintrin.h>
+#endif
 
 #include "record/record.h"
 #include "tap/hooks.h"
@@ -9,14 +11,17 @@
 static _Thread_local uint16_t observed;
 
 /* The processor sets this flag at a subnormal operand. It changes no result, and <fenv.h> hides it,
- * so no program misses it when it is cleared. */
+ * so no program misses it when it is cleared. Arm has no such flag unless it flushes them. */
 uint16_t observations_take(void) {
     uint16_t taken = observed;
-    unsigned status = _mm_getcsr();
     observed = 0;
+#ifdef __x86_64__
+    unsigned status = _mm_getcsr();
     if (!(status & _MM_EXCEPT_DENORM)) return taken;
     _mm_setcsr(status & ~(unsigned)_MM_EXCEPT_DENORM);
-    return taken | SAW_SUBNORMAL;
+    taken |= SAW_SUBNORMAL;
+#endif
+    return taken;
 }
 
 typedef void fall_back(void *function, const void *attrs_or_state, const void *context,
