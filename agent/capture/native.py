@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from typing import Any, Callable, Mapping, NamedTuple, Tuple
+from typing import Any, Callable, NamedTuple
 
 from .. import _native
 from .._native import ffi, lib
@@ -16,7 +16,7 @@ if sys.__stderr__ is not None:
 
 __all__ = ["ffi", "lib"]
 
-Span = Tuple[bytes, Any]
+Span = _native.Span
 
 
 class Total(NamedTuple):
@@ -48,13 +48,13 @@ def intern_layer(path: str) -> int:
 
 
 def make_span(
-    category: int, name: str | Mapping[Any, int], flags: int = 0, scope: int = 0, src: int = 0
+    category: int, name: str | dict[Any, int], flags: int = 0, scope: int = 0, src: int = 0
 ) -> Span:
     """What a hook records. A mapping names it by the call's first argument, or gives NO_TEXT."""
     if not isinstance(name, str):
         return _native.make_span(category, flags, 0, scope, src, name)
     text = intern_layer(name) if category == lib.CAT_LAYER else intern(lib.TEXT_OPERATOR, name)
-    return _native.make_span(category, flags, text, scope, src, None)
+    return _native.make_span(category, flags, text, scope, src)
 
 
 def text_of(text_id: int) -> str:

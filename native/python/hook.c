@@ -1,5 +1,7 @@
 #include "python/hook.h"
 
+#include <structmember.h>
+
 #include "python/nesting.h"
 #include "python/span.h"
 #include "record/calls.h"
@@ -9,17 +11,25 @@ PyAPI_FUNC(PyObject *) PyMethod_New(PyObject *function, PyObject *instance);
 PyAPI_DATA(PyTypeObject) PyGen_Type;
 
 /* The tuple that a proxy keeps as `_self_parts`. */
-enum part { ORIGINAL, OWN_ATTRIBUTES, SPAN, ADVICE };
+enum part { ORIGINAL, OWN_ATTRIBUTES };
+/* The `__slots__` of a hook, which Python lays out in the order of their names. */
+struct hook_slots {
+    PyObject *advice, *original, *span;
+};
 /* Of a Context. */
 enum { SKIPPED_IN_PAUSE = 3 };
 /* The tuple that advice yields. */
 enum order { INNER_SPAN, INNER_CONTEXT, INNER_ARGS, ORDER_LENGTH };
 
 static PyObject *parts_name, *send_name, *next_name, *outermost_context, *wrapt_globals;
+static Py_ssize_t slots_offset;
 
 PyObject *hook_configure(PyObject *module, PyObject *arguments) {
     (void)module;
-    if (!PyArg_ParseTuple(arguments, "OO", &outermost_context, &wrapt_globals)) return NULL;
+    PyTypeObject *hook_type;
+    if (!PyArg_ParseTuple(arguments, "OOO", &hook_type, &outermost_context, &wrapt_globals))
+        return NULL;
+    slots_offset = ((const PyMemberDef *)PyType_GetSlot(hook_type, Py_tp_members))->offset;
     Py_INCREF(outermost_context);
     Py_INCREF(wrapt_globals);
     return Py_BuildValue("");
@@ -96,12 +106,12 @@ static PyObject *as_result(PyObject *answer) {
     return NULL;
 }
 
-static PyObject *call_original(PyObject *parts, PyObject *order, PyObject *args, PyObject *kwargs) {
-    PyObject *original = PyTuple_GetItem(parts, ORIGINAL);
+static PyObject *call_original(const struct hook_slots *hook, PyObject *order, PyObject *args,
+                               PyObject *kwargs) {
     if (!PyTuple_Check(order) || PyTuple_Size(order) != ORDER_LENGTH)
-        return span_call(PyTuple_GetItem(parts, SPAN), NULL, original, args, kwargs);
+        return span_call(hook->span, NULL, hook->original, args, kwargs);
     return span_call(PyTuple_GetItem(order, INNER_SPAN), PyTuple_GetItem(order, INNER_CONTEXT),
-                     original, PyTuple_GetItem(order, INNER_ARGS), kwargs);
+                     hook->original, PyTuple_GetItem(order, INNER_ARGS), kwargs);
 }
 
 static PyObject *finish_advice(PyObject *advice, PyObject *result) {
@@ -117,9 +127,10 @@ static PyObject *finish_advice(PyObject *advice, PyObject *result) {
 
 /* The advice is suspended while the original runs, so its frame is on no stack and in no traceback.
  */
-static PyObject *call_with_advice(PyObject *parts, PyObject *args, PyObject *kwargs) {
+__attribute__((noinline)) static PyObject *call_with_advice(const struct hook_slots *hook,
+                                                            PyObject *args, PyObject *kwargs) {
     PyObject *inner = nesting_context(), *context = inner ? inner : outermost_context;
-    PyObject *function = PyTuple_GetItem(parts, ADVICE), *advice = NULL;
+    PyObject *function = hook->advice, *advice = NULL;
     PyObject *answer = kwargs ? interpreter_call(function, "(OOO)", context, args, kwargs)
                               : interpreter_call(function, "(OO{})", context, args);
     Py_XDECREF(inner);
@@ -132,7 +143,7 @@ static PyObject *call_with_advice(PyObject *parts, PyObject *args, PyObject *kwa
     if (answer && is_over && answer != Py_None) {
         result = as_result(answer);
     } else if (answer) {
-        result = call_original(parts, answer, args, kwargs);
+        result = call_original(hook, answer, args, kwargs);
         Py_DECREF(answer);
         if (result && !is_over) result = finish_advice(advice, result);
     }
@@ -151,14 +162,13 @@ static bool needs_advice(PyObject *advice) {
 }
 
 static PyObject *call(PyObject *self, PyObject *args, PyObject *kwargs) {
-    PyObject *parts = PyObject_GenericGetAttr(self, parts_name);
-    if (!parts) return NULL;
+    const struct hook_slots *hook = (const struct hook_slots *)((char *)self + slots_offset);
+    if (!hook->original) return PyErr_Format(PyExc_TypeError, "this proxy has nothing to call");
     interpreter_leave_level();
-    PyObject *result = needs_advice(PyTuple_GetItem(parts, ADVICE))
-                           ? call_with_advice(parts, args, kwargs)
-                           : call_original(parts, Py_None, args, kwargs);
+    PyObject *result = needs_advice(hook->advice)
+                           ? call_with_advice(hook, args, kwargs)
+                           : span_call(hook->span, NULL, hook->original, args, kwargs);
     interpreter_enter_level();
-    Py_DECREF(parts);
     return result;
 }
 
@@ -175,11 +185,7 @@ static PyObject *next_item(PyObject *self) {
 }
 
 static bool add_type(PyObject *module, const char *name, PyType_Slot *slots) {
-    /* New headers leave the tag out of the default. Without it, Python 3.8 frees `type.mro`. */
-    unsigned flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VERSION_TAG | Py_TPFLAGS_BASETYPE;
-    PyType_Spec spec = {name, sizeof(PyObject), 0, flags, slots};
-    PyObject *type = PyType_FromSpec(&spec);
-    return type && PyModule_AddObject(module, strrchr(name, '.') + 1, type) == 0;
+    return interpreter_add_type(module, name, sizeof(PyObject), slots);
 }
 
 bool hook_add_types(PyObject *module) {

@@ -82,6 +82,14 @@ PyObject *interpreter_call(PyObject *function, const char *format, ...) {
     return result;
 }
 
+PyObject *interpreter_add_type(PyObject *module, const char *name, int size, PyType_Slot *slots) {
+    /* New headers leave the tag out of the default. Without it, Python 3.8 frees `type.mro`. */
+    unsigned flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VERSION_TAG | Py_TPFLAGS_BASETYPE;
+    PyObject *type = PyType_FromSpec(&(PyType_Spec){name, size, 0, flags, slots});
+    Py_XINCREF(type);
+    return type && PyModule_AddObject(module, strrchr(name, '.') + 1, type) == 0 ? type : NULL;
+}
+
 void interpreter_set_reporter(PyObject *report_failure) {
     Py_INCREF(report_failure);
     reporter = report_failure;

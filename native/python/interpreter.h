@@ -11,6 +11,9 @@
 
 void interpreter_find_functions(void);
 
+/* `name` has the module's in front. The type lives for ever. */
+PyObject *interpreter_add_type(PyObject *module, const char *name, int size, PyType_Slot *slots);
+
 /* In between, a debugger, a profiler or a coverage tool sees no Python run. They nest. */
 void interpreter_suspend_tracing(void);
 void interpreter_resume_tracing(void);

@@ -70,8 +70,8 @@ bool mxp_export_calls(void) {
     interpreter_find_functions();
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *module = PyImport_ImportModule("mxprof._native");
-    bool exported =
-        module && PyModule_AddFunctions(module, functions) == 0 && hook_add_types(module);
+    bool exported = module && PyModule_AddFunctions(module, functions) == 0 &&
+                    hook_add_types(module) && span_add_type(module);
     Py_XDECREF(module);
     PyErr_Clear();
     PyGILState_Release(gil);

@@ -3,9 +3,9 @@
 #include "record/calls.h"
 #include "record/rings.h"
 
-static _Thread_local struct nesting this_nesting;
+_Thread_local struct nesting this_nesting;
 
-static PyObject *current_greenlet;
+PyObject *current_greenlet;
 /* Only its address: a reference would keep a greenlet that the program has dropped from ending. */
 static _Thread_local void *last_greenlet;
 
@@ -56,8 +56,8 @@ static void *first_greenlet(PyObject *greenlet) {
 }
 
 /* Switches are noticed at the next hook. greenlet's own trace function belongs to the program. */
-void nesting_catch_up(void) {
-    if (!current_greenlet || !Py_IsInitialized()) return;
+void nesting_switch_greenlet(void) {
+    if (!Py_IsInitialized()) return;
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyObject *greenlet = PyObject_CallObject(current_greenlet, NULL);
@@ -79,18 +79,4 @@ PyObject *nesting_context(void) {
     nesting_catch_up();
     Py_XINCREF(this_nesting.context);
     return this_nesting.context;
-}
-
-struct nesting nesting_enter(PyObject *context) {
-    nesting_catch_up();
-    struct nesting outer = this_nesting;
-    this_nesting = (struct nesting){context ? context : outer.context, outer.depth + 1};
-    Py_XINCREF(this_nesting.context);
-    return outer;
-}
-
-void nesting_leave(struct nesting outer) {
-    PyObject *context = this_nesting.context;
-    this_nesting = outer;
-    Py_XDECREF(context);
 }

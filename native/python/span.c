@@ -1,9 +1,18 @@
 #include "python/span.h"
 
 #include "base/texts.h"
+#include "base/thread_local.h"
 #include "python/locate.h"
 #include "python/nesting.h"
 #include "record/calls.h"
+
+struct span_object {
+    PyObject base;
+    struct call_request request;
+    PyObject *names; /* from the call's first argument to a text id, or NULL */
+};
+
+static PyObject *span_type;
 
 static uint32_t describe(PyObject *type, PyObject *value) {
     PyObject *name = PyObject_GetAttrString(type, "__name__");
@@ -18,7 +27,7 @@ static uint32_t describe(PyObject *type, PyObject *value) {
 }
 
 /* The pending exception as a text id. It stays pending. */
-static uint32_t describe_exception(void) {
+__attribute__((cold)) static uint32_t describe_exception(void) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     /* str() would run a waiting signal handler, and its exception would be lost. */
@@ -36,13 +45,21 @@ static uint32_t describe_exception(void) {
     return id;
 }
 
-/* `names` maps the call's first argument to a text id. False where there is to be no span. */
-static bool find_name(struct call_request *request, PyObject *names, PyObject *args) {
-    if (!PyTuple_Size(args)) return false;
+/* The dictionary's `__missing__` is Python. */
+__attribute__((cold)) static PyObject *ask_for_name(PyObject *names, PyObject *key) {
     interpreter_suspend_tracing();
-    PyObject *id = PyObject_GetItem(names, PyTuple_GetItem(args, 0));
+    PyObject *id = PyObject_GetItem(names, key);
     interpreter_resume_tracing();
-    if (!id) return false;
+    return id;
+}
+
+/* False where there is to be no span. */
+static bool find_name(struct call_request *request, PyObject *names, PyObject *args) {
+    if (!Py_SIZE(args)) return false;
+    PyObject *key = PyTuple_GetItem(args, 0);
+    PyObject *id = PyLong_CheckExact(key) ? PyDict_GetItemWithError(names, key) : NULL;
+    Py_XINCREF(id);
+    if (!id && !(id = ask_for_name(names, key))) return false;
     request->name = (uint32_t)PyLong_AsUnsignedLongMask(id);
     Py_DECREF(id);
     return request->name != NO_TEXT;
@@ -71,39 +88,56 @@ static void end_span(const struct open_call *open, enum category category, bool 
     call_end(open, error, is_discarded ? FLAG_DISCARD : 0);
 }
 
-/* A span is (a call_request as bytes, names). */
-PyObject *span_call(PyObject *span, PyObject *context, PyObject *function, PyObject *args,
+PyObject *span_call(PyObject *span_or_none, PyObject *context, PyObject *function, PyObject *args,
                     PyObject *kwargs) {
     nesting_catch_up();
     if (!context && !current_mode()) return PyObject_Call(function, args, kwargs);
-    struct call_request request = {0};
-    if (span != Py_None)
-        memcpy(&request, PyBytes_AsString(PyTuple_GetItem(span, 0)), sizeof request);
-    bool is_recorded = span != Py_None && call_is_wanted(&request);
+    const struct span_object *span = span_or_none == Py_None ? NULL : (void *)span_or_none;
+    struct call_request request = span ? span->request : (struct call_request){0};
+    bool is_recorded = span && call_is_wanted(&request);
     if (is_recorded) {
-        PyObject *names = PyTuple_GetItem(span, 1);
-        is_recorded = (names == Py_None || find_name(&request, names, args)) && find_line(&request);
+        is_recorded =
+            (!span->names || find_name(&request, span->names, args)) && find_line(&request);
         if (!is_recorded && PyErr_Occurred() && !interpreter_swallow_error()) return NULL;
     }
 
-    struct nesting outer = nesting_enter(context);
+    struct nesting *nesting = ADDRESS_OF_LOCAL(this_nesting);
+    struct nesting outer = nesting_enter(nesting, context);
     struct open_call open;
     if (is_recorded) call_begin(&open, &request);
     PyObject *result = PyObject_Call(function, args, kwargs);
     nesting_catch_up();
     if (is_recorded) end_span(&open, request.category, !result);
-    nesting_leave(outer);
+    nesting_leave(nesting, outer);
     return result;
+}
+
+static void destroy(PyObject *span) {
+    PyObject *type = (PyObject *)Py_TYPE(span);
+    Py_XDECREF(((struct span_object *)span)->names);
+    PyObject_Free(span);
+    Py_DECREF(type);
+}
+
+bool span_add_type(PyObject *module) {
+    span_type = interpreter_add_type(module, "mxprof._native.Span", sizeof(struct span_object),
+                                     (PyType_Slot[]){{Py_tp_dealloc, (void *)destroy}, {0}});
+    return span_type;
 }
 
 PyObject *span_make(PyObject *module, PyObject *arguments) {
     (void)module;
     struct call_request request = {0};
     unsigned category;
-    PyObject *names;
-    if (!PyArg_ParseTuple(arguments, "IIIIIO", &category, &request.flags, &request.name,
-                          &request.scope, &request.src, &names))
+    PyObject *names = NULL;
+    if (!PyArg_ParseTuple(arguments, "IIIII|O!", &category, &request.flags, &request.name,
+                          &request.scope, &request.src, &PyDict_Type, &names))
         return NULL;
     request.category = (enum category)category;
-    return Py_BuildValue("(y#O)", (const char *)&request, (Py_ssize_t)sizeof request, names);
+    struct span_object *span = (void *)PyType_GenericAlloc((PyTypeObject *)span_type, 0);
+    if (!span) return NULL;
+    Py_XINCREF(names);
+    span->request = request;
+    span->names = names;
+    return &span->base;
 }

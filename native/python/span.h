@@ -5,11 +5,13 @@
 
 #include "python/interpreter.h"
 
+/* Adds Span to the module. */
+bool span_add_type(PyObject *module);
 /* make_span() of mxprof._native. */
 PyObject *span_make(PyObject *module, PyObject *arguments);
 
-/* Calls `function` inside `span`, which may be None, with `context` as the advice's context. */
-PyObject *span_call(PyObject *span, PyObject *context, PyObject *function, PyObject *args,
+/* Calls `function` inside the span, with `context` as the advice's context. */
+PyObject *span_call(PyObject *span_or_none, PyObject *context, PyObject *function, PyObject *args,
                     PyObject *kwargs);
 
 #endif

@@ -41,7 +41,10 @@ _PROTOCOLS = (
     *("__complex__", "__bytes__", "__abs__", "__round__"),
 )
 
-_native.configure_hooks(OUTERMOST, getattr(ObjectProxy.__init__, "__globals__", None))
+# Every operator passes through a hook, so C reads these in place. See its `hook_slots`.
+_SLOTS = ("_self_advice", "_self_original", "_self_span")
+_Hook = type("Hook", (_native.Forwarding, ObjectProxy), {"__slots__": _SLOTS})
+_native.configure_hooks(_Hook, OUTERMOST, getattr(ObjectProxy.__init__, "__globals__", None))
 
 
 def original_of(proxy: Any) -> Any:
@@ -66,16 +69,15 @@ def _proxy_type(name: str, bases: tuple[type, ...], protocols: tuple[str, ...]) 
     return type(name, bases, members)
 
 
-def _proxy(original: Any, bases: tuple[type, ...], own: _OwnAttributes, *parts: Any) -> Any:
+def _proxy(original: Any, bases: tuple[type, ...], own: _OwnAttributes) -> Any:
     kind = original.__class__
     protocols = tuple(protocol for protocol in _PROTOCOLS if hasattr(kind, protocol))
     make = _proxy_type(kind.__name__, bases, protocols)
-    proxy = make(original) if ObjectProxy in bases else make()
-    proxy._self_parts = (original, own, *parts)
+    proxy = make(original) if _Hook in bases else make()
+    proxy._self_parts = (original, own)
     return proxy
 
 
-_CALLABLE = (_native.Calling, _native.Forwarding, ObjectProxy)
 _OF_CALLABLE: _OwnAttributes = {"__call__": _native.Calling.__call__.__get__}
 # With this, ctypes still takes the hook for a pointer to the function.
 _OF_C_FUNCTION: _OwnAttributes = {**_OF_CALLABLE, "_as_parameter_": original_of}
@@ -92,9 +94,13 @@ def hook(original: Any, span: Span | None = None, advice: Advice | None = None) 
     kind = original.__class__
     if hasattr(kind, "__get__") and not hasattr(original, "__self__"):
         own = _OF_FUNCTION if kind is FunctionType else _OF_METHOD
-        return _proxy(original, (_native.Binding, *_CALLABLE), own, span, advice)
-    own = _OF_C_FUNCTION if hasattr(kind, "argtypes") else _OF_CALLABLE
-    return _proxy(original, _CALLABLE, own, span, advice)
+        proxy = _proxy(original, (_native.Binding, _native.Calling, _Hook), own)
+    else:
+        own = _OF_C_FUNCTION if hasattr(kind, "argtypes") else _OF_CALLABLE
+        proxy = _proxy(original, (_native.Calling, _Hook), own)
+    for slot, value in zip(_SLOTS, (advice, original, span)):
+        vars(_Hook)[slot].__set__(proxy, value)
+    return proxy
 
 
 def hook_methods(original: Any, **advice_by_name: Advice) -> Any:
