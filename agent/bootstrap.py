@@ -40,7 +40,17 @@ def start() -> None:
         _switch_on()
         if not _is_waiting:  # both start-up hooks may run
             _python_start[os.getpid()] = time.monotonic_ns()
+            _grow_descriptor_table()
     _wait_for_mxnet()
+
+
+def _grow_descriptor_table() -> None:
+    """native/base/descriptor.c takes a high number. Once NumPy has started threads, making room for
+    that takes the kernel several milliseconds. A dup2 from no descriptor makes room, and fails."""
+    try:  # noqa: SIM105, since contextlib is not loaded yet
+        os.dup2(2**31 - 1, 700)
+    except OSError:
+        pass
 
 
 def attach() -> None:

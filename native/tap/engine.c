@@ -100,7 +100,7 @@ static void wrap(struct mx_function *function, bool asynchronous, int property, 
     if (!push->name || is_bookkeeping(push->name)) push->flags = FLAG_MARKER;
     if (!is_recorded(push->flags)) return;
     struct closure *closure = closure_wrap(function, asynchronous);
-    if (closure) announce(closure, push->name ? text_intern(TEXT_OPERATOR, push->name) : 0, push);
+    if (closure) announce(closure, push->name ? nodes_name_for_push(push->name) : 0, push);
 }
 
 static void push_sync(void *engine, struct mx_function *function, struct mx_context context,

@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/texts.h"
+#include "base/thread_local.h"
 #include "record/calls.h"
 #include "record/rings.h"
 #include "tap/closure.h"
@@ -50,13 +52,30 @@ static void invoke(void *result, INVOKE_PARAMETERS) {
         return;
     }
     __attribute__((cleanup(leave_node))) struct outer_node outer = enter_node();
-    struct call *call = &this_call;
+    struct call *call = ADDRESS_OF_LOCAL(this_call);
     uint32_t layer =
         call->flags & FLAG_GRAPH ? layers_find(call->graph, attrs->name, call->flags) : 0;
     if (layer) call->origin.layer = layer;
     const struct node node = {attrs, inputs, outputs, requests, true, mode == DISPATCH_COMPUTE_EX};
     this_node = &node;
     invoke_call(original_invoke, result, INVOKE_ARGUMENTS);
+}
+
+/* A registered operator and its name last for ever, so its address stands for the name. */
+static uint32_t name_of(const struct mx_op *op) {
+    static _Atomic uint64_t known[256]; /* the address, without its three zeros, and the text id */
+    uint64_t key = (uintptr_t)op / sizeof(void *);
+    _Atomic uint64_t *slot = &known[hash_word(key) % (sizeof known / sizeof *known)];
+    uint64_t entry = atomic_load_explicit(slot, memory_order_relaxed);
+    if (entry >> TEXT_ID_BITS == key) return entry % MAX_TEXTS;
+    uint32_t name = text_intern(TEXT_OPERATOR, op->name);
+    atomic_store_explicit(slot, key << TEXT_ID_BITS | name, memory_order_relaxed);
+    return name;
+}
+
+uint32_t nodes_name_for_push(const char *name) {
+    const struct mx_op *op = this_node ? this_node->attrs->op : NULL;
+    return op && name == op->name ? name_of(op) : text_intern(TEXT_OPERATOR, name);
 }
 
 size_t nodes_signature_for_push(const char *name, uint64_t *words) {

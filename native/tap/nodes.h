@@ -13,6 +13,8 @@ uint32_t nodes_hook_executors(void);
 /* Whether that has succeeded, so that a segment's nodes have spans of their own. */
 extern bool nodes_are_timed;
 
+/* The text id of `name`. */
+uint32_t nodes_name_for_push(const char *name);
 /* Where this thread is invoking the operator `name`, writes its signature and returns the number of
  * words. */
 size_t nodes_signature_for_push(const char *name, uint64_t *words);
