@@ -13,11 +13,11 @@ from measuring import (
     ON,
     WORKLOADS,
     in_pairs,
+    in_turns,
     measure,
     median_with_interval,
     print_heading,
     print_row,
-    side_by_side,
 )
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -73,7 +73,7 @@ def printed_ms(arguments: list[str], variables: dict[str, str]) -> float:
 
 
 def import_cpu_ms() -> float:
-    off, on = side_by_side(["-c", "import mxnet"], OFF, ON)
+    off, on = in_turns(["-c", "import mxnet"], OFF, ON)
     return (on.cpu_seconds - off.cpu_seconds) * 1000
 
 
@@ -134,7 +134,7 @@ def main() -> None:
     shared = measure(["-c", LIST_IMPORTS], OFF).output.split()
     print_row("`import mxnet`: time inside the agent", spread([IMPORT, *shared], ON, 0), "50 ms")
     import_cpu = median_with_interval([import_cpu_ms() for _ in range(pairs)], 0, " ms")
-    print_row("Start, import and exit together: CPU time, side by side", import_cpu, "")
+    print_row("Start, import and exit together: CPU time, in turns", import_cpu, "")
     for length, title, count in (("0.01", "1,000", pairs), ("1", "100,000", pairs)):
         print_row(
             f"Exit after {title} operators", added(count, partial(exit_ms, length), " ms"), "100 ms"

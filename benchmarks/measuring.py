@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 import os
 import re
+import select
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Callable, Mapping, NamedTuple, Sequence
 
 WORKLOADS = str(Path(__file__).resolve().with_name("workloads.py"))
 PY_SPY = str(Path(sys.executable).with_name("py-spy"))
+TURN_SECONDS = 0.1
 OFF: dict[str, str] = {}
 ON = {"MXNET_PROFILER_AUTOSTART": "1"}
 PAUSED = {**ON, "MXPROF_START": "paused", "MXPROF_OUTPUT": os.devnull}
@@ -46,31 +47,59 @@ class Measured(NamedTuple):
         return int(count.replace(",", ""))
 
 
+class _Process:
+    """Python, in an empty folder. `under` is a command that starts it."""
+
+    def __init__(
+        self, arguments: Sequence[str], variables: Mapping[str, str], under: Sequence[str] = ()
+    ) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.popen = subprocess.Popen(
+            [*under, sys.executable, *arguments],
+            cwd=self._folder.name,
+            env=environment(variables),
+            stdout=self._log,
+            stderr=self._log,
+        )
+
+    def wait(self, began: float) -> Measured:
+        _, self.popen.returncode, usage = os.wait4(self.popen.pid, 0)
+        ended = time.monotonic()
+        with self._folder as folder, self._log as log:
+            log.seek(0)
+            if self.popen.returncode:
+                sys.exit(f"{self.popen.args!r} failed:\n{log.read()}")
+            size = sum(file.stat().st_size for file in Path(folder).iterdir())
+            cpu = usage.ru_utime + usage.ru_stime
+            return Measured(ended - began, cpu, ended, usage.ru_maxrss * 1024, size, log.read())
+
+
 def measure(
     arguments: Sequence[str], variables: Mapping[str, str], under: Sequence[str] = ()
 ) -> Measured:
-    """Runs Python once, in an empty folder. `under` is a command that starts it."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
-        command, env = [*under, sys.executable, *arguments], environment(variables)
-        began = time.monotonic()
-        process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        ended = time.monotonic()
-        log.seek(0)
-        if process.returncode:
-            sys.exit(f"{command} failed:\n{log.read()}")
-        size = sum(file.stat().st_size for file in Path(folder).iterdir())
-        cpu = usage.ru_utime + usage.ru_stime
-        return Measured(ended - began, cpu, ended, usage.ru_maxrss * 1024, size, log.read())
+    began = time.monotonic()
+    return _Process(arguments, variables, under).wait(began)
 
 
-def side_by_side(arguments: Sequence[str], *sides: Mapping[str, str]) -> list[Measured]:
-    """Runs the sides at once on one core, so that the machine's changing speed hits all alike."""
-    core = max(os.sched_getaffinity(0))
-    with ThreadPoolExecutor(
-        len(sides), initializer=os.sched_setaffinity, initargs=(0, {core})
-    ) as pool:
-        return list(pool.map(partial(measure, arguments), sides))
+def in_turns(arguments: Sequence[str], *sides: Mapping[str, str]) -> list[Measured]:
+    """Gives the whole machine to each side in turn, so that its changing speed hits all alike."""
+    running, seconds, results = {}, [0.0] * len(sides), {}
+    for side, variables in enumerate(sides):
+        process = _Process(arguments, variables)
+        os.kill(process.popen.pid, signal.SIGSTOP)
+        running[side] = process, os.pidfd_open(process.popen.pid)
+    while running:
+        for side, (process, descriptor) in list(running.items()):
+            began = time.monotonic()
+            os.kill(process.popen.pid, signal.SIGCONT)
+            if select.select([descriptor], [], [], TURN_SECONDS)[0]:
+                results[side] = process.wait(began - seconds[side])
+                os.close(running.pop(side)[1])
+            else:
+                os.kill(process.popen.pid, signal.SIGSTOP)
+                seconds[side] += time.monotonic() - began
+    return [results[side] for side in range(len(sides))]
 
 
 def in_pairs(

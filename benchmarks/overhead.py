@@ -44,10 +44,11 @@ def seconds(workload: str, variables: dict[str, str], under: list[str]) -> float
     return float(latency[1]) if latency else run.seconds
 
 
-def cpu_ratio(workload: str, variables: dict[str, str]) -> float:
-    plain, profiled = measuring.side_by_side([WORKLOADS, workload], OFF, variables)
+def ratios_in_turns(workload: str, variables: dict[str, str]) -> tuple[float, float]:
+    """Of the time, and of the CPU time."""
+    plain, profiled = measuring.in_turns([WORKLOADS, workload], OFF, variables)
     require_whole(workload, profiled)
-    return profiled.cpu_seconds / plain.cpu_seconds
+    return profiled.seconds / plain.seconds, profiled.cpu_seconds / plain.cpu_seconds
 
 
 def cell(ratios: list[float]) -> str:
@@ -58,12 +59,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=21, help="for mxprof")
     parser.add_argument("--peer-pairs", type=int, default=3, help="for the others; may be 0")
-    parser.add_argument("--cpu-pairs", type=int, default=6, help="side by side; may be 0")
+    parser.add_argument("--turn-pairs", type=int, default=6, help="taking turns; may be 0")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     args = parser.parse_args()
     measuring.print_heading(
         *("Workload", "Unprofiled", "mxprof", "Built-in, MODE=15", "Built-in and py-spy"),
-        *("mxprof, CPU time", "Target"),
+        *("mxprof, in turns", "Its CPU time", "Target"),
     )
     is_missed = False
     for name in args.only:
@@ -83,7 +84,10 @@ def main() -> int:
             unprofiled += [without for without, _ in pairs]
             cells.append(cell(ratios))
             is_missed |= variables is ours and statistics.median(ratios) > case.target
-        cells.append(cell([cpu_ratio(workload, ours) for _ in range(args.cpu_pairs)]))
+        # A request that is stopped halfway has no meaningful latency.
+        count = 0 if workload == "server" else args.turn_pairs
+        turns = [ratios_in_turns(workload, ours) for _ in range(count)]
+        cells += (cell([pair[column] for pair in turns]) for column in (0, 1))
         usual = f"{statistics.median(unprofiled):.2g} s"
         measuring.print_row(case.title, usual, *cells, f"{case.target:.2f}x")
     return int(is_missed)
