@@ -55,7 +55,7 @@ def _waits(sums: Any) -> str:
 
     parts = [f"blocked for {spent(sums.waits, 'call')}"]
     if sums.fetches.count:
-        parts.append(f"waited for data for {spent(sums.fetches, 'request')}")
+        parts.append(f"waited for data for {spent(sums.fetches, 'batch')}")
     if sums.custom_python.count:
         parts.append(f"ran CustomOps for {spent(sums.custom_python, 'call')}")
     return "Python " + ", ".join(parts) + " (summed over the processes)" * bool(sums.children)

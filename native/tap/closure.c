@@ -41,7 +41,7 @@ static void release(struct closure *closure) {
     if (closure->id && !closure->has_run) report_skipped(closure);
     function_destroy(&closure->original);
     if (closure->long_lived) release(closure->long_lived);
-    free(closure->segment);
+    segment_free(closure->segment);
     free(closure);
 }
 

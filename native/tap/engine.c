@@ -1,6 +1,4 @@
 /* Hooks in the engine's virtual table: every push, and every wait. */
-#include <stdlib.h>
-
 #include "base/texts.h"
 #include "base/thread_local.h"
 #include "record/calls.h"
@@ -150,7 +148,7 @@ static void *new_operator(void *engine, struct mx_function *function, const stru
         if (closure)
             closure->segment = segment;
         else
-            free(segment);
+            segment_free(segment);
     }
     *expected = *expected == INNER_NEW_OPERATOR ? INNER_PUSH : NO_INNER_CALL;
     return original.new_operator(engine, function, reads, writes, property, name, wait);

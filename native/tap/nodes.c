@@ -56,7 +56,8 @@ static void invoke(void *result, INVOKE_PARAMETERS) {
     uint32_t layer =
         call->flags & FLAG_GRAPH ? layers_find(call->graph, attrs->name, call->flags) : 0;
     if (layer) call->origin.layer = layer;
-    const struct node node = {attrs, inputs, outputs, requests, true, mode == DISPATCH_COMPUTE_EX};
+    const struct node node = {attrs, inputs, outputs, requests, true, mode == DISPATCH_COMPUTE_EX,
+                              NULL};
     this_node = &node;
     invoke_call(original_invoke, result, INVOKE_ARGUMENTS);
 }
@@ -175,16 +176,24 @@ static const struct mx_node_attrs *executor_attrs(size_t kind, const struct mx_e
 
 /* 1.6 gives the segments of a static graph no name, so there the executor must tell. So it must
  * where a CUDA graph has taken the place of some nodes. */
-static struct segment_node next_node(struct running *running, const struct mx_node_attrs *attrs) {
+static struct segment_node *next_node(struct running *running, const struct mx_node_attrs *attrs,
+                                      struct segment_node *unlisted) {
     const struct segment *segment = running->segment;
-    struct segment_node node = {0};
     if (segment->node_count && !running->has_cuda_graph)
-        node = segment->nodes[running->next_node++];
-    else
-        node.operator_name =
-            text_intern(TEXT_OPERATOR, attrs ? attrs->op->name : "(stateful operator)");
-    if (!node.node_name && attrs) node.node_name = attrs->name;
-    return node;
+        return &segment->nodes[running->next_node++];
+    unlisted->operator_name =
+        attrs ? name_of(attrs->op) : text_intern(TEXT_OPERATOR, "(stateful operator)");
+    return unlisted;
+}
+
+static uint32_t layer_of(struct segment_node *node, const struct running *running,
+                         const struct mx_node_attrs *attrs) {
+    if (node->layer && node->graph == running->graph && node->flags == running->flags)
+        return node->layer;
+    const char *name = node->node_name || !attrs ? node->node_name : attrs->name;
+    node->graph = running->graph;
+    node->flags = running->flags;
+    return node->layer = name ? layers_find(running->graph, name, running->flags) : 0;
 }
 
 /* After an exception the node stays open, so that the operator's error lands on it. */
@@ -226,7 +235,7 @@ __attribute__((noinline)) static void emit_node(struct record *record, const str
 
 static void run_node(size_t kind, struct mx_executor *executor, const struct mx_run_context *run,
                      bool is_gpu) {
-    struct running *running = &this_running;
+    struct running *running = ADDRESS_OF_LOCAL(this_running);
     const struct segment *segment = running->segment;
     executor_run *original = original_runs[kind];
     bool is_captured = segment && running->timing.stream && timing_is_capturing();
@@ -236,13 +245,13 @@ static void run_node(size_t kind, struct mx_executor *executor, const struct mx_
         return;
     }
     const struct mx_node_attrs *attrs = executor_attrs(kind, executor);
-    struct segment_node node = next_node(running, attrs);
-    const char *name = node.node_name;
-    struct record record = {.kind = REC_NODE_BEGIN, .id = running->id, .name = node.operator_name};
-    record.origin.layer = name ? layers_find(running->graph, name, running->flags) : 0;
+    struct segment_node unlisted = {0}, *node = next_node(running, attrs, &unlisted);
+    struct record record = {.kind = REC_NODE_BEGIN, .id = running->id, .name = node->operator_name};
+    record.origin.layer = layer_of(node, running, attrs);
 
     emit_node(&record, &(struct node){attrs, &executor->inputs, &executor->outputs,
-                                      &executor->requests, .takes_sparse = kind % 2});
+                                      &executor->requests, .takes_sparse = kind % 2,
+                                      .kept = node == &unlisted ? NULL : &node->attributes});
     __attribute__((cleanup(nodes_close))) struct open_node open = open_node(running, record.name);
     original(executor, *run, is_gpu);
     open.returned = true;

@@ -49,3 +49,8 @@ struct segment *segment_new(const char *name, const struct mx_vector *reads,
     parse_nodes(segment, memcpy(segment->name + name_size, name, name_size));
     return segment;
 }
+
+void segment_free(struct segment *segment) {
+    for (size_t i = 0; segment && i < segment->node_count; i++) free(segment->nodes[i].attributes);
+    free(segment);
+}

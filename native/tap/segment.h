@@ -7,6 +7,10 @@
 struct segment_node {
     uint32_t operator_name;
     const char *node_name; /* only 2.0 puts it in the segment's name */
+    /* Kept from its last run, since MXNet's own copies are seldom in the processor's cache. The
+     * engine never runs a segment twice at once. */
+    uint32_t graph, flags, layer;
+    struct kept_attributes *attributes;
 };
 
 struct segment {
@@ -18,8 +22,10 @@ struct segment {
     struct segment_node *nodes;
 };
 
-/* One block of memory, for free(). NULL where memory ran out. */
+/* NULL where memory ran out. */
 struct segment *segment_new(const char *name, const struct mx_vector *reads,
                             const struct mx_vector *writes, int property, bool wait);
+/* It may be NULL. */
+void segment_free(struct segment *segment);
 
 #endif

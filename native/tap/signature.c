@@ -1,5 +1,7 @@
 #include "tap/signature.h"
 
+#include <stdlib.h>
+
 #include "base/hash.h"
 
 enum { NAME_SLOTS = 256, MAX_VALUE_LENGTH = 100, MAX_ATTRIBUTES = 256 };
@@ -59,6 +61,8 @@ static bool add_arrays(struct writer *out, const struct node *node, const struct
 }
 
 static bool add_attributes(struct writer *out, const struct mx_node_attrs *attrs) {
+    /* A CustomOp's attributes are the user's own arguments, whatever their names. */
+    if (!attrs || strstr(attrs->op->name, "Custom")) return true;
     size_t string_size = mx_string_size(attrs->op), length = 0;
     size_t room = (MAX_SIGNATURE_WORDS - out->count) * sizeof *out->words;
     char *text = (char *)(out->words + out->count);
@@ -80,6 +84,28 @@ static bool add_attributes(struct writer *out, const struct mx_node_attrs *attrs
     return true;
 }
 
+struct kept_attributes {
+    size_t count;
+    uint64_t words[];
+};
+
+static bool add_kept_attributes(struct writer *out, const struct node *node) {
+    struct kept_attributes *kept = node->kept ? *node->kept : NULL;
+    uint64_t *words = out->words + out->count;
+    if (kept && out->count + kept->count <= MAX_SIGNATURE_WORDS) {
+        memcpy(words, kept->words, kept->count * sizeof *words);
+        out->count += kept->count;
+        return true;
+    }
+    if (kept || !add_attributes(out, node->attrs)) return false;
+    size_t count = (size_t)(out->words + out->count - words);
+    if (!node->kept || !(kept = malloc(sizeof *kept + count * sizeof *words))) return true;
+    kept->count = count;
+    memcpy(kept->words, words, count * sizeof *words);
+    *node->kept = kept;
+    return true;
+}
+
 size_t signature_write(const struct node *node, uint64_t words[static MAX_SIGNATURE_WORDS]) {
     struct writer out = {words, 1, false};
     struct signature_head head = {0};
@@ -87,9 +113,7 @@ size_t signature_write(const struct node *node, uint64_t words[static MAX_SIGNAT
     size_t input_words = out.count;
     head.is_cut = !add_arrays(&out, node, node->outputs, node->requests, &head.outputs);
     head.array_words = (uint16_t)out.count;
-    /* A CustomOp's attributes are the user's own arguments, whatever their names. */
-    bool has_attributes = node->attrs && !strstr(node->attrs->op->name, "Custom");
-    if (head.is_cut || (has_attributes && !add_attributes(&out, node->attrs))) {
+    if (head.is_cut || !add_kept_attributes(&out, node)) {
         out.count = input_words;
         head = (struct signature_head){head.inputs, 0, (uint16_t)input_words, .is_cut = true};
     }

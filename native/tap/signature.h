@@ -10,6 +10,8 @@ struct node {
     const struct mx_vector *inputs, *outputs; /* of NDArrays, or of pointers to them */
     const struct mx_requests *requests;
     bool has_pointers, takes_sparse;
+    /* For a node that runs again: where to keep a copy of its attributes, for free(). */
+    struct kept_attributes **kept;
 };
 
 /* Returns the number of words. That is 0 where the inputs do not fit: none is better than some. */
