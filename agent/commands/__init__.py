@@ -23,16 +23,16 @@ __all__ = ["UserError", "add_format_option", "fail", "main", "positive_integer",
 # Only the chosen command's module is imported, so its help line has to live here.
 COMMANDS = {
     "run": "profile a command, and all that it starts, as one run",
-    "record": "take a detailed window from a running job that has the agent",
+    "record": "take a detailed window from a running job that was started with mxprof",
     "summary": "say where the time and the memory went",
     "report": "write the summary, with charts, as one HTML file",
     "export": "write folded stacks, for speedscope or flamegraph.pl",
     "diff": "compare a head with a base, and fail on a regression",
     "baseline": "reduce traces to a small file to commit, for diff",
     "compare": "run a base and a head command in turn, and compare them",
-    "merge": "join several hosts' traces, cut a window out of one, or repair a torn one",
+    "merge": "join several hosts' traces, cut a window out of one, or repair a damaged one",
     "machine": "measure this machine's GFLOP/s and GB/s, to judge operators by",
-    "doctor": "check that the agent and MXNet work in this environment",
+    "doctor": "check that mxprof and MXNet work in this environment",
 }
 
 EXIT_UNUSABLE, EXIT_FAULT = 2, 3

@@ -50,13 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--runs",
         metavar="N",
         type=positive_integer,
-        help=f"runs a side before the first verdict, at most {MAX_RUNS} (default: {MIN_RUNS})",
+        help=f"runs of each before the first verdict, at most {MAX_RUNS} (default: {MIN_RUNS})",
     )
     parser.add_argument(
         "--max-runs",
         metavar="N",
         type=positive_integer,
-        help="go on up to this many runs a side while time is inconclusive (default: "
+        help="go on up to this many runs of each while time is inconclusive (default: "
         f"{DEFAULT_MAX_RUNS}; no more than -n if that is below {MIN_RUNS})",
     )
     parser.add_argument(

@@ -24,7 +24,7 @@ _USAGE = "use `mxprof diff BASE HEAD`, or `mxprof diff --base A1 A2 A3 --head B1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", metavar="BASE HEAD", nargs="*", help="one file a side")
+    parser.add_argument("files", metavar="BASE HEAD", nargs="*", help="one file of each version")
     for side in ("base", "head"):
         parser.add_argument(
             f"--{side}",

@@ -95,7 +95,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--filter",
         metavar="TEXT",
-        help="keep the rows whose name or line contains TEXT, in any case; * and ? are wild",
+        help="keep the rows whose name or line contains TEXT, in any case; * and ? are wildcards",
     )
     parser.add_argument(
         "--by-shape",

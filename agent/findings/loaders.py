@@ -143,7 +143,7 @@ def _samples_in_loader(subject: Subject) -> list[Sampled]:
 def _cause(subject: Subject, loading: _Loading, function: HotFunction, where: str) -> str:
     part, place = "most" if function.share >= _MOST else "partly", naming.place(function)
     awaited = _awaited_operator(subject, loading, function)
-    cause = f"for operators such as {awaited}, in {place}" if awaited else f"in {place}"
+    cause = f"for {awaited} and other operators, in {place}" if awaited else f"in {place}"
     return f", {part} {cause} {where}".rstrip()
 
 

@@ -103,7 +103,10 @@ class Settings:
         "larger", _one_of("larger", "any"), "larger|any", "which changes of shape fail"
     )
     ignore: tuple[str, ...] = _setting(
-        (), _patterns, "PATTERN", "leave out an operator, layer, file or line; * and ? are wild"
+        (),
+        _patterns,
+        "PATTERN",
+        "leave out an operator, layer, file or line; * and ? are wildcards",
     )
     skip: tuple[str, ...] = _setting(
         (), _kinds, "KIND", f"report this kind without failing: {', '.join(KINDS)}"
