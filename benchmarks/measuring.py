@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import math
 import os
 import re
@@ -69,7 +70,7 @@ class _Process:
         with self._folder as folder, self._log as log:
             log.seek(0)
             if self.popen.returncode:
-                sys.exit(f"{self.popen.args!r} failed:\n{log.read()}")
+                sys.exit(f"{self.popen.args!r} gave status {self.popen.returncode}:\n{log.read()}")
             size = sum(file.stat().st_size for file in Path(folder).iterdir())
             cpu = usage.ru_utime + usage.ru_stime
             return Measured(ended - began, cpu, ended, usage.ru_maxrss * 1024, size, log.read())
@@ -87,6 +88,7 @@ def in_turns(arguments: Sequence[str], *sides: Mapping[str, str]) -> list[Measur
     running, seconds, results = {}, [0.0] * len(sides), {}
     for side, variables in enumerate(sides):
         process = _Process(arguments, variables)
+        atexit.register(process.popen.kill)  # or the other's failure would leave it stopped
         os.kill(process.popen.pid, signal.SIGSTOP)
         running[side] = process, os.pidfd_open(process.popen.pid)
     while running:
