@@ -65,8 +65,10 @@ class Tap:
             self._hooked = lib.mxp_tap(fields, wanted, pointer_to(self._refused))
         if self.engine == "tap" and not self._hooked & lib.HOOK_ENGINE:
             self._fall_back()
-        elif self._hooked & lib.HOOK_NODES and lib.mxp_array_freer():
-            free = library._FuncPtr(int(ffi.cast("uintptr_t", lib.mxp_array_freer())))
+            return
+        freer = self._hooked & lib.HOOK_NODES and lib.mxp_array_freer()
+        if freer:
+            free = library._FuncPtr(int(ffi.cast("uintptr_t", freer)))
             free.__name__ = "MXNDArrayFree"
             library.MXNDArrayFree = free
 

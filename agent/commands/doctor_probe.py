@@ -18,7 +18,7 @@ def _probe() -> dict[str, Any]:
         return {**seen, "import_error": f"{type(error).__name__}: {error}", "numpy": numpy}
     seen["mxnet"] = mxnet.__version__
     mxnet.nd.exp(mxnet.nd.ones(2)).wait_to_read()
-    session = getattr(sys.modules.get("mxprof.capture.session"), "current", None)
+    session = importlib.import_module("mxprof.bootstrap").current_session()
     if session:
         session.catch_up()
         areas = importlib.import_module("mxprof.capture.hooks").AREAS

@@ -54,9 +54,8 @@ class Gaps:
         gaps = self.by_pid.get(pid) if type(pid) is int else None
         if not gaps or not isinstance(time, (int, float)):
             return True
-        if (
-            event.get("cat") == Category.STEP
-        ):  # one that lacks some of its work would pass for a whole one
+        if event.get("cat") == Category.STEP:
+            # One that lacks some of its work would pass for a whole one.
             return not gaps.between(time + ROUNDING_US, time + event.get("dur", 0) - ROUNDING_US)
         return event.get("ph") not in ("s", "f") or time not in gaps
 
